@@ -1,0 +1,28 @@
+// The state of one operator call: its host, its first error and its scratch memory.
+#ifndef V4D_CORE_CALL_H
+#define V4D_CORE_CALL_H
+
+#include "vis4d_ops.h"
+
+typedef struct v4d_call {
+    const char *name;
+    v4d_host host;
+    v4d_status status;
+    struct v4d_scratch_block *scratch;
+} v4d_call;
+
+/// Starts a call, with the host's defaults filled in.
+v4d_call v4d_begin(const char *name, const v4d_host *host);
+
+/// Releases the scratch memory and gives the outcome.
+v4d_status v4d_end(v4d_call *call);
+
+/// Records the error, unless there is one already. Returns false, so that checks chain with &&.
+__attribute__((format(printf, 3, 4))) bool v4d_fail(v4d_call *call, v4d_code code,
+                                                    const char *format, ...);
+
+static inline bool v4d_failed(const v4d_call *call) {
+    return call->status.code != V4D_OK;
+}
+
+#endif

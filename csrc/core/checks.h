@@ -1,0 +1,33 @@
+// Checks of one tensor argument. Each returns false, with the error in `call`, if it fails.
+#ifndef V4D_CORE_CHECKS_H
+#define V4D_CORE_CHECKS_H
+
+#include "core/call.h"
+#include "core/view.h"
+
+/// Stands for any size in an expected shape.
+enum { V4D_ANY = -1 };
+
+typedef struct v4d_shape {
+    int rank;
+    int64_t sizes[V4D_MAX_RANK];
+    /// For the message: a letter for each V4D_ANY, and what follows the shape.
+    const char *letters, *meaning;
+} v4d_shape;
+
+bool v4d_check_floats(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
+bool v4d_check_integers(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
+
+/// The exact shape of a checked tensor.
+v4d_shape v4d_shape_of(const DLTensor *tensor);
+
+bool v4d_is_on_cpu(const DLTensor *tensor);
+
+/// Views an input whose shape and dtype are checked, if its memory can be read.
+bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view);
+
+/// Checks and views a contiguous output.
+bool v4d_view_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,
+                     v4d_dtype dtype, v4d_view *view);
+
+#endif

@@ -1,0 +1,99 @@
+// Picks one build of the kernels. cpu/instruction_sets.json lists the builds and their flags.
+#include "core/kernels.h"
+#include "core/threads.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct instruction_set {
+    const char *name;
+    const char *names_up_to_here;
+    const v4d_kernels *kernels;
+} instruction_set;
+
+// Narrowest first. A machine that runs one runs those before it.
+#if defined(__x86_64__)
+extern const v4d_kernels v4d_kernels_baseline, v4d_kernels_avx2, v4d_kernels_avx512;
+static const instruction_set sets[] = {
+    {"baseline", "baseline", &v4d_kernels_baseline},
+    {"avx2", "baseline avx2", &v4d_kernels_avx2},
+    {"avx512", "baseline avx2 avx512", &v4d_kernels_avx512},
+};
+
+static int count_runnable(void) {
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
+        return 1;
+    }
+#ifdef V4D_EMULATE_AVX512
+    return 3;
+#else
+    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    return avx512 ? 3 : 2;
+#endif
+}
+#else
+#if defined(__aarch64__)
+extern const v4d_kernels v4d_kernels_neon;
+static const instruction_set sets[] = {{"neon", "neon", &v4d_kernels_neon}};
+#else
+extern const v4d_kernels v4d_kernels_baseline;
+static const instruction_set sets[] = {{"baseline", "baseline", &v4d_kernels_baseline}};
+#endif
+
+static int count_runnable(void) {
+    return 1;
+}
+#endif
+
+static const instruction_set *widest_runnable(void) {
+    return &sets[count_runnable() - 1];
+}
+
+static const instruction_set *choose(v4d_call *call) {
+    const char *wanted = getenv("VIS4D_OPS_ISA");
+    if (!wanted || !*wanted) {
+        return widest_runnable();
+    }
+    for (const instruction_set *set = sets; set <= widest_runnable(); set++) {
+        if (strcmp(set->name, wanted) == 0) {
+            return set;
+        }
+    }
+    v4d_fail(call, V4D_UNSUPPORTED,
+             "VIS4D_OPS_ISA must be unset or one that runs here (%s), got '%s'",
+             widest_runnable()->names_up_to_here, wanted);
+    return NULL;
+}
+
+static const instruction_set *chosen(v4d_call *call) {
+    static _Atomic(const instruction_set *) choice;
+    const instruction_set *set = atomic_load_explicit(&choice, memory_order_relaxed);
+    if (!set) {
+        set = choose(call);
+        atomic_store_explicit(&choice, set, memory_order_relaxed);
+    }
+    return set;
+}
+
+const v4d_kernels *v4d_select_kernels(v4d_call *call) {
+    const instruction_set *set = v4d_failed(call) ? NULL : chosen(call);
+    return set ? set->kernels : NULL;
+}
+
+v4d_status v4d_get_info(v4d_info *info) {
+    v4d_call call = v4d_begin("info", NULL);
+    const instruction_set *set = chosen(&call);
+    if (!info) {
+        v4d_fail(&call, V4D_INVALID_ARGUMENT, "info must point to a v4d_info, got NULL");
+    } else if (set) {
+        *info = (v4d_info){
+            .version = V4D_VERSION,
+            .instruction_set = set->name,
+            .instruction_sets = widest_runnable()->names_up_to_here,
+            .openmp = v4d_has_openmp(),
+        };
+    }
+    return v4d_end(&call);
+}

@@ -1,0 +1,74 @@
+#include "core/threads.h"
+
+#include <stdatomic.h>
+
+#if defined(_OPENMP) && !defined(_WIN32)
+#include <pthread.h>
+
+// A fork copies one thread but not its OpenMP team, for which it would then wait forever.
+// Threads that the child starts get teams of their own.
+static _Thread_local bool lost_team;
+
+static void note_fork(void) {
+    lost_team = true;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    (void)pthread_atfork(NULL, NULL, note_fork);
+}
+#else
+static const bool lost_team = false;
+#endif
+
+typedef struct task_queue {
+    v4d_task *run;
+    const void *job;
+    int64_t tasks;
+    _Atomic int64_t next;
+} task_queue;
+
+static void take_tasks(void *argument, int worker) {
+    task_queue *queue = argument;
+    for (;;) {
+        int64_t task = atomic_fetch_add_explicit(&queue->next, 1, memory_order_relaxed);
+        if (task >= queue->tasks) {
+            return;
+        }
+        queue->run(queue->job, task, worker);
+    }
+}
+
+bool v4d_has_openmp(void) {
+#ifdef _OPENMP
+    return true;
+#else
+    return false;
+#endif
+}
+
+int v4d_workers(const v4d_call *call, int64_t tasks) {
+    bool has_threads = call->host.parallel_for || (v4d_has_openmp() && !lost_team);
+    if (tasks <= 1 || !has_threads) {
+        return 1;
+    }
+    return tasks < call->host.threads ? (int)tasks : call->host.threads;
+}
+
+void v4d_parallel_for(const v4d_call *call, int workers, int64_t tasks, v4d_task *run,
+                      const void *job) {
+    task_queue queue = {.run = run, .job = job, .tasks = tasks};
+    if (workers == 1) {
+        take_tasks(&queue, 0);
+    } else if (call->host.parallel_for) {
+        call->host.parallel_for(call->host.context, workers, take_tasks, &queue);
+    } else {
+        // The whole team, even for fewer workers: libgomp ends the threads that a region leaves
+        // out, and the host's next region would have to start them again.
+#ifdef _OPENMP
+#pragma omp parallel for num_threads(call->host.threads) schedule(static, 1)
+#endif
+        for (int worker = 0; worker < workers; worker++) {
+            take_tasks(&queue, worker);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+// A checked tensor, as the kernels see it.
+#ifndef V4D_CORE_VIEW_H
+#define V4D_CORE_VIEW_H
+
+#include "math/half.h"
+
+#include <stdint.h>
+
+typedef enum v4d_dtype {
+    V4D_FLOAT16,
+    V4D_BFLOAT16,
+    V4D_FLOAT32,
+    V4D_FLOAT64,
+    V4D_INT32,
+    V4D_INT64,
+    V4D_OTHER_DTYPE,
+} v4d_dtype;
+
+enum { V4D_MAX_RANK = 6 };
+
+typedef struct v4d_view {
+    char *data;
+    v4d_dtype dtype;
+    int64_t item_bytes;
+    int64_t shape[V4D_MAX_RANK];
+    int64_t strides[V4D_MAX_RANK]; ///< in bytes
+} v4d_view;
+
+static inline double v4d_read_float(const void *item, v4d_dtype dtype) {
+    switch (dtype) {
+    case V4D_FLOAT32:
+        return *(const float *)item;
+    case V4D_FLOAT64:
+        return *(const double *)item;
+    case V4D_FLOAT16:
+        return v4d_from_float16(*(const uint16_t *)item);
+    default:
+        return v4d_from_bfloat16(*(const uint16_t *)item);
+    }
+}
+
+static inline int64_t v4d_read_integer(const void *item, v4d_dtype dtype) {
+    return dtype == V4D_INT32 ? *(const int32_t *)item : *(const int64_t *)item;
+}
+
+#endif

@@ -1,0 +1,14 @@
+// Attention in single precision.
+#define V4D_SINGLE_PRECISION
+
+#include "cpu/attention_backward.h"
+#include "cpu/attention_forward.h"
+#include "cpu/kernels.h"
+
+void V4D_CPU(attention_forward_single)(v4d_call *call, const v4d_attention_problem *problem) {
+    attention_forward(call, problem);
+}
+
+void V4D_CPU(attention_backward_single)(v4d_call *call, const v4d_attention_problem *problem) {
+    attention_backward(call, problem);
+}

@@ -1,0 +1,129 @@
+// The IoU matrix, tile by tile: zero it, find the pairs whose bounds meet, and measure those.
+#include "cpu/box_set.h"
+#include "cpu/kernels.h"
+
+#include "core/integers.h"
+#include "core/threads.h"
+
+// A tile's column bounds stay in L1, and its part of the output in L2.
+enum { TILE_COLUMNS = 1024, TILE_PAIRS = 1 << 15, TILES_PER_THREAD = 8, SCAN_COLUMNS = 64 };
+
+typedef struct iou_job {
+    const v4d_iou_problem *problem;
+    box_set rows, columns;
+    int64_t tile_rows, tile_columns, tiles_across;
+} iou_job;
+
+typedef struct tile {
+    int64_t row, row_end, column, column_end;
+} tile;
+
+static void zero_tile(const v4d_view *matrix, tile t) {
+    char *start = matrix->data + t.row * matrix->strides[0] + t.column * matrix->item_bytes;
+    int64_t width = (t.column_end - t.column) * matrix->item_bytes;
+    if (width == matrix->strides[0]) {
+        memset(start, 0, (size_t)(width * (t.row_end - t.row)));
+        return;
+    }
+    for (int64_t row = 0; row < t.row_end - t.row; row++) {
+        memset(start + row * matrix->strides[0], 0, (size_t)width);
+    }
+}
+
+static void scatter(const v4d_view *matrix, const pair_batch *batch, const double *values) {
+    const int64_t width = matrix->shape[1];
+    const int count = batch->count;
+    if (matrix->dtype == V4D_FLOAT32) {
+        float *to = (float *)matrix->data;
+        for (int pair = 0; pair < count; pair++) {
+            to[batch->first[pair] * width + batch->second[pair]] = (float)values[pair];
+        }
+    } else {
+        double *to = (double *)matrix->data;
+        for (int pair = 0; pair < count; pair++) {
+            to[batch->first[pair] * width + batch->second[pair]] = values[pair];
+        }
+    }
+}
+
+static void flush(const iou_job *job, pair_batch *batch) {
+    job->rows.family->measure(&job->rows, &job->columns, batch);
+    scatter(&job->problem->iou, batch, batch->iou);
+    if (job->problem->volume.data) {
+        scatter(&job->problem->volume, batch, batch->volume);
+    }
+    batch->count = 0;
+}
+
+/// Bit i is set if the probe meets the box in column `begin + i`.
+V4D_INLINE uint64_t scan(const box_set *columns, int axes, const probe *box, int64_t begin,
+                         int64_t end) {
+    uint64_t hits = 0;
+    for (int64_t column = begin; column < end; column += FLOAT_LANES) {
+        vint32 met = meets(box, 0, columns->lower[0] + column, columns->upper[0] + column);
+        for (int axis = 1; axis < axes; axis++) {
+            met &= meets(box, axis, columns->lower[axis] + column, columns->upper[axis] + column);
+        }
+        hits |= (uint64_t)v_lane_bits(met) << (column - begin);
+    }
+    return hits;
+}
+
+V4D_INLINE void measure_tile(const iou_job *job, int axes, tile t) {
+    const box_set columns = job->columns;
+    pair_batch batch;
+    batch.count = 0;
+    for (int64_t row = t.row; row < t.row_end; row++) {
+        probe box = probe_of(&job->rows, axes, row);
+        for (int64_t column = t.column; column < t.column_end; column += SCAN_COLUMNS) {
+            uint64_t hits = column + SCAN_COLUMNS <= t.column_end
+                                ? scan(&columns, axes, &box, column, column + SCAN_COLUMNS)
+                                : scan(&columns, axes, &box, column, t.column_end);
+            int count = batch.count;
+            for (; hits; hits &= hits - 1) {
+                batch.first[count] = row;
+                batch.second[count++] = column + __builtin_ctzll(hits);
+            }
+            batch.count = count;
+            if (count > BATCH_PAIRS - SCAN_COLUMNS) {
+                flush(job, &batch);
+            }
+        }
+    }
+    flush(job, &batch);
+}
+
+static void run_tile(const void *argument, int64_t task, int worker) {
+    (void)worker;
+    const iou_job *job = argument;
+    tile t = {.row = task / job->tiles_across * job->tile_rows,
+              .column = task % job->tiles_across * job->tile_columns};
+    t.row_end = v4d_min(t.row + job->tile_rows, job->rows.count);
+    t.column_end = v4d_min(t.column + job->tile_columns, job->columns.count);
+    zero_tile(&job->problem->iou, t);
+    if (job->problem->volume.data) {
+        zero_tile(&job->problem->volume, t);
+    }
+    if (job->rows.family->axes == 2) {
+        measure_tile(job, 2, t);
+    } else {
+        measure_tile(job, 3, t);
+    }
+}
+
+void V4D_CPU(box_iou)(v4d_call *call, const v4d_iou_problem *problem) {
+    iou_job job = {.problem = problem};
+    int64_t pairs = problem->iou.shape[0] * problem->iou.shape[1];
+    if (pairs == 0 || !V4D_CPU(prepare_boxes)(call, problem->kind, &problem->boxes1, &job.rows) ||
+        !V4D_CPU(prepare_boxes)(call, problem->kind, &problem->boxes2, &job.columns)) {
+        return;
+    }
+    int64_t fair_share = pairs / TILES_PER_THREAD / call->host.threads;
+    int64_t tile_pairs = v4d_min(v4d_max(fair_share, job.rows.family->task_pairs), TILE_PAIRS);
+    // Whole scans, so that none reaches into the next tile.
+    job.tile_columns = v4d_round_up(v4d_min(tile_pairs, TILE_COLUMNS), SCAN_COLUMNS);
+    job.tile_rows = v4d_divide_up(tile_pairs, v4d_min(job.tile_columns, job.columns.count));
+    job.tiles_across = v4d_divide_up(job.columns.count, job.tile_columns);
+    int64_t tasks = job.tiles_across * v4d_divide_up(job.rows.count, job.tile_rows);
+    v4d_parallel_for(call, v4d_workers(call, tasks), tasks, run_tile, &job);
+}

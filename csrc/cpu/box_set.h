@@ -1,0 +1,116 @@
+// Boxes made ready for many pairs. The operators work on these and on a box family, so each is
+// written once for rotated and 3D boxes.
+#ifndef V4D_CPU_BOX_SET_H
+#define V4D_CPU_BOX_SET_H
+
+#include "core/kernels.h"
+#include "cpu/names.h"
+#include "cpu/simd.h"
+
+#include <float.h>
+#include <math.h>
+
+enum { MAX_AXES = 3 };
+
+typedef struct box_set {
+    const struct box_family *family;
+    const v4d_view *source;
+    int64_t count;
+    /// Axis-aligned bounds, padded to whole vectors. Those of an empty box meet no others.
+    float *lower[MAX_AXES], *upper[MAX_AXES];
+    /// The family's own description of each box.
+    double *records;
+} box_set;
+
+enum { BATCH_PAIRS = 256 };
+
+/// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.
+typedef struct pair_batch {
+    int count;
+    int64_t first[BATCH_PAIRS], second[BATCH_PAIRS];
+    double iou[BATCH_PAIRS], volume[BATCH_PAIRS];
+} pair_batch;
+
+typedef struct box_family {
+    int axes;
+    int record_doubles;
+    /// So many overlapping pairs, or boxes to prepare, repay handing them to another thread.
+    int64_t task_pairs, task_boxes;
+    /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
+    void (*prepare)(const box_set *set, int64_t begin, int64_t end);
+    /// Fills `iou`, and for 3D boxes `volume`. A pair's result doesn't depend on the other pairs.
+    void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
+} box_family;
+
+extern const box_family V4D_CPU(rotated_boxes), V4D_CPU(solid_boxes);
+
+/// False if there is no memory.
+bool V4D_CPU(prepare_boxes)(v4d_call *call, v4d_box_kind kind, const v4d_view *boxes, box_set *set);
+
+/// The input of the box in a lane. Lanes past the last box repeat it.
+V4D_INLINE const char *source_of(const box_set *set, int64_t index) {
+    return set->source->data +
+           (index < set->count ? index : set->count - 1) * set->source->strides[0];
+}
+
+V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
+                              const vdouble fields[]) {
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+#pragma GCC unroll 16
+        for (int f = 0; f < count; f++) {
+            set->records[(first + lane) * count + f] = fields[f][lane];
+        }
+    }
+}
+
+/// The records of the next DOUBLE_LANES of `remaining` boxes. Lanes past the last repeat it.
+V4D_INLINE void find_records(const box_set *set, int record_doubles, const int64_t *indices,
+                             int remaining, const double *records[DOUBLE_LANES]) {
+#pragma GCC unroll 8
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+        records[lane] = set->records + indices[lane < remaining ? lane : 0] * record_doubles;
+    }
+}
+
+typedef float vfloat_half __attribute__((vector_size(V4D_VECTOR_BYTES / 2)));
+
+/// A float that is not above x, and infinite only for lanes that aren't `valid`.
+V4D_INLINE vfloat_half float_below(vdouble x, vint64 valid) {
+    const vdouble zero = {0};
+    vint64 beyond = x > FLT_MAX;
+    x = (vdouble)((beyond & (vint64)(zero + FLT_MAX)) | (~beyond & (vint64)x));
+    vdouble nearest = __builtin_convertvector(__builtin_convertvector(x, vfloat_half), vdouble);
+    vdouble step = (vdouble)((vint64)x & INT64_MAX) * FLT_EPSILON + FLT_MIN;
+    x -= (vdouble)((nearest > x) & (vint64)step);
+    x = (vdouble)((valid & (vint64)x) | (~valid & (vint64)(zero + INFINITY)));
+    return __builtin_convertvector(x, vfloat_half);
+}
+
+V4D_INLINE void store_bounds(const box_set *set, int64_t first, int axis, vdouble lower,
+                             vdouble upper, vint64 valid) {
+    vfloat_half below = float_below(lower, valid);
+    vfloat_half above = -float_below(-upper, valid);
+    memcpy(set->lower[axis] + first, &below, sizeof below);
+    memcpy(set->upper[axis] + first, &above, sizeof above);
+}
+
+/// One box's bounds in every lane.
+typedef struct probe {
+    vfloat lower[MAX_AXES], upper[MAX_AXES];
+} probe;
+
+V4D_INLINE probe probe_of(const box_set *set, int axes, int64_t index) {
+    probe result = {0};
+    for (int axis = 0; axis < axes; axis++) {
+        result.lower[axis] = set->lower[axis][index] - (vfloat){0};
+        result.upper[axis] = set->upper[axis][index] - (vfloat){0};
+    }
+    return result;
+}
+
+/// Which of FLOAT_LANES intervals meet the probe's on one axis.
+V4D_INLINE vint32 meets(const probe *box, int axis, const float *lower, const float *upper) {
+    return (v_load_floats(lower) < box->upper[axis]) & (box->lower[axis] < v_load_floats(upper));
+}
+
+#endif

@@ -1,0 +1,8 @@
+#include "cpu/kernels.h"
+
+const v4d_kernels V4D_CPU(kernels) = {
+    .box_iou = V4D_CPU(box_iou),
+    .nms = V4D_CPU(nms),
+    .attention_forward = {V4D_CPU(attention_forward_single), V4D_CPU(attention_forward_double)},
+    .attention_backward = {V4D_CPU(attention_backward_single), V4D_CPU(attention_backward_double)},
+};

@@ -1,0 +1,97 @@
+// Vectors of the width that this build of the kernels has. Operators come from the compiler's
+// vector extensions; here is what those lack. Every function has a portable form.
+#ifndef V4D_CPU_SIMD_H
+#define V4D_CPU_SIMD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#define V4D_INLINE static inline __attribute__((always_inline, unused))
+
+#if V4D_VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define V4D_X86(name) _mm512_##name
+#elif V4D_VECTOR_BYTES == 32 && defined(__AVX2__)
+#define V4D_X86(name) _mm256_##name
+#define V4D_AVX2
+#elif V4D_VECTOR_BYTES == 16 && defined(__SSE2__)
+#define V4D_X86(name) _mm_##name
+#elif V4D_VECTOR_BYTES == 16 && defined(__aarch64__)
+#define V4D_NEON
+#endif
+
+#ifdef V4D_X86
+#include <immintrin.h>
+#elif defined(V4D_NEON)
+#include <arm_neon.h>
+#endif
+
+typedef float vfloat __attribute__((vector_size(V4D_VECTOR_BYTES)));
+typedef double vdouble __attribute__((vector_size(V4D_VECTOR_BYTES)));
+typedef int32_t vint32 __attribute__((vector_size(V4D_VECTOR_BYTES)));
+typedef int64_t vint64 __attribute__((vector_size(V4D_VECTOR_BYTES)));
+
+enum { FLOAT_LANES = V4D_VECTOR_BYTES / 4, DOUBLE_LANES = V4D_VECTOR_BYTES / 8 };
+
+V4D_INLINE vfloat v_load_floats(const float *from) {
+    vfloat result;
+    memcpy(&result, from, sizeof result);
+    return result;
+}
+
+/// Bit i is set if lane i of a comparison of floats is.
+V4D_INLINE unsigned v_lane_bits(vint32 mask) {
+#if defined(V4D_X86) && V4D_VECTOR_BYTES == 64
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(V4D_X86)
+    return (unsigned)V4D_X86(movemask_ps)((vfloat)mask);
+#elif defined(V4D_NEON)
+    return (unsigned)vaddvq_s32((int32x4_t)(mask & (vint32){1, 2, 4, 8}));
+#else
+    unsigned bits = 0;
+    for (int lane = 0; lane < FLOAT_LANES; lane++) {
+        bits |= (unsigned)(mask[lane] & 1) << lane;
+    }
+    return bits;
+#endif
+}
+
+/// The lower (0) or upper (1) half of the lanes.
+V4D_INLINE vint64 v_widen_half(vint32 x, int half) {
+#ifdef V4D_AVX2
+    return (vint64)_mm256_cvtepi32_epi64(half ? _mm256_extracti128_si256((__m256i)x, 1)
+                                              : _mm256_castsi256_si128((__m256i)x));
+#else
+    int32_t narrow __attribute__((vector_size(V4D_VECTOR_BYTES / 2)));
+    memcpy(&narrow, (const char *)&x + half * sizeof narrow, sizeof narrow);
+    return __builtin_convertvector(narrow, vint64);
+#endif
+}
+
+/// fields[f][lane] = records[lane][f], for a multiple of 4 fields.
+V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int count,
+                               vdouble fields[]) {
+#ifdef V4D_AVX2
+#pragma GCC unroll 12
+    for (int f = 0; f < count; f += 2) {
+        __m256d even = _mm256_insertf128_pd(_mm256_castpd128_pd256(_mm_loadu_pd(records[0] + f)),
+                                            _mm_loadu_pd(records[2] + f), 1);
+        __m256d odd = _mm256_insertf128_pd(_mm256_castpd128_pd256(_mm_loadu_pd(records[1] + f)),
+                                           _mm_loadu_pd(records[3] + f), 1);
+        fields[f] = _mm256_unpacklo_pd(even, odd);
+        fields[f + 1] = _mm256_unpackhi_pd(even, odd);
+    }
+#else
+#pragma GCC unroll 24
+    for (int f = 0; f < count; f++) {
+        vdouble field = {0};
+#pragma GCC unroll 8
+        for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+            field[lane] = records[lane][f];
+        }
+        fields[f] = field;
+    }
+#endif
+}
+
+#endif

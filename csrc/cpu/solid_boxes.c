@@ -1,0 +1,167 @@
+// The family of 3D boxes: parallelepipeds a vector of pairs at a time, and other hulls one by one.
+#include "cpu/box_set.h"
+#include "cpu/real.h"
+
+#include "math/box_fit.h"
+#include "math/hull.h"
+
+enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal) };
+
+typedef union record_lanes {
+    v4d_fitted_box box;
+    vreal fields[RECORD_DOUBLES];
+} record_lanes;
+
+V4D_INLINE void read_corners_as(const box_set *set, int64_t index, v4d_dtype dtype,
+                                v4d_corners *corners) {
+    const int64_t *strides = set->source->strides;
+    const char *corner = source_of(set, index);
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        const char *x = corner + i * strides[1];
+        corners->at[i] = (v4d_xyz){v4d_read_float(x, dtype), v4d_read_float(x + strides[2], dtype),
+                                   v4d_read_float(x + 2 * strides[2], dtype)};
+    }
+}
+
+static void read_corners(const box_set *set, int64_t index, v4d_corners *corners) {
+    if (set->source->dtype == V4D_FLOAT32) {
+        read_corners_as(set, index, V4D_FLOAT32, corners);
+    } else {
+        read_corners_as(set, index, set->source->dtype, corners);
+    }
+}
+
+/// The corners of a vector of boxes, and for each the order in which they may be a parallelepiped.
+typedef struct box_lanes {
+    v4d_corners corners[LANES];
+    int orders[LANES][V4D_CORNERS];
+} box_lanes;
+
+V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_CORNERS]) {
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        v4d_point3 point = {0};
+#pragma GCC unroll 8
+        for (int lane = 0; lane < LANES; lane++) {
+            const v4d_xyz *corner = &boxes->corners[lane].at[boxes->orders[lane][i]];
+            point.x[lane] = corner->x;
+            point.y[lane] = corner->y;
+            point.z[lane] = corner->z;
+        }
+        ordered[i] = point;
+    }
+}
+
+typedef struct extent {
+    v4d_point3 lower, upper;
+    vmask solid; ///< finite, and not flat along an axis
+} extent;
+
+V4D_INLINE extent extent_of(const v4d_point3 corners[V4D_CORNERS]) {
+    v4d_point3 lower = corners[0];
+    v4d_point3 upper = corners[0];
+    vreal zero_if_finite = v_splat(0);
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        v4d_point3 c = corners[i];
+        lower = (v4d_point3){v_min(lower.x, c.x), v_min(lower.y, c.y), v_min(lower.z, c.z)};
+        upper = (v4d_point3){v_max(upper.x, c.x), v_max(upper.y, c.y), v_max(upper.z, c.z)};
+        zero_if_finite += c.x * 0 + c.y * 0 + c.z * 0;
+    }
+    return (extent){lower, upper,
+                    (zero_if_finite == 0) & (lower.x < upper.x) & (lower.y < upper.y) &
+                        (lower.z < upper.z)};
+}
+
+/// 16-bit corners count as float32. Their own spacing would excuse errors of percents.
+V4D_INLINE vreal ulp_at(const extent *bounds, v4d_dtype dtype) {
+    vreal largest =
+        v_max(v4d_largest_magnitude(bounds->lower), v4d_largest_magnitude(bounds->upper));
+    vreal power_of_two = (vreal)((vmask)largest & (vmask)v_splat(INFINITY));
+    return power_of_two * (dtype == V4D_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
+}
+
+static __attribute__((noinline)) void fit_lanes(const box_lanes *boxes, v4d_dtype dtype,
+                                                extent *bounds, v4d_fit *fit) {
+    v4d_point3 corners[V4D_CORNERS];
+    order_corners(boxes, corners);
+    *bounds = extent_of(corners);
+    *fit = v4d_fit_box(corners, ulp_at(bounds, dtype));
+}
+
+static void prepare(const box_set *set, int64_t begin, int64_t end) {
+    // Each lane first tries the order of its last box, and at the start PyTorch3D's.
+    box_lanes boxes;
+    for (int lane = 0; lane < LANES; lane++) {
+        memcpy(boxes.orders[lane], (int[]){0, 1, 3, 2, 4, 5, 7, 6}, sizeof boxes.orders[lane]);
+    }
+    for (int64_t first = begin; first < end; first += LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            read_corners(set, first + lane, &boxes.corners[lane]);
+        }
+        extent bounds;
+        v4d_fit fit;
+        fit_lanes(&boxes, set->source->dtype, &bounds, &fit);
+        vmask misread = bounds.solid & ~fit.flat & (fit.box.bend == V4D_NO_FIT);
+        if (v_any(misread)) {
+            for (int lane = 0; lane < LANES; lane++) {
+                if (misread[lane]) {
+                    v4d_find_corner_order(&boxes.corners[lane], boxes.orders[lane]);
+                }
+            }
+            fit_lanes(&boxes, set->source->dtype, &bounds, &fit);
+        }
+        store_records(set, first, RECORD_DOUBLES, (record_lanes){.box = fit.box}.fields);
+        vmask valid = bounds.solid & ~fit.flat;
+        store_bounds(set, first, 0, bounds.lower.x, bounds.upper.x, valid);
+        store_bounds(set, first, 1, bounds.lower.y, bounds.upper.y, valid);
+        store_bounds(set, first, 2, bounds.lower.z, bounds.upper.z, valid);
+    }
+}
+
+/// Finishes a pair from its corners: by its hulls, or by seeing whether the two are one box.
+static void settle(const box_set *first, const box_set *second, pair_batch *batch, int pair,
+                   bool needs_hulls) {
+    v4d_corners a;
+    v4d_corners b;
+    read_corners(first, batch->first[pair], &a);
+    read_corners(second, batch->second[pair], &b);
+    if (needs_hulls) {
+        v4d_overlap overlap = v4d_hull_overlap(&a, &b);
+        batch->volume[pair] = overlap.volume;
+        batch->iou[pair] = overlap.iou;
+    } else if (v4d_same_corners(&a, &b)) {
+        batch->iou[pair] = 1;
+    }
+}
+
+static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
+    for (int pair = 0; pair < batch->count; pair += LANES) {
+        int remaining = batch->count - pair;
+        const double *records[LANES];
+        record_lanes a;
+        record_lanes b;
+        find_records(first, RECORD_DOUBLES, batch->first + pair, remaining, records);
+        v_load_records(records, RECORD_DOUBLES, a.fields);
+        find_records(second, RECORD_DOUBLES, batch->second + pair, remaining, records);
+        v_load_records(records, RECORD_DOUBLES, b.fields);
+        v4d_fitted_overlap overlap = v4d_overlap_fitted_boxes(&a.box, &b.box);
+        v_store(batch->volume + pair, overlap.volume);
+        v_store(batch->iou + pair, overlap.iou);
+        vmask unsettled = overlap.needs_hulls | ((overlap.iou > 0.999) & (overlap.iou < 1));
+        if (v_any(unsettled)) {
+            for (int lane = 0; lane < LANES && lane < remaining; lane++) {
+                if (unsettled[lane]) {
+                    settle(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
+                }
+            }
+        }
+    }
+}
+
+const box_family V4D_CPU(solid_boxes) = {
+    .axes = 3,
+    .record_doubles = RECORD_DOUBLES,
+    .task_pairs = 256,
+    .task_boxes = 512,
+    .prepare = prepare,
+    .measure = measure,
+};

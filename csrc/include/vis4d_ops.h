@@ -1,0 +1,136 @@
+// vis4d-ops: the operators of 3D detection.
+//
+// Rules for every function:
+// - Tensors are in CPU memory. Inputs may have any strides. Outputs are allocated by the caller,
+//   are contiguous and overlap no other argument.
+// - "Float" means float16, bfloat16, float32 or float64, in any mixture.
+// - A call that fails has written nothing.
+// - Calls may run at the same time. Results don't depend on the number of threads.
+#ifndef VIS4D_OPS_H
+#define VIS4D_OPS_H
+
+#include "vis4d_ops_dlpack.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define V4D_VERSION "0.1.0"
+
+#if defined(__GNUC__) && !defined(_WIN32)
+#define V4D_API __attribute__((visibility("default")))
+#else
+#define V4D_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum v4d_code {
+    V4D_OK = 0,
+    V4D_INVALID_ARGUMENT = 1,
+    V4D_OUT_OF_MEMORY = 2,
+    V4D_UNSUPPORTED = 3,
+} v4d_code;
+
+/// On failure, `message` names the function, the argument, what was expected and what came.
+typedef struct v4d_status {
+    v4d_code code;
+    char message[252];
+} v4d_status;
+
+/// One worker's part in a parallel step. It never waits for another worker.
+typedef void v4d_work(void *job, int worker);
+
+/// The services of the calling program. Zero-initialise it and set what you need: a zero field,
+/// like a NULL host, selects the default.
+typedef struct v4d_host {
+    /// Passed to the callbacks.
+    void *context;
+    /// The most threads that a call may use. Default: 1.
+    int threads;
+    /// Calls `work(job, w)` once for each w in [0, workers), on any threads and in any order, and
+    /// returns when all are done. Default: OpenMP, or a plain loop in a build without it.
+    void (*parallel_for)(void *context, int workers, v4d_work *work, void *job);
+    /// Scratch memory, aligned as by malloc, or NULL if there is none. Set both or neither. Only
+    /// the calling thread uses them, and all is released before the call returns. Default: malloc.
+    void *(*allocate)(void *context, size_t bytes);
+    void (*release)(void *context, void *memory);
+} v4d_host;
+
+/// What this build of the library does on this machine.
+typedef struct v4d_info {
+    const char *version;
+    /// The instruction set in use: the widest that runs here, unless VIS4D_OPS_ISA names another.
+    const char *instruction_set;
+    /// Those that are built in and run here, narrowest first, separated by spaces.
+    const char *instruction_sets;
+    bool openmp;
+} v4d_info;
+
+/// Fails, as every operator then does, if VIS4D_OPS_ISA names a set that is not available.
+V4D_API v4d_status v4d_get_info(v4d_info *info);
+
+/// Intersection over union of every pair of rotated boxes: float (n, 5) and (m, 5) give (n, m).
+/// A box is (cx, cy, w, h, degrees), and its width runs along (cos a, -sin a). An empty or
+/// non-finite box overlaps nothing. `iou` is float64 if either input is, and float32 otherwise.
+V4D_API v4d_status v4d_box_iou_rotated(const v4d_host *host, const DLTensor *boxes1,
+                                       const DLTensor *boxes2, DLTensor *iou);
+
+/// The same for 3D boxes, float (n, 8, 3) and (m, 8, 3). A box is the convex hull of its corners,
+/// which may come in any order. `volume`, unless NULL, is like `iou` and gets the shared volumes.
+V4D_API v4d_status v4d_box_iou_3d(const v4d_host *host, const DLTensor *boxes1,
+                                  const DLTensor *boxes2, DLTensor *volume, DLTensor *iou);
+
+/// Greedy non-maximum suppression of rotated boxes, float (n, 5), by float `scores` (n). A box is
+/// dropped if its IoU with a kept one is greater than the threshold. The first `*kept` elements of
+/// `keep`, int64 (n), get the others' indices by falling score: NaN first, ties by rising index.
+V4D_API v4d_status v4d_nms_rotated(const v4d_host *host, const DLTensor *boxes,
+                                   const DLTensor *scores, double iou_threshold, DLTensor *keep,
+                                   int64_t *kept);
+
+/// The inputs of multi-scale deformable attention.
+typedef struct v4d_attention_inputs {
+    /// Float (batch, pixels, heads, channels).
+    const DLTensor *value;
+    /// int32 or int64 (levels, 2), as (height, width).
+    const DLTensor *spatial_shapes;
+    /// int32 or int64 (levels): each level's first pixel. NULL if they follow one another from 0.
+    const DLTensor *level_start_index;
+    /// Float (batch, queries, heads, levels, points, 2), as (x, y). x is at pixel x * width - 0.5.
+    const DLTensor *sampling_locations;
+    /// Float (batch, queries, heads, levels, points), used as given.
+    const DLTensor *attention_weights;
+} v4d_attention_inputs;
+
+/// The weighted sums of bilinear samples. The maps are zero outside, and so is a sample at a
+/// non-finite location. `output` is (batch, queries, heads * channels), of the dtype of `value`.
+V4D_API v4d_status v4d_ms_deform_attn_forward(const v4d_host *host,
+                                              const v4d_attention_inputs *inputs, DLTensor *output);
+
+/// Overwrites the three gradients, each of the shape and dtype of its input. `grad_output` is
+/// float, of the output's shape. On a grid line the derivative is the right-hand one.
+V4D_API v4d_status v4d_ms_deform_attn_backward(const v4d_host *host,
+                                               const v4d_attention_inputs *inputs,
+                                               const DLTensor *grad_output, DLTensor *grad_value,
+                                               DLTensor *grad_sampling_locations,
+                                               DLTensor *grad_attention_weights);
+
+// The operators' checks of their inputs, for hosts that trace a call or run it elsewhere. They
+// look at shapes and dtypes only, so `data` may be NULL and the device any.
+
+V4D_API v4d_status v4d_check_box_iou_rotated(const DLTensor *boxes1, const DLTensor *boxes2);
+V4D_API v4d_status v4d_check_box_iou_3d(const DLTensor *boxes1, const DLTensor *boxes2);
+V4D_API v4d_status v4d_check_nms_rotated(const DLTensor *boxes, const DLTensor *scores);
+
+/// `grad_output` may be NULL. Where the level tables have data on the CPU, this also checks that
+/// each level lies within `value`.
+V4D_API v4d_status v4d_check_ms_deform_attn(const v4d_attention_inputs *inputs,
+                                            const DLTensor *grad_output);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,177 @@
+// Reads eight corners as a parallelepiped where that costs no accuracy, and relates two such boxes.
+#ifndef V4D_MATH_BOX_FIT_H
+#define V4D_MATH_BOX_FIT_H
+
+#include "math/parallelepiped.h"
+
+typedef struct v4d_fitted_box {
+    /// The centre is anchor + shape.centre. Far from the origin, that sum would be rounded.
+    v4d_point3 anchor;
+    v4d_parallelepiped shape;
+    /// A bound on the volume that lies in only one of the hull and the fit, as a share of theirs.
+    /// V4D_NO_FIT if the box has to be read as a hull.
+    vreal bend;
+} v4d_fitted_box;
+
+#define V4D_NO_FIT 1e30
+
+typedef struct v4d_fit {
+    v4d_fitted_box box;
+    vmask flat; ///< a parallelepiped with an edge of no length
+} v4d_fit;
+
+/// The rows of the inverse of the matrix whose columns are `axes`. Returns its determinant.
+V4D_INLINE vreal v4d_invert_axes(const v4d_point3 axes[3], v4d_point3 rows[3]) {
+    for (int a = 0; a < 3; a++) {
+        rows[a] = v4d_cross(axes[(a + 1) % 3], axes[(a + 2) % 3]);
+    }
+    vreal determinant = v4d_dot(rows[0], axes[0]);
+    vreal reciprocal = 1 / determinant;
+    for (int a = 0; a < 3; a++) {
+        rows[a] = v4d_scale(rows[a], reciprocal);
+    }
+    return determinant;
+}
+
+/// Makes the third axis one that runs along z, y or x, if any does. Pairs of boxes that stand on
+/// the same ground then come out upright in one another's frames.
+V4D_INLINE void v4d_put_vertical_last(v4d_point3 axes[3]) {
+    vreal best = v_splat(0);
+    for (int a = 2; a >= 0; a--) {
+        v4d_point3 axis = axes[a];
+        vreal rank = v_select((axis.y == 0) & (axis.z == 0), v_splat(1), v_splat(0));
+        rank = v_select((axis.x == 0) & (axis.z == 0), v_splat(2), rank);
+        rank = v_select((axis.x == 0) & (axis.y == 0), v_splat(3), rank);
+        axes[a] = v4d_choose(rank > best, axes[2], axis);
+        axes[2] = v4d_choose(rank > best, axis, axes[2]);
+        best = v_max(best, rank);
+    }
+}
+
+/// Least squares, for corners in the order that v4d_find_corner_order gives. `ulp` is the spacing
+/// of the input's numbers at the largest coordinate.
+V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], vreal ulp) {
+    // A Walsh-Hadamard transform: term 0 is the centre, terms 1, 2 and 4 are the axes, and the
+    // other four are what no parallelepiped has.
+    v4d_point3 terms[8];
+    for (int i = 0; i < 8; i++) {
+        terms[i] = v4d_scale(v4d_subtract(corners[i], corners[0]), v_splat(0.125));
+    }
+#pragma GCC unroll 3
+    for (int bit = 1; bit < 8; bit *= 2) {
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; i++) {
+            if (i & bit) {
+                v4d_point3 near = terms[i - bit];
+                terms[i - bit] = v4d_add(terms[i], near);
+                terms[i] = v4d_subtract(terms[i], near);
+            }
+        }
+    }
+    v4d_fit fit = {.box = {corners[0], {terms[0], {terms[1], terms[2], terms[4]}}, v_splat(0)}};
+    v4d_point3 *axes = fit.box.shape.axes;
+    const v4d_point3 bends[4] = {terms[3], terms[5], terms[6], terms[7]};
+
+    v4d_point3 rows[3];
+    v4d_invert_axes(axes, rows);
+    vreal bend = v_splat(0);
+    vreal shortest = v4d_dot(axes[0], axes[0]);
+    vreal longest = shortest;
+    vreal steepest = v_splat(0);
+    for (int a = 0; a < 3; a++) {
+        // The root mean square height of the hull over this axis's two faces.
+        vreal squares = v_splat(0);
+        for (int k = 0; k < 4; k++) {
+            squares += v4d_dot(rows[a], bends[k]) * v4d_dot(rows[a], bends[k]);
+        }
+        bend += v_sqrt(squares * (1.0 / 3));
+        shortest = v_min(shortest, v4d_dot(axes[a], axes[a]));
+        longest = v_max(longest, v4d_dot(axes[a], axes[a]));
+        steepest = v_max(steepest, v4d_dot(rows[a], rows[a]));
+    }
+    vreal largest_bend = v_splat(0);
+    for (int k = 0; k < 4; k++) {
+        largest_bend = v_max(largest_bend, v4d_largest_magnitude(bends[k]));
+    }
+
+    // A pair's IoU moves by at most the sum of the two bends, so each box may use under half of
+    // the promised accuracy: 1e-5, or 4 ulp / shortest edge if it is rounding that bent it.
+    vmask rounded = largest_bend <= ulp;
+    vmask accurate = (bend < 4e-6) | (rounded & (bend * v_sqrt(shortest) < 0.9 * ulp));
+    // Products of a few lengths must not overflow, nor may shear leave the volume to rounding.
+    vmask tame = (shortest > 1e-80) & (longest < 1e80) & (steepest * shortest < 1e12);
+    fit.box.bend = v_select(accurate & tame & (bend < 0.1), bend, v_splat(V4D_NO_FIT));
+    fit.flat =
+        rounded & ((v4d_largest_magnitude(axes[0]) == 0) | (v4d_largest_magnitude(axes[1]) == 0) |
+                   (v4d_largest_magnitude(axes[2]) == 0));
+    v4d_put_vertical_last(axes);
+    return fit;
+}
+
+typedef struct v4d_fitted_overlap {
+    vreal volume, iou;
+    vmask needs_hulls; ///< lanes that the fits can't answer
+} v4d_fitted_overlap;
+
+V4D_INLINE v4d_point3 v4d_transform(const v4d_point3 rows[3], v4d_point3 point) {
+    return (v4d_point3){v4d_dot(rows[0], point), v4d_dot(rows[1], point), v4d_dot(rows[2], point)};
+}
+
+V4D_INLINE vreal v4d_fitted_volume(const v4d_fitted_box *box) {
+    const v4d_point3 *axes = box->shape.axes;
+    return 8 * v_abs(v4d_dot(v4d_cross(axes[0], axes[1]), axes[2]));
+}
+
+/// The larger box, in the frame in which the smaller is the cube [-1, 1]^3. That way round, the
+/// shared volume is accurate relative to the smaller, and the arguments' order doesn't matter.
+V4D_INLINE v4d_parallelepiped v4d_larger_in_smaller(const v4d_fitted_box *a,
+                                                    const v4d_fitted_box *b, vmask a_smaller) {
+    v4d_point3 frame[3];
+    v4d_point3 rows[3];
+    for (int k = 0; k < 3; k++) {
+        frame[k] = v4d_choose(a_smaller, a->shape.axes[k], b->shape.axes[k]);
+    }
+    v4d_invert_axes(frame, rows);
+    v4d_point3 offset =
+        v4d_add(v4d_subtract(b->anchor, a->anchor), v4d_subtract(b->shape.centre, a->shape.centre));
+    v4d_parallelepiped larger;
+    larger.centre =
+        v4d_transform(rows, v4d_scale(offset, v_select(a_smaller, v_splat(1), v_splat(-1))));
+    for (int k = 0; k < 3; k++) {
+        larger.axes[k] =
+            v4d_transform(rows, v4d_choose(a_smaller, b->shape.axes[k], a->shape.axes[k]));
+    }
+    return larger;
+}
+
+V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
+                                                       const v4d_fitted_box *b) {
+    vreal volume_a = v4d_fitted_volume(a);
+    vreal volume_b = v4d_fitted_volume(b);
+    v4d_parallelepiped larger = v4d_larger_in_smaller(a, b, volume_a <= volume_b);
+
+    // A hull stays within 4 * bend of its fit. Where the fits overlap by less than that, the hulls
+    // may be apart, and that must give exactly 0.
+    vreal bend = v_max(a->bend, b->bend);
+    v4d_separation separation = v4d_separate_from_cube(&larger, 4 * bend);
+    vmask unfitted = bend == V4D_NO_FIT;
+    vmask overlapping = ~(separation.nearly_apart | unfitted);
+    vmask upright = v4d_parallelepiped_upright(&larger);
+    vreal share = v_splat(0);
+    if (v_any(overlapping & upright)) {
+        share = v4d_upright_overlap(&larger);
+    }
+    if (v_any(overlapping & ~upright)) {
+        share = v_select(upright, share, v4d_parallelepiped_overlap(&larger));
+    }
+    vreal smaller = v_min(volume_a, volume_b);
+    vreal shared = smaller * v_min(share, v_splat(1));
+    return (v4d_fitted_overlap){
+        .volume = v_select(overlapping, shared, v_splat(0)),
+        .iou = v_select(overlapping, shared / (v_max(volume_a, volume_b) + (smaller - shared)),
+                        v_splat(0)),
+        .needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart),
+    };
+}
+
+#endif

@@ -1,0 +1,64 @@
+// 3D boxes in general: the convex hull of eight points. One pair at a time, on the CPU.
+#ifndef V4D_MATH_HULL_H
+#define V4D_MATH_HULL_H
+
+#include <stdbool.h>
+
+enum { V4D_CORNERS = 8, V4D_HULL_FACES = 2 * V4D_CORNERS - 4 };
+
+typedef struct v4d_xyz {
+    double x, y, z;
+} v4d_xyz;
+
+typedef struct v4d_corners {
+    v4d_xyz at[V4D_CORNERS];
+} v4d_corners;
+
+/// A hull in a frame of its own, in which it is about as long as it is wide and high.
+typedef struct v4d_hull {
+    v4d_xyz axes[3], inverse_axes[3];
+    double frame_volume;
+    v4d_xyz vertices[V4D_CORNERS];
+    int face_count;
+    struct v4d_hull_face {
+        int corners[3]; ///< counter-clockwise from outside
+        v4d_xyz normal; ///< outward; its components' magnitudes sum to 1
+    } faces[V4D_HULL_FACES];
+    double volume; ///< in the frame
+} v4d_hull;
+
+/// The hull of finite points, the first of which is the origin. False if it has no volume.
+bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull);
+
+/// A direction's coordinates in the hull's frame.
+v4d_xyz v4d_into_hull_frame(const v4d_hull *hull, v4d_xyz direction);
+
+typedef struct v4d_overlap {
+    double volume, iou;
+} v4d_overlap;
+
+/// What the hulls of two sets of finite corners share. Good to about 1e-10 of the smaller.
+v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second);
+
+/// Whether the two have the same corners, in whatever order.
+bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second);
+
+/// The order that would make these the corners of a parallelepiped, if any does: corner
+/// order[i] lies at the far end of axis a if bit a of i is set.
+void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_CORNERS]);
+
+/// a + factor * b
+static inline v4d_xyz v4d_xyz_step(v4d_xyz a, double factor, v4d_xyz b) {
+    return (v4d_xyz){a.x + factor * b.x, a.y + factor * b.y, a.z + factor * b.z};
+}
+
+static inline double v4d_xyz_dot(v4d_xyz a, v4d_xyz b) {
+    return a.x * b.x + a.y * b.y + a.z * b.z;
+}
+
+static inline double v4d_xyz_determinant(v4d_xyz a, v4d_xyz b, v4d_xyz c) {
+    return a.x * (b.y * c.z - b.z * c.y) + a.y * (b.z * c.x - b.x * c.z) +
+           a.z * (b.x * c.y - b.y * c.x);
+}
+
+#endif

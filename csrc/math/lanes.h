@@ -1,0 +1,33 @@
+// The formulas in this folder have no branch on a single value, so one text serves a vector of
+// pairs on a CPU and one pair per thread elsewhere. Whoever includes them first defines:
+//   real, vreal      a number, and one number per lane
+//   vmask            what comparing two vreal gives; combined with & and |
+//   V4D_INLINE       the functions' storage class
+//   v_splat, v_min, v_max, v_abs, v_sqrt, v_select, v_any, v_all
+//   v_fma(a, b, c)   a * b + c; for floats, with a single rounding
+#ifndef V4D_MATH_LANES_H
+#define V4D_MATH_LANES_H
+
+/// Added to a length to keep 0 / 0 from happening. Far below any length that a formula is given.
+#define V4D_TINY 1e-150
+
+/// x, held within [-limit, limit].
+V4D_INLINE vreal v_clamp(vreal x, vreal limit) {
+    return v_min(v_max(x, -limit), limit);
+}
+
+/// 1 / x, or something large and finite if x is about 0.
+V4D_INLINE vreal v_safe_reciprocal(vreal x) {
+    const vreal tiny = v_splat(sizeof(real) == 8 ? (real)1e-100 : (real)1e-30);
+    return 1 / v_select(v_abs(x) < tiny, tiny, x);
+}
+
+/// Adding this pushes a number's fraction out of its mantissa and leaves the nearest whole number
+/// in the low bits. It works up to 2^22 in float and 2^51 in double.
+#define V4D_ROUNDER (sizeof(real) == 8 ? (real)0x1.8p52 : (real)0x1.8p23)
+
+V4D_INLINE vreal v_round(vreal x) {
+    return (x + V4D_ROUNDER) - V4D_ROUNDER;
+}
+
+#endif

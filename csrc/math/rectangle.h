@@ -1,0 +1,93 @@
+// Rotated boxes: their normal form, and the IoU of two.
+#ifndef V4D_MATH_RECTANGLE_H
+#define V4D_MATH_RECTANGLE_H
+
+#include "math/parallelogram.h"
+#include "math/rectangle_fields.h"
+
+/// Angles must be reduced below this, by whole turns, before v4d_normalise_rectangle.
+#define V4D_LARGEST_ANGLE 1e14
+
+/// Taylor series, which reach double precision within an eighth of a turn.
+V4D_INLINE void v4d_small_sincos(vreal degrees, vreal *sine, vreal *cosine) {
+    vreal x = degrees * 0.017453292519943295;
+    vreal square = x * x;
+    vreal odd = v_splat(1);
+    vreal even = v_splat(1);
+#pragma GCC unroll 8
+    for (int n = 16; n > 0; n -= 2) {
+        odd = 1 - odd * (square * (1.0 / (n * (n + 1))));
+        even = 1 - even * (square * (1.0 / (n * (n - 1))));
+    }
+    *sine = x * odd;
+    *cosine = even;
+}
+
+/// Fills in a box of which x, y, width, height and degrees are set, and says if it has an area.
+/// Quarter turns come off the angle exactly, so all spellings of one box end up the same.
+V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
+    vreal zero_if_finite = v_splat(0);
+    for (int field = 0; field <= V4D_DEGREES; field++) {
+        zero_if_finite += box[field] * 0;
+    }
+    vreal width = box[V4D_WIDTH];
+    vreal height = box[V4D_HEIGHT];
+    vmask valid =
+        (zero_if_finite == 0) & (((width > 0) & (height > 0)) | ((width < 0) & (height < 0)));
+
+    vreal quarters = v_round(box[V4D_DEGREES] * (1.0 / 90));
+    quarters += v_select(box[V4D_DEGREES] - 90 * quarters <= -45, v_splat(-1), v_splat(0));
+    quarters += v_select(box[V4D_DEGREES] - 90 * quarters > 45, v_splat(1), v_splat(0));
+    vmask upended = 2 * v_round(0.5 * quarters) != quarters;
+    box[V4D_DEGREES] -= 90 * quarters;
+    box[V4D_WIDTH] = v_abs(v_select(upended, height, width));
+    box[V4D_HEIGHT] = v_abs(v_select(upended, width, height));
+    box[V4D_AREA] = width * height;
+    v4d_small_sincos(box[V4D_DEGREES], &box[V4D_SINE], &box[V4D_COSINE]);
+    return valid;
+}
+
+/// The second box in the first one's frame, at twice the size so that no side needs halving.
+V4D_INLINE void v4d_rectangle_pose(const vreal a[], const vreal b[], vreal pose[V4D_POSE_FIELDS]) {
+    vreal dx = 2 * (b[V4D_X] - a[V4D_X]);
+    vreal dy = 2 * (b[V4D_Y] - a[V4D_Y]);
+    vmask parallel = a[V4D_DEGREES] == b[V4D_DEGREES];
+    vreal cosine = a[V4D_COSINE] * b[V4D_COSINE] + a[V4D_SINE] * b[V4D_SINE];
+    vreal sine = a[V4D_COSINE] * b[V4D_SINE] - a[V4D_SINE] * b[V4D_COSINE];
+    cosine = v_select(parallel, v_splat(1), cosine);
+    sine = v_select(parallel, v_splat(0), sine);
+    pose[V4D_HALF_X] = a[V4D_WIDTH];
+    pose[V4D_HALF_Y] = a[V4D_HEIGHT];
+    pose[V4D_CENTRE_X] = dx * a[V4D_COSINE] - dy * a[V4D_SINE];
+    pose[V4D_CENTRE_Y] = dx * a[V4D_SINE] + dy * a[V4D_COSINE];
+    pose[V4D_U_X] = b[V4D_WIDTH] * cosine;
+    pose[V4D_U_Y] = -b[V4D_WIDTH] * sine;
+    pose[V4D_V_X] = b[V4D_HEIGHT] * sine;
+    pose[V4D_V_Y] = b[V4D_HEIGHT] * cosine;
+    pose[V4D_FIRST_AREA] = a[V4D_AREA];
+    pose[V4D_SECOND_AREA] = b[V4D_AREA];
+}
+
+/// Whether v4d_rectangle_pose is good for this pair. Its rounding moves the IoU by about
+/// 1e-16 * longest side^2 / larger area. Other pairs need v4d_extreme_rectangle_pose.
+V4D_INLINE vmask v4d_rectangles_ordinary(const vreal a[], const vreal b[]) {
+    vreal side = v_max(v_max(a[V4D_WIDTH], a[V4D_HEIGHT]), v_max(b[V4D_WIDTH], b[V4D_HEIGHT]));
+    vreal area = v_max(a[V4D_AREA], b[V4D_AREA]);
+    return (side * side < 1e7 * area) & (side < 1e50) & (side > 1e-40);
+}
+
+V4D_INLINE vreal v4d_pose_iou(const vreal pose[V4D_POSE_FIELDS]) {
+    v4d_point2 half = {pose[V4D_HALF_X], pose[V4D_HALF_Y]};
+    v4d_parallelogram other = {
+        .centre = {pose[V4D_CENTRE_X], pose[V4D_CENTRE_Y]},
+        .u = {pose[V4D_U_X], pose[V4D_U_Y]},
+        .v = {pose[V4D_V_X], pose[V4D_V_Y]},
+    };
+    vreal smaller = v_min(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
+    vreal larger = v_max(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
+    vreal shared = v_min(0.25 * v4d_parallelogram_overlap(other, half), smaller);
+    vreal iou = shared / (larger + (smaller - shared));
+    return v_select(v4d_parallelogram_apart(other, half), v_splat(0), iou);
+}
+
+#endif

@@ -1,0 +1,39 @@
+// Rotated boxes and their pairs are arrays of numbers, so that a loop can move them between
+// records in memory and lanes of vectors.
+#ifndef V4D_MATH_RECTANGLE_FIELDS_H
+#define V4D_MATH_RECTANGLE_FIELDS_H
+
+/// A box in normal form: positive sides, and an angle in (-45, 45].
+enum v4d_rectangle_field {
+    V4D_X,
+    V4D_Y,
+    V4D_WIDTH,
+    V4D_HEIGHT,
+    V4D_DEGREES,
+    V4D_AREA,
+    V4D_SINE,
+    V4D_COSINE,
+    V4D_RECTANGLE_FIELDS,
+};
+
+/// A pair in a frame where one box is the rectangle [-half, half] and the other a parallelogram.
+/// The areas are a quarter of those in this frame.
+enum v4d_pose_field {
+    V4D_HALF_X,
+    V4D_HALF_Y,
+    V4D_CENTRE_X,
+    V4D_CENTRE_Y,
+    V4D_U_X,
+    V4D_U_Y,
+    V4D_V_X,
+    V4D_V_Y,
+    V4D_FIRST_AREA,
+    V4D_SECOND_AREA,
+    V4D_POSE_FIELDS,
+};
+
+/// The pose of a pair of needles, or of boxes near the ends of double's range.
+void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
+                                const double b[V4D_RECTANGLE_FIELDS], double pose[V4D_POSE_FIELDS]);
+
+#endif
