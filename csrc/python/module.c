@@ -1,0 +1,201 @@
+// vis4d_ops._native: the C API for Python, over DLPack capsules. It uses only the limited API and
+// knows nothing of torch, so one build serves every Python and torch release.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "vis4d_ops.h"
+
+/// For PyArg_ParseTuple's "O&". The capsule is only borrowed: it still frees its tensor.
+static int to_tensor(PyObject *capsule, void *tensor) {
+    // A DLManagedTensor starts with its DLTensor.
+    *(DLTensor **)tensor = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "dltensor");
+    return capsule == Py_None || *(DLTensor **)tensor != NULL;
+}
+
+#define TENSOR(pointer) to_tensor, (void *)&(pointer)
+#define ATTENTION_INPUTS(in)                                                                       \
+    TENSOR((in).value), TENSOR((in).spatial_shapes), TENSOR((in).level_start_index),               \
+        TENSOR((in).sampling_locations), TENSOR((in).attention_weights)
+
+static PyObject *none_or_error(v4d_status status) {
+    if (status.code != V4D_OK) {
+        // Formatting mends a message that quotes bytes which aren't UTF-8.
+        return PyErr_Format(PyExc_RuntimeError, "%s", status.message);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *finish(PyThreadState *released, v4d_status status) {
+    PyEval_RestoreThread(released);
+    return none_or_error(status);
+}
+
+static PyObject *box_iou_rotated(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_host host = {0};
+    DLTensor *boxes1, *boxes2, *iou;
+    if (!PyArg_ParseTuple(arguments, "iO&O&O&", &host.threads, TENSOR(boxes1), TENSOR(boxes2),
+                          TENSOR(iou))) {
+        return NULL;
+    }
+    PyThreadState *released = PyEval_SaveThread();
+    return finish(released, v4d_box_iou_rotated(&host, boxes1, boxes2, iou));
+}
+
+static PyObject *box_iou_3d(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_host host = {0};
+    DLTensor *boxes1, *boxes2, *volume, *iou;
+    if (!PyArg_ParseTuple(arguments, "iO&O&O&O&", &host.threads, TENSOR(boxes1), TENSOR(boxes2),
+                          TENSOR(volume), TENSOR(iou))) {
+        return NULL;
+    }
+    PyThreadState *released = PyEval_SaveThread();
+    return finish(released, v4d_box_iou_3d(&host, boxes1, boxes2, volume, iou));
+}
+
+static PyObject *nms_rotated(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_host host = {0};
+    DLTensor *boxes, *scores, *keep;
+    double threshold = 0;
+    if (!PyArg_ParseTuple(arguments, "iO&O&dO&", &host.threads, TENSOR(boxes), TENSOR(scores),
+                          &threshold, TENSOR(keep))) {
+        return NULL;
+    }
+    int64_t kept = 0;
+    PyThreadState *released = PyEval_SaveThread();
+    v4d_status status = v4d_nms_rotated(&host, boxes, scores, threshold, keep, &kept);
+    PyEval_RestoreThread(released);
+    return status.code == V4D_OK ? PyLong_FromLongLong(kept) : none_or_error(status);
+}
+
+static PyObject *ms_deform_attn_forward(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_host host = {0};
+    v4d_attention_inputs inputs = {0};
+    DLTensor *output;
+    if (!PyArg_ParseTuple(arguments, "iO&O&O&O&O&O&", &host.threads, ATTENTION_INPUTS(inputs),
+                          TENSOR(output))) {
+        return NULL;
+    }
+    PyThreadState *released = PyEval_SaveThread();
+    return finish(released, v4d_ms_deform_attn_forward(&host, &inputs, output));
+}
+
+static PyObject *ms_deform_attn_backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_host host = {0};
+    v4d_attention_inputs inputs = {0};
+    DLTensor *grad_output, *grad_value, *grad_locations, *grad_weights;
+    if (!PyArg_ParseTuple(arguments, "iO&O&O&O&O&O&O&O&O&", &host.threads, ATTENTION_INPUTS(inputs),
+                          TENSOR(grad_output), TENSOR(grad_value), TENSOR(grad_locations),
+                          TENSOR(grad_weights))) {
+        return NULL;
+    }
+    PyThreadState *released = PyEval_SaveThread();
+    return finish(released, v4d_ms_deform_attn_backward(&host, &inputs, grad_output, grad_value,
+                                                        grad_locations, grad_weights));
+}
+
+static PyObject *check_two(PyObject *arguments,
+                           v4d_status (*check)(const DLTensor *, const DLTensor *)) {
+    DLTensor *first, *second;
+    if (!PyArg_ParseTuple(arguments, "O&O&", TENSOR(first), TENSOR(second))) {
+        return NULL;
+    }
+    return none_or_error(check(first, second));
+}
+
+static PyObject *check_box_iou_rotated(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return check_two(arguments, v4d_check_box_iou_rotated);
+}
+
+static PyObject *check_box_iou_3d(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return check_two(arguments, v4d_check_box_iou_3d);
+}
+
+static PyObject *check_nms_rotated(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return check_two(arguments, v4d_check_nms_rotated);
+}
+
+static PyObject *check_ms_deform_attn(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_attention_inputs inputs = {0};
+    DLTensor *grad_output;
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&O&", ATTENTION_INPUTS(inputs),
+                          TENSOR(grad_output))) {
+        return NULL;
+    }
+    return none_or_error(v4d_check_ms_deform_attn(&inputs, grad_output));
+}
+
+typedef struct outline {
+    DLTensor tensor;
+    int64_t shape[];
+} outline;
+
+static void free_outline(PyObject *capsule) {
+    PyMem_Free(PyCapsule_GetPointer(capsule, "dltensor"));
+}
+
+/// A capsule with a dtype and a shape but no data, for the checks.
+static PyObject *make_outline(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    DLDataType dtype = {.lanes = 1};
+    PyObject *shape = NULL;
+    if (!PyArg_ParseTuple(arguments, "bbO!", &dtype.code, &dtype.bits, &PyTuple_Type, &shape)) {
+        return NULL;
+    }
+    Py_ssize_t rank = PyTuple_Size(shape);
+    outline *result = PyMem_Malloc(sizeof(outline) + (size_t)rank * sizeof(int64_t));
+    if (!result) {
+        return PyErr_NoMemory();
+    }
+    result->tensor = (DLTensor){
+        .device = {kDLCPU, 0}, .ndim = (int32_t)rank, .dtype = dtype, .shape = result->shape};
+    for (Py_ssize_t axis = 0; axis < rank && !PyErr_Occurred(); axis++) {
+        result->shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
+    }
+    PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(result, "dltensor", free_outline);
+    if (!capsule) {
+        PyMem_Free(result);
+    }
+    return capsule;
+}
+
+static PyObject *get_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    v4d_info info;
+    v4d_status status = v4d_get_info(&info);
+    if (status.code != V4D_OK) {
+        return none_or_error(status);
+    }
+    return Py_BuildValue("{sssssssO}", "version", info.version, "instruction_set",
+                         info.instruction_set, "instruction_sets", info.instruction_sets, "openmp",
+                         info.openmp ? Py_True : Py_False);
+}
+
+static int add_version(PyObject *module) {
+    return PyModule_AddStringConstant(module, "version", V4D_VERSION);
+}
+
+static PyMethodDef methods[] = {
+    {"box_iou_rotated", box_iou_rotated, METH_VARARGS, NULL},
+    {"box_iou_3d", box_iou_3d, METH_VARARGS, NULL},
+    {"nms_rotated", nms_rotated, METH_VARARGS, NULL},
+    {"ms_deform_attn_forward", ms_deform_attn_forward, METH_VARARGS, NULL},
+    {"ms_deform_attn_backward", ms_deform_attn_backward, METH_VARARGS, NULL},
+    {"check_box_iou_rotated", check_box_iou_rotated, METH_VARARGS, NULL},
+    {"check_box_iou_3d", check_box_iou_3d, METH_VARARGS, NULL},
+    {"check_nms_rotated", check_nms_rotated, METH_VARARGS, NULL},
+    {"check_ms_deform_attn", check_ms_deform_attn, METH_VARARGS, NULL},
+    {"outline", make_outline, METH_VARARGS, NULL},
+    {"info", get_info, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, __extension__(void *) add_version}, {0}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "vis4d_ops._native",
+    .m_methods = methods,
+    .m_slots = slots,
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    return PyModuleDef_Init(&definition);
+}

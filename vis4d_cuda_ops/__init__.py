@@ -1,0 +1,100 @@
+"""The signatures of the vis4d_cuda_ops package, answered by vis4d_ops on any device."""
+
+import re
+
+from torch import Tensor, no_grad
+
+import vis4d_ops
+from vis4d_ops._attention import attention_backward, attention_forward
+from vis4d_ops._box_iou import box_volume_iou_3d
+
+__all__ = [
+    "box_iou_rotated",
+    "iou_box3d",
+    "ms_deform_attn_backward",
+    "ms_deform_attn_forward",
+    "nms_rotated",
+]
+
+_ATTENTION_NAMES = {"sampling_locations": "sampling_loc", "attention_weights": "attn_weight"}
+
+
+def iou_box3d(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
+    """The shared volume and the IoU of every pair: (N, 8, 3) and (M, 8, 3) give two (N, M)."""
+    try:
+        volume, iou = box_volume_iou_3d(_trim(boxes1, 8, 3), _trim(boxes2, 8, 3))
+    except RuntimeError as error:
+        _rename(error, box_iou_3d="iou_box3d", box_volume_iou_3d="iou_box3d")
+        raise
+    return volume, iou
+
+
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    """The IoU of every pair of (cx, cy, w, h, degrees): (N, 5) and (M, 5) give (N, M)."""
+    return vis4d_ops.box_iou_rotated(_trim(boxes1, 5), _trim(boxes2, 5))
+
+
+def nms_rotated(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """The int64 indices of the rotated boxes to keep, by falling score."""
+    if isinstance(scores, Tensor) and scores.dim() == 2 and scores.shape[1] == 1:
+        scores = scores[:, 0]
+    try:
+        return vis4d_ops.nms_rotated(_trim(dets, 5), scores, iou_threshold)
+    except RuntimeError as error:
+        _rename(error, boxes="dets")
+        raise
+
+
+def ms_deform_attn_forward(
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_loc: Tensor,
+    attn_weight: Tensor,
+    im2col_step: int,
+) -> Tensor:
+    """As `vis4d_ops.ms_deform_attn`, with each level's start given. `im2col_step` is ignored."""
+    try:
+        output: Tensor = attention_forward(
+            value, spatial_shapes, level_start_index, sampling_loc, attn_weight
+        )
+    except RuntimeError as error:
+        _rename(error, ms_deform_attn="ms_deform_attn_forward", **_ATTENTION_NAMES)
+        raise
+    return output
+
+
+def ms_deform_attn_backward(
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_loc: Tensor,
+    attn_weight: Tensor,
+    grad_output: Tensor,
+    im2col_step: int,
+) -> list[Tensor]:
+    """The gradients of `value`, `sampling_loc` and `attn_weight`. `im2col_step` is ignored."""
+    inputs = (value, spatial_shapes, level_start_index, sampling_loc, attn_weight, grad_output)
+    try:
+        with no_grad():
+            return list(attention_backward(*inputs))
+    except RuntimeError as error:
+        _rename(error, ms_deform_attn="ms_deform_attn_backward", **_ATTENTION_NAMES)
+        raise
+
+
+def _trim(boxes: Tensor, *box_shape: int) -> Tensor:
+    """Drops extra trailing columns, and reads (0,) as no boxes. The operator judges the rest."""
+    if not isinstance(boxes, Tensor):
+        return boxes
+    shape = boxes.shape
+    if len(shape) == 1 and shape[0] == 0:
+        return boxes.reshape(0, *box_shape)
+    if len(shape) > 1 and shape[-1] > box_shape[-1] and shape[1:-1] == box_shape[:-1]:
+        return boxes[..., : box_shape[-1]]
+    return boxes
+
+
+def _rename(error: RuntimeError, **names: str) -> None:
+    """Puts this module's names for a function and its arguments into an error's message."""
+    error.args = (re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(error)),)

@@ -1,0 +1,66 @@
+"""Hands tensors to the C library. The rules on shapes and dtypes are all there."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from . import _native
+
+_EXPORTABLE = {
+    torch.float32,
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.int64,
+    torch.int32,
+}
+
+# DLPack's type codes, by the start of the dtype's name.
+_TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_OPAQUE = 3
+
+
+def outline(tensor: Tensor | None) -> Any:
+    """A capsule with the tensor's shape and dtype alone, wherever the tensor is."""
+    if tensor is None:
+        return None
+    name = str(tensor.dtype).removeprefix("torch.")
+    code = next((code for kind, code in _TYPE_CODES.items() if name.startswith(kind)), _OPAQUE)
+    return _native.outline(code, 8 * tensor.dtype.itemsize, tuple(tensor.shape))
+
+
+def capsule(tensor: Tensor | None) -> Any:
+    """A CPU tensor as a capsule. One that no kernel takes still gets the library's own error."""
+    if tensor is not None and tensor.dtype in _EXPORTABLE:
+        return to_dlpack(tensor)
+    return outline(tensor)
+
+
+def size(tensor: Tensor, axis: int) -> int:
+    """For allocating a result before the check that will refuse a tensor without this axis."""
+    shape = tensor.shape
+    return shape[axis] if axis < len(shape) else 0
+
+
+def check_outlines(check: Callable[..., None], *tensors: Tensor | None) -> None:
+    """Run one of the library's checks, unless a size is symbolic: then the real call will."""
+    sizes = (size for tensor in tensors if tensor is not None for size in tensor.shape)
+    if all(isinstance(size, int) for size in sizes):
+        check(*map(outline, tensors))
+
+
+def check_placement(operator: str, **tensors: Tensor | None) -> None:
+    """Require ordinary dense tensors, all on the first one's device."""
+    given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    first_name, first = next(iter(given.items()))
+    for name, tensor in given.items():
+        if tensor.layout != torch.strided:
+            raise RuntimeError(f"{operator}: {name} must be a dense tensor, got {tensor.layout}")
+        if tensor.device != first.device:
+            raise RuntimeError(
+                f"{operator}: {name} must be on the device of {first_name}, {first.device}, "
+                f"got {tensor.device}"
+            )

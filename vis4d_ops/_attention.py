@@ -1,0 +1,168 @@
+"""Multi-scale deformable attention.
+
+The kernels' `inputs` are value, spatial_shapes, level_start_index (or None), sampling_locations
+and attention_weights.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._arguments import capsule, check_outlines, check_placement, outline, size
+from ._library import define
+from .reference import attention as reference
+
+Gradients = tuple[Tensor, Tensor, Tensor]
+
+
+def ms_deform_attn(
+    value: Tensor,
+    spatial_shapes: Tensor | Sequence[Sequence[int]],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> Tensor:
+    """Weighted sums of bilinear samples from several maps. Differentiable once.
+
+    Args:
+        value: (B, S, heads, C), the maps' pixels, one level after another.
+        spatial_shapes: each level's (h, w), as an (L, 2) integer tensor or a list.
+        sampling_locations: (B, Q, heads, L, P, 2) as (x, y), with [0, 1] spanning the map.
+        attention_weights: (B, Q, heads, L, P), used as given.
+
+    Returns:
+        (B, Q, heads * C), of the dtype of `value`. The maps are zero outside.
+    """
+    if not isinstance(spatial_shapes, Tensor):
+        spatial_shapes = _shapes_tensor(spatial_shapes)
+    output: Tensor = attention_forward(
+        value, spatial_shapes, None, sampling_locations, attention_weights
+    )
+    return output
+
+
+def _shapes_tensor(shapes: Sequence[Sequence[int]]) -> Tensor:
+    try:
+        rows = [[_whole_number(height), _whole_number(width)] for height, width in shapes]
+    except (TypeError, ValueError):
+        raise RuntimeError(
+            "ms_deform_attn: spatial_shapes must be a tensor or a list of integer (height, width), "
+            f"got {shapes!r}"
+        ) from None
+    return torch.tensor(rows, dtype=torch.int64, device="cpu").reshape(len(rows), 2)
+
+
+def _whole_number(side: Any) -> Any:
+    # operator.index would pin a symbolic size to its present value.
+    return side if isinstance(side, int | torch.SymInt) else operator.index(side)
+
+
+def _new_output(value: Tensor, _shapes: Tensor, _starts: Any, locations: Tensor, _: Any) -> Tensor:
+    return value.new_empty((size(value, 0), size(locations, 1), size(value, 2) * size(value, 3)))
+
+
+def _new_gradients(
+    value: Tensor, _shapes: Tensor, _starts: Any, locations: Tensor, weights: Tensor, _: Any
+) -> Gradients:
+    return (
+        value.new_empty(value.shape),
+        locations.new_empty(locations.shape),
+        weights.new_empty(weights.shape),
+    )
+
+
+def _forward_cpu(*inputs: Any) -> Tensor:
+    output = _new_output(*inputs)
+    _native.ms_deform_attn_forward(torch.get_num_threads(), *map(capsule, (*inputs, output)))
+    return output
+
+
+def _backward_cpu(*inputs: Any) -> Gradients:
+    gradients = _new_gradients(*inputs)
+    _native.ms_deform_attn_backward(torch.get_num_threads(), *map(capsule, inputs + gradients))
+    return gradients
+
+
+def _check(
+    value: Tensor,
+    shapes: Tensor,
+    starts: Tensor | None,
+    locations: Tensor,
+    weights: Tensor,
+    grad_output: Tensor | None = None,
+) -> None:
+    def unless_on_cpu(table: Tensor | None) -> Tensor | None:
+        plain = table is not None and table.device.type == "cpu" and table.layout == torch.strided
+        return None if plain else table
+
+    check_placement(
+        "ms_deform_attn",
+        value=value,
+        spatial_shapes=unless_on_cpu(shapes),
+        level_start_index=unless_on_cpu(starts),
+        sampling_locations=locations,
+        attention_weights=weights,
+        grad_output=grad_output,
+    )
+    check_outlines(
+        _native.check_ms_deform_attn, value, shapes, starts, locations, weights, grad_output
+    )
+
+
+def _reference_inputs(*inputs: Any) -> tuple[Any, ...]:
+    """Checks the inputs, the levels' extent too, and puts them as the reference takes them."""
+    _check(*inputs)
+    value, shapes, starts, locations, weights, *grad_output = inputs
+    shapes, starts = shapes.cpu(), None if starts is None else starts.cpu()
+    _native.check_ms_deform_attn(
+        outline(value), capsule(shapes), capsule(starts), outline(locations), outline(weights), None
+    )
+    levels = reference.list_levels(shapes, starts)
+    return value, levels, locations, weights, *grad_output
+
+
+def _forward_fake(*inputs: Any) -> Tensor:
+    _check(*inputs)
+    return _new_output(*inputs)
+
+
+def _backward_fake(*inputs: Any) -> Gradients:
+    _check(*inputs)
+    return _new_gradients(*inputs)
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Tensor | None, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+    grad_value, grad_locations, grad_weights = attention_backward(*ctx.saved_tensors, grad_output)
+    return grad_value, None, None, grad_locations, grad_weights
+
+
+def _refuse_second_derivative(ctx: Any, *gradients: Tensor) -> None:
+    raise RuntimeError("ms_deform_attn: a second derivative is not supported")
+
+
+_INPUTS = (
+    "Tensor value, Tensor spatial_shapes, Tensor? level_start_index, "
+    "Tensor sampling_locations, Tensor attention_weights"
+)
+attention_forward = define(
+    f"ms_deform_attn({_INPUTS}) -> Tensor",
+    cpu=_forward_cpu,
+    elsewhere=lambda *inputs: reference.forward(*_reference_inputs(*inputs)),
+    fake=_forward_fake,
+    backward=_differentiate,
+    setup_context=_save_inputs,
+)
+attention_backward = define(
+    f"ms_deform_attn_backward({_INPUTS}, Tensor grad_output) -> (Tensor, Tensor, Tensor)",
+    cpu=_backward_cpu,
+    elsewhere=lambda *inputs: reference.backward(*_reference_inputs(*inputs)),
+    fake=_backward_fake,
+    backward=_refuse_second_derivative,
+)

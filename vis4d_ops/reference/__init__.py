@@ -1,0 +1,1 @@
+"""The operators in plain PyTorch, for devices that have no kernel."""
