@@ -1,0 +1,135 @@
+"""Overlaps in exact arithmetic, by methods that the kernels don't use."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import mpmath
+
+# Sines are irrational, so corners are rounded, but far below float64's whole range.
+SINE_BITS = 400
+
+
+def _sincos(degrees):
+    half_turns = Fraction(degrees) % 360 / 180
+    with mpmath.workprec(SINE_BITS + 1200):
+        angle = mpmath.mpf(half_turns.numerator) / half_turns.denominator
+        values = mpmath.sinpi(angle), mpmath.cospi(angle)
+        return [
+            Fraction(int(mpmath.nint(mpmath.ldexp(v, SINE_BITS))), 2**SINE_BITS) for v in values
+        ]
+
+
+def _rectangle(box):
+    """Its corners, or none if it is empty."""
+    if not all(map(math.isfinite, box)):
+        return []
+    x, y, width, height = map(Fraction, box[:4])
+    if width * height <= 0:
+        return []
+    sine, cosine = _sincos(box[4])
+    return [
+        (
+            x + (a * width * cosine + b * height * sine) / 2,
+            y + (b * height * cosine - a * width * sine) / 2,
+        )
+        for a, b in [(-1, -1), (1, -1), (1, 1), (-1, 1)]
+    ]
+
+
+def _sides(polygon):
+    return zip(polygon, polygon[1:] + polygon[:1], strict=True)
+
+
+def _area(polygon):
+    return sum(Fraction(p[0] * q[1] - p[1] * q[0], 2) for p, q in _sides(polygon))
+
+
+def iou_rotated(box1, box2):
+    first, second = _rectangle(box1), _rectangle(box2)
+    if not first or not second:
+        return 0.0
+    shared = first
+    for a, b in _sides(second):
+        depths = [(b[0] - a[0]) * (p[1] - a[1]) - (b[1] - a[1]) * (p[0] - a[0]) for p in shared]
+        kept = []
+        for (p, p_depth), (q, q_depth) in _sides(list(zip(shared, depths, strict=True))):
+            if p_depth >= 0:
+                kept.append(p)
+            if p_depth * q_depth < 0:
+                t = p_depth / (p_depth - q_depth)
+                kept.append((p[0] + t * (q[0] - p[0]), p[1] + t * (q[1] - p[1])))
+        shared = kept
+    return float(_area(shared) / (_area(first) + _area(second) - _area(shared)))
+
+
+def _minus(a, b):
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+def _dot(a, b):
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+def _cross(a, b):
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+def _lowest_terms(numbers):
+    divisor = math.gcd(*numbers)
+    return tuple(number // divisor for number in numbers)
+
+
+def _supporting_planes(points):
+    """Each as (a, b, c, d) with a x + b y + c z <= d. None if the points have no volume."""
+    planes = set()
+    for p, q, r in itertools.combinations(points, 3):
+        normal = _cross(_minus(q, p), _minus(r, p))
+        heights = [_dot(normal, _minus(point, p)) for point in points]
+        for sign in (1, -1):
+            if any(heights) and all(sign * height <= 0 for height in heights):
+                planes.add(_lowest_terms([sign * n for n in (*normal, _dot(normal, p))]))
+    return planes
+
+
+def _volume_within(planes):
+    """Finds the vertices among all triples of planes, and sums tetrahedra over faces' edges."""
+    crosses = {(p, q): _cross(p, q) for p in planes for q in planes}
+    vertices = set()
+    for p, q, r in itertools.combinations(planes, 3):
+        qr, rp, pq = crosses[q, r], crosses[r, p], crosses[p, q]
+        scale = _dot(p, qr)
+        if scale == 0:
+            continue
+        sign = 1 if scale > 0 else -1
+        point = [sign * (p[3] * qr[k] + q[3] * rp[k] + r[3] * pq[k]) for k in range(3)]
+        if all(_dot(plane, point) <= plane[3] * abs(scale) for plane in planes):
+            vertices.add(_lowest_terms([*point, abs(scale)]))
+    if not vertices:
+        return Fraction(0)
+    places = {v: [Fraction(n, v[3]) for n in v[:3]] for v in vertices}
+    faces = {frozenset(v for v in vertices if _dot(p, v) == p[3] * v[3]) for p in planes}
+    apex = places[min(vertices)]
+    volume = Fraction(0)
+    for face in faces:
+        for edge in {face & other for other in faces if len(face & other) == 2}:
+            a, b, c = (_minus(places[v], apex) for v in (min(face), *edge))
+            volume += abs(_dot(a, _cross(b, c))) / 6
+    return volume
+
+
+def overlap_3d(box1, box2):
+    """The shared volume, as a fraction, and the IoU of two convex hulls."""
+    numbers = [x for corner in (*box1, *box2) for x in corner]
+    if not all(map(math.isfinite, numbers)):
+        return Fraction(0), 0.0
+    scale = max(Fraction(x).denominator for x in numbers)
+    first, second = (
+        _supporting_planes([tuple(int(Fraction(x) * scale) for x in corner) for corner in box])
+        for box in (box1, box2)
+    )
+    if not first or not second:
+        return Fraction(0), 0.0
+    shared = _volume_within(first | second)
+    union = _volume_within(first) + _volume_within(second) - shared
+    return shared / scale**3, float(shared / union)
