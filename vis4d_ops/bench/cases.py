@@ -1,0 +1,123 @@
+"""A workload's inputs, and how its results are judged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..reference import attention
+from .remote import plain_boxes
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    checked: int
+    wrong: int
+    max_error: float | None
+
+
+@dataclass(frozen=True)
+class Case:
+    calls: list[tuple[Any, ...]]
+    #: Takes each of the operator's results, flattened and joined over the calls.
+    judge: Callable[[Sequence[Array]], Verdict]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    operator: str
+    description: str
+    make: Callable[[torch.dtype], Case]
+    backward: bool = False
+    #: False where peers would take minutes.
+    with_peers: bool = True
+    quick: bool = False
+    dtype: torch.dtype = torch.float32
+
+    @property
+    def entry(self) -> str:
+        return self.operator + ("+backward" if self.backward else "")
+
+
+def _compare(result: Array, expected: Array, tolerance: Array | float) -> Verdict:
+    if result.shape != expected.shape:
+        return Verdict(expected.size, expected.size, None)
+    error = np.abs(result - expected)
+    largest = float(error.max(initial=0))
+    wrong = expected.size - int(np.count_nonzero(error <= tolerance))
+    return Verdict(expected.size, wrong, largest if np.isfinite(largest) else None)
+
+
+def _iou_tolerance(boxes: Tensor) -> Array:
+    """The accuracy that is promised for each box."""
+    if boxes.dim() == 2:
+        return np.full(len(boxes), 1e-6)
+    corners = boxes.numpy() if boxes.dtype == torch.float64 else boxes.float().numpy()
+    with np.errstate(all="ignore"):
+        ulp = np.spacing(np.abs(corners).max((1, 2)))
+        wide = corners.astype(np.float64)
+        distances = np.linalg.norm(wide[:, :, None] - wide[:, None], axis=3)
+        shortest = np.where(distances > 0, distances, np.inf).min((1, 2))
+        return np.asarray(np.fmax(1e-5, 4 * ulp / shortest))
+
+
+def iou_case(calls: list[tuple[Tensor, Tensor]], exact: tuple[Array, Array] | None = None) -> Case:
+    """`exact` is each pair's IoU and tolerance. Without it, plain PyTorch supplies the truth."""
+    expected, tolerance = exact or (
+        np.concatenate([plain_boxes.box_iou(a, b).numpy().ravel() for a, b in calls]),
+        np.concatenate([np.maximum.outer(*map(_iou_tolerance, call)).ravel() for call in calls]),
+    )
+    return Case(list(calls), lambda results: _compare(results[0], expected, tolerance))
+
+
+def nms_case(calls: list[tuple[Tensor, Tensor, float]]) -> Case:
+    expected = np.concatenate([plain_boxes.nms_rotated(*call).numpy() for call in calls])
+
+    def judge(results: Sequence[Array]) -> Verdict:
+        """Right up to the first index that is out of place."""
+        keep = results[0]
+        common = min(len(keep), len(expected))
+        agreed = int(np.logical_and.accumulate(keep[:common] == expected[:common]).sum())
+        checked = max(len(keep), len(expected))
+        return Verdict(checked, checked - agreed, None)
+
+    return Case(list(calls), judge)
+
+
+def attention_case(
+    value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, *grad_output: Tensor
+) -> Case:
+    """Judged against float64 grid_sample, with errors relative to each result's largest entry."""
+    inputs = (value.double(), attention.list_levels(shapes), locations.double(), weights.double())
+    truth = [attention.forward(*inputs)]
+    if grad_output:
+        truth += attention.backward(*inputs, *grad_output)
+    # Locations that have been rounded to float32 are no better than this on a map of 200 pixels.
+    tolerance = 1e-10 if value.dtype == torch.float64 else max(1e-4, torch.finfo(value.dtype).eps)
+    scales = [float(tensor.abs().max()) for tensor in truth]
+
+    def joined(arrays: Sequence[Array]) -> Array:
+        return np.concatenate(
+            [a.ravel().astype(np.float64) / scale for a, scale in zip(arrays, scales, strict=True)]
+        )
+
+    expected = joined([tensor.numpy() for tensor in truth])
+    if grad_output:
+        # On a grid line the slope jumps, and rounding decides which side a sample is on.
+        pixels = locations.double() * shapes.flip(1)[:, None] - 0.5
+        start = truth[0].numel() + truth[1].numel()
+        undecided = start + np.flatnonzero(((pixels - pixels.round()).abs() < 1e-4).numpy())
+    else:
+        undecided = np.zeros(0, np.int64)
+    decided = np.delete(expected, undecided)
+    return Case(
+        [(value, shapes, locations, weights, *grad_output)],
+        lambda results: _compare(np.delete(joined(results), undecided), decided, tolerance),
+    )

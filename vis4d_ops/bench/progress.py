@@ -1,0 +1,31 @@
+"""A progress bar on standard error."""
+
+import shutil
+import sys
+
+_WIDTH = 20
+
+
+class Progress:
+    """Redraws one line on a terminal. In a log it adds a line for each step."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps, self._done = steps, 0
+        self._live = sys.stderr.isatty()
+
+    def begin(self, label: str) -> None:
+        filled = _WIDTH * self._done // self._steps
+        self._done += 1
+        line = f"[{'#' * filled:.<{_WIDTH}}] {self._done}/{self._steps} {label}"
+        if self._live:
+            self._redraw(line[: shutil.get_terminal_size().columns - 1])
+        else:
+            print(line, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._live:
+            self._redraw("")
+
+    @staticmethod
+    def _redraw(line: str) -> None:
+        print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,159 @@
+"""Everything that the benchmark can time.
+
+An entry takes one call's arguments and returns the call. Whatever converts the arguments to the
+contender's conventions happens there, outside the timing.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+from unittest.mock import MagicMock
+
+import torch
+from torch import Tensor
+
+from . import plain_boxes
+
+Call = Callable[[], Any]
+
+OURS = "vis4d-ops"
+PLAIN = "plain PyTorch"
+GRID_SAMPLE = "grid_sample"
+
+
+class Contender(NamedTuple):
+    version: str
+    operators: dict[str, Callable[..., Call]]
+
+
+def _bound(function: Callable[..., Any]) -> Callable[..., Call]:
+    return lambda *arguments: partial(function, *arguments)
+
+
+def _attention(function: Callable[..., Tensor]) -> dict[str, Callable[..., Call]]:
+    """Both attention entries, from a differentiable function."""
+
+    def with_backward(
+        value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, grad_output: Tensor
+    ) -> Call:
+        leaves = [tensor.requires_grad_() for tensor in (value, locations, weights)]
+
+        def call() -> tuple[Tensor, ...]:
+            output = function(value, shapes, locations, weights)
+            return (output, *torch.autograd.grad(output, leaves, grad_output))
+
+        return call
+
+    return {"ms_deform_attn": _bound(function), "ms_deform_attn+backward": with_backward}
+
+
+def _legacy_boxes(module: Any) -> dict[str, Callable[..., Call]]:
+    return {
+        "box_iou_3d": _bound(lambda a, b: module.iou_box3d(a, b)[1]),
+        "box_iou_rotated": _bound(module.box_iou_rotated),
+        "nms_rotated": _bound(module.nms_rotated),
+    }
+
+
+def _ours() -> Contender:
+    import vis4d_cuda_ops
+    import vis4d_ops
+
+    operators = {**_legacy_boxes(vis4d_cuda_ops), **_attention(vis4d_ops.ms_deform_attn)}
+    return Contender(vis4d_ops.__version__, operators)
+
+
+def _upstream() -> Contender:
+    module = importlib.import_module("vis4d_cuda_ops")
+    if hasattr(module, "vis4d_ops"):
+        raise ImportError("this vis4d_cuda_ops is the drop-in")
+    return Contender(getattr(module, "__version__", ""), _legacy_boxes(module))
+
+
+def _plain() -> Contender:
+    from vis4d_ops.reference import attention
+
+    def forward(value: Tensor, shapes: Tensor, *samples: Tensor) -> Tensor:
+        return attention.forward(value, attention.list_levels(shapes), *samples)
+
+    return Contender(
+        torch.__version__,
+        {
+            "box_iou_3d": _bound(plain_boxes.box_iou),
+            "box_iou_rotated": _bound(plain_boxes.box_iou),
+            "nms_rotated": _bound(plain_boxes.nms_rotated),
+            **_attention(forward),
+        },
+    )
+
+
+def _models_own_attention(
+    value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    """The steps by which models get along without a kernel: sample all levels, then weigh."""
+    batch, _, heads, channels = value.shape
+    sizes = shapes.tolist()
+    grids = (2 * locations - 1).transpose(1, 2)
+    samples = []
+    for level, pixels in enumerate(value.split([h * w for h, w in sizes], 1)):
+        image = pixels.permute(0, 2, 3, 1).reshape(batch * heads, channels, *sizes[level])
+        grid = grids[:, :, :, level].flatten(0, 1)
+        samples.append(torch.nn.functional.grid_sample(image, grid, align_corners=False))
+    weights = weights.transpose(1, 2).reshape(batch * heads, 1, locations.shape[1], -1)
+    sums = (torch.stack(samples, 3).flatten(3) * weights).sum(3)
+    return sums.view(batch, heads * channels, -1).transpose(1, 2).contiguous()
+
+
+def _grid_sample() -> Contender:
+    return Contender(torch.__version__, _attention(_models_own_attention))
+
+
+def _pytorch3d() -> Contender:
+    import pytorch3d
+    from pytorch3d import _C
+
+    # The bare kernel. Its wrapper first checks the boxes, which costs time and refuses real ones.
+    iou = _bound(lambda a, b: _C.iou_box3d(a, b)[1])
+    return Contender(pytorch3d.__version__, {"box_iou_3d": iou})
+
+
+def _torchvision() -> Contender:
+    import torchvision
+
+    iou = partial(torchvision.ops.box_iou, fmt="cxcywhr")
+    iou(torch.ones(1, 5), torch.ones(1, 5))  # older releases have no rotated boxes
+    return Contender(torchvision.__version__, {"box_iou_rotated": _bound(iou)})
+
+
+def _mmcv() -> Contender:
+    # mmcv imports OpenCV, which its operators don't use and conda-forge's build doesn't bring.
+    if find_spec("mmcv") and "cv2" not in sys.modules and not find_spec("cv2"):
+        sys.modules["cv2"] = MagicMock()
+    import mmcv
+    from mmcv import ops
+
+    def clockwise_radians(boxes: Tensor) -> Tensor:
+        return torch.cat([boxes[:, :4], -boxes[:, 4:].deg2rad()], 1)
+
+    def iou(boxes1: Tensor, boxes2: Tensor) -> Call:
+        return partial(ops.box_iou_rotated, clockwise_radians(boxes1), clockwise_radians(boxes2))
+
+    def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Call:
+        converted = clockwise_radians(boxes)
+        return lambda: ops.nms_rotated(converted, scores, threshold)[1]
+
+    return Contender(mmcv.__version__, {"box_iou_rotated": iou, "nms_rotated": nms})
+
+
+PEERS = {
+    "PyTorch3D": _pytorch3d,
+    "torchvision": _torchvision,
+    "mmcv": _mmcv,
+    "vis4d_cuda_ops": _upstream,
+}
+LOADERS = {OURS: _ours, PLAIN: _plain, GRID_SAMPLE: _grid_sample, **PEERS}

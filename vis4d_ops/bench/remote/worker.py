@@ -1,0 +1,80 @@
+"""Answers the benchmark's requests, a line of JSON each way. Arrays travel in files."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import measure
+from .contenders import LOADERS, Call, Contender
+
+
+def _as_array(tensor: torch.Tensor) -> Any:
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().ravel()
+
+
+class Worker:
+    def __init__(self) -> None:
+        self.contenders: dict[str, Contender] = {}
+        self.calls: list[Call] = []
+        self.device = torch.device("cpu")
+
+    def find(self, name: str, threads: int) -> dict[str, Any]:
+        contender = self.contenders[name] = LOADERS[name]()
+        torch.set_num_threads(threads)
+        return {
+            "version": str(contender.version),
+            "torch": str(torch.__version__),
+            "operators": list(contender.operators),
+        }
+
+    def run(
+        self, name: str, entry: str, inputs: str, outputs: str, device: str, dtype: str
+    ) -> dict[str, Any]:
+        """Makes the calls of a case, saves their results and keeps them ready for timing."""
+        self.device = torch.device(device)
+        prepare = self.contenders[name].operators[entry]
+
+        def placed(argument: Any) -> Any:
+            if not isinstance(argument, torch.Tensor):
+                return argument
+            cast = getattr(torch, dtype) if argument.is_floating_point() else argument.dtype
+            return argument.to(self.device, cast)
+
+        self.calls = []
+        self.calls = [prepare(*map(placed, call)) for call in torch.load(inputs, weights_only=True)]
+        start = time.perf_counter()
+        results, peak = measure.with_peak_memory(self._call_all, self.device)
+        if time.perf_counter() - start < 1:
+            # Again, without what a first call loads and starts once and for all.
+            peak = measure.with_peak_memory(self._call_all, self.device)[1]
+        columns = zip(*(r if isinstance(r, tuple) else (r,) for r in results))
+        np.savez(outputs, *(np.concatenate([_as_array(t) for t in column]) for column in columns))
+        return {"peak_bytes": peak}
+
+    def time(self, seconds: float) -> dict[str, Any]:
+        return {"samples": measure.sample_times(self._call_all, self.device, seconds)}
+
+    def _call_all(self) -> list[Any]:
+        return [call() for call in self.calls]
+
+
+def serve() -> None:
+    # Peers print, from C too. That must not land among the replies.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    worker = Worker()
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        try:
+            reply = getattr(worker, method)(**arguments)
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {error}".strip().splitlines()[0]}
+        print(json.dumps(reply), file=replies)

@@ -1,0 +1,140 @@
+"""Finds the contenders, and checks and times each on each workload."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .cases import Case, Workload
+from .errors import UsageError, WorkerError
+from .process import WorkerProcess
+from .progress import Progress
+from .remote.contenders import GRID_SAMPLE, OURS, PEERS, PLAIN
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    dtype: torch.dtype | None
+    threads: int
+    seconds: float
+    peer_pythons: list[str]
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    name: str
+    process: WorkerProcess
+    version: str
+    torch: str
+    operators: list[str]
+
+    def takes(self, workload: Workload) -> bool:
+        return workload.entry in self.operators and (workload.with_peers or self.name == OURS)
+
+
+def _find(process: WorkerProcess, name: str, settings: Settings) -> _Entrant:
+    return _Entrant(name, process, **process.request("find", name=name, threads=settings.threads))
+
+
+def _peers_in(process: WorkerProcess, settings: Settings) -> tuple[list[_Entrant], list[str]]:
+    """The peers that load, and why the others don't."""
+    found, reasons = [], []
+    for name in PEERS:
+        try:
+            found.append(_find(process, name, settings))
+        except WorkerError as error:
+            reasons.append(str(error))
+    return found, list(dict.fromkeys(reasons))
+
+
+def _find_entrants(settings: Settings, stack: ExitStack) -> Iterator[_Entrant]:
+    def start(python: str | None = None) -> WorkerProcess:
+        return stack.enter_context(closing(WorkerProcess(python)))
+
+    # Ours is alone in its process, so that what others leave in the allocator can't help or hurt.
+    yield _find(start(), OURS, settings)
+    here = start()
+    yield from _peers_in(here, settings)[0]
+    for python in settings.peer_pythons:
+        found, reasons = _peers_in(start(python), settings)
+        if not found:
+            raise UsageError(
+                f"--peer-python {python} must be a Python with NumPy and one of "
+                f"{', '.join(PEERS)}, got: {'; '.join(reasons)}"
+            )
+        yield from found
+    yield _find(here, GRID_SAMPLE, settings)
+    yield _find(here, PLAIN, settings)
+
+
+def _dtype_name(workload: Workload, settings: Settings) -> str:
+    return str(settings.dtype or workload.dtype).removeprefix("torch.")
+
+
+def _measure(
+    entrant: _Entrant, workload: Workload, case: Case, inputs: Path, settings: Settings
+) -> dict[str, Any]:
+    row: dict[str, Any] = {
+        "contender": entrant.name,
+        "version": entrant.version,
+        "torch": entrant.torch,
+        **dict.fromkeys(["check", "seconds", "peak_bytes", "error"]),
+    }
+    outputs = inputs.with_name("outputs.npz")
+    try:
+        _find(entrant.process, entrant.name, settings)  # its process may be a new one
+        row |= entrant.process.request(
+            "run",
+            name=entrant.name,
+            entry=workload.entry,
+            inputs=str(inputs),
+            outputs=str(outputs),
+            device=settings.device,
+            dtype=_dtype_name(workload, settings),
+        )
+        with np.load(outputs) as results:
+            verdict = case.judge(list(results.values()))
+        row["check"] = asdict(verdict)
+        # A peer's wrong answers are shown beside its time. Ours get no time.
+        if entrant.name != OURS or verdict.wrong == 0:
+            samples = entrant.process.request("time", seconds=settings.seconds)["samples"]
+            quartiles = np.percentile(samples, [25, 50, 75]).tolist()
+            row["seconds"] = dict(zip(["q1", "median", "q3"], quartiles, strict=True))
+            row["seconds"]["samples"] = len(samples)
+    except WorkerError as error:
+        row["error"] = str(error)
+    return row
+
+
+def run(workloads: list[Workload], settings: Settings) -> list[dict[str, Any]]:
+    with ExitStack() as stack:
+        inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
+        entrants = list(_find_entrants(settings, stack))
+        steps = sum(1 + sum(e.takes(workload) for e in entrants) for workload in workloads)
+        progress = stack.enter_context(closing(Progress(steps)))
+        results = []
+        for workload in workloads:
+            progress.begin(f"{workload.name}: working out the right answer")
+            case = workload.make(settings.dtype or workload.dtype)
+            torch.save(case.calls, inputs)
+            rows = []
+            for entrant in entrants:
+                if entrant.takes(workload):
+                    progress.begin(f"{workload.name}: {entrant.name}")
+                    rows.append(_measure(entrant, workload, case, inputs, settings))
+            results.append(
+                {
+                    "workload": workload.name,
+                    "operator": workload.operator,
+                    "description": workload.description,
+                    "dtype": _dtype_name(workload, settings),
+                    "contenders": rows,
+                }
+            )
+        return results
