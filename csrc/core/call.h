@@ -9,6 +9,8 @@ typedef struct v4d_call {
     v4d_host host;
     v4d_status status;
     struct v4d_scratch_block *scratch;
+    char *reserve;
+    int64_t reserve_bytes;
 } v4d_call;
 
 /// Starts a call, with the host's defaults filled in.

@@ -2,6 +2,8 @@
 
 #include "core/scratch.h"
 
+#include "core/integers.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -17,22 +19,11 @@ static size_t gap_to_multiple(const void *address, size_t multiple) {
     return (multiple - (uintptr_t)address % multiple) % multiple;
 }
 
-void *v4d_scratch(v4d_call *call, int64_t count, int64_t size) {
-    if (v4d_failed(call)) {
-        return NULL;
-    }
-    const size_t overhead = sizeof(v4d_scratch_block) + (size_t)2 * V4D_CACHE_LINE;
-    v4d_scratch_block *block = NULL;
-    ptrdiff_t bytes = 0;
-    if (!__builtin_mul_overflow(count, size, &bytes) && bytes >= 0) {
-        size_t total = (size_t)bytes + overhead;
-        block =
-            call->host.allocate ? call->host.allocate(call->host.context, total) : malloc(total);
-    }
+static char *new_block(v4d_call *call, ptrdiff_t bytes) {
+    size_t total = (size_t)bytes + sizeof(v4d_scratch_block) + (size_t)2 * V4D_CACHE_LINE;
+    v4d_scratch_block *block =
+        call->host.allocate ? call->host.allocate(call->host.context, total) : malloc(total);
     if (!block) {
-        v4d_fail(call, V4D_OUT_OF_MEMORY,
-                 "out of memory: no room for %" PRId64 " x %" PRId64 " bytes of scratch", count,
-                 size);
         return NULL;
     }
     block->next = call->scratch;
@@ -41,6 +32,38 @@ void *v4d_scratch(v4d_call *call, int64_t count, int64_t size) {
     memory += gap_to_multiple(memory, V4D_CACHE_LINE);
     v4d_prefer_huge_pages(memory, bytes);
     return memory;
+}
+
+static char *take(v4d_call *call, ptrdiff_t bytes) {
+    if (bytes >= call->reserve_bytes) {
+        return new_block(call, bytes);
+    }
+    char *memory = call->reserve;
+    call->reserve += v4d_round_up(bytes, V4D_CACHE_LINE);
+    call->reserve_bytes -= call->reserve - memory;
+    return memory;
+}
+
+void *v4d_scratch(v4d_call *call, int64_t count, int64_t size) {
+    if (v4d_failed(call)) {
+        return NULL;
+    }
+    ptrdiff_t bytes = 0;
+    bool countable = !__builtin_mul_overflow(count, size, &bytes) && bytes >= 0;
+    void *memory = countable ? take(call, bytes) : NULL;
+    if (!memory) {
+        v4d_fail(call, V4D_OUT_OF_MEMORY,
+                 "out of memory: no room for %" PRId64 " x %" PRId64 " bytes of scratch", count,
+                 size);
+    }
+    return memory;
+}
+
+void v4d_reserve_scratch(v4d_call *call, int64_t count, int64_t size) {
+    if (!call->host.allocate) {
+        call->reserve = v4d_scratch(call, count, size);
+        call->reserve_bytes = call->reserve ? count * size : 0;
+    }
 }
 
 void v4d_release_scratch(v4d_call *call) {

@@ -3,6 +3,7 @@
 #include "cpu/kernels.h"
 
 #include "core/integers.h"
+#include "core/scratch.h"
 #include "core/threads.h"
 
 // A tile's column bounds stay in L1, and its part of the output in L2.
@@ -55,30 +56,16 @@ static void flush(const iou_job *job, pair_batch *batch) {
     batch->count = 0;
 }
 
-/// Bit i is set if the probe meets the box in column `begin + i`.
-V4D_INLINE uint64_t scan(const box_set *columns, int axes, const probe *box, int64_t begin,
-                         int64_t end) {
-    uint64_t hits = 0;
-    for (int64_t column = begin; column < end; column += FLOAT_LANES) {
-        vint32 met = meets(box, 0, columns->lower[0] + column, columns->upper[0] + column);
-        for (int axis = 1; axis < axes; axis++) {
-            met &= meets(box, axis, columns->lower[axis] + column, columns->upper[axis] + column);
-        }
-        hits |= (uint64_t)v_lane_bits(met) << (column - begin);
-    }
-    return hits;
-}
-
 V4D_INLINE void measure_tile(const iou_job *job, int axes, tile t) {
-    const box_set columns = job->columns;
+    const bounds_list columns = job->columns.bounds;
     pair_batch batch;
     batch.count = 0;
     for (int64_t row = t.row; row < t.row_end; row++) {
         probe box = probe_of(&job->rows, axes, row);
         for (int64_t column = t.column; column < t.column_end; column += SCAN_COLUMNS) {
             uint64_t hits = column + SCAN_COLUMNS <= t.column_end
-                                ? scan(&columns, axes, &box, column, column + SCAN_COLUMNS)
-                                : scan(&columns, axes, &box, column, t.column_end);
+                                ? scan_bounds(&columns, axes, &box, column, SCAN_COLUMNS)
+                                : scan_bounds(&columns, axes, &box, column, t.column_end - column);
             int count = batch.count;
             for (; hits; hits &= hits - 1) {
                 batch.first[count] = row;
@@ -112,14 +99,23 @@ static void run_tile(const void *argument, int64_t task, int worker) {
 }
 
 void V4D_CPU(box_iou)(v4d_call *call, const v4d_iou_problem *problem) {
-    iou_job job = {.problem = problem};
-    int64_t pairs = problem->iou.shape[0] * problem->iou.shape[1];
-    if (pairs == 0 || !V4D_CPU(prepare_boxes)(call, problem->kind, &problem->boxes1, &job.rows) ||
-        !V4D_CPU(prepare_boxes)(call, problem->kind, &problem->boxes2, &job.columns)) {
+    const box_family *family = family_of(problem->kind);
+    iou_job job = {
+        .problem = problem,
+        .rows = {.family = family, .source = &problem->boxes1},
+        .columns = {.family = family, .source = &problem->boxes2},
+    };
+    const int64_t *shape = problem->iou.shape;
+    const int64_t pairs = shape[0] * shape[1];
+    if (pairs == 0) {
+        return;
+    }
+    v4d_reserve_scratch(call, shape[0] + shape[1] + (int64_t)2 * BOUNDS_GROUP, bytes_per_box(family));
+    if (!V4D_CPU(prepare_boxes)(call, &job.rows) || !V4D_CPU(prepare_boxes)(call, &job.columns)) {
         return;
     }
     int64_t fair_share = pairs / TILES_PER_THREAD / call->host.threads;
-    int64_t tile_pairs = v4d_min(v4d_max(fair_share, job.rows.family->task_pairs), TILE_PAIRS);
+    int64_t tile_pairs = v4d_min(v4d_max(fair_share, family->task_pairs), TILE_PAIRS);
     // Whole scans, so that none reaches into the next tile.
     job.tile_columns = v4d_round_up(v4d_min(tile_pairs, TILE_COLUMNS), SCAN_COLUMNS);
     job.tile_rows = v4d_divide_up(tile_pairs, v4d_min(job.tile_columns, job.columns.count));

@@ -8,31 +8,47 @@ static void prepare_part(const void *job, int64_t task, int worker) {
     (void)worker;
     const box_set *set = job;
     int64_t begin = task * set->family->task_boxes;
-    set->family->prepare(set, begin, v4d_min(begin + set->family->task_boxes, set->count));
+    int64_t end = v4d_min(begin + set->family->task_boxes, set->count);
+    for (int64_t index = begin; set->order && index < end; index++) {
+        __builtin_prefetch(source_of(set, index), 0, 2);
+    }
+    set->family->prepare(set, begin, end);
 }
 
-bool V4D_CPU(prepare_boxes)(v4d_call *call, v4d_box_kind kind, const v4d_view *boxes,
-                            box_set *set) {
-    const box_family *family =
-        kind == V4D_3D_BOXES ? &V4D_CPU(solid_boxes) : &V4D_CPU(rotated_boxes);
-    *set = (box_set){.family = family, .source = boxes, .count = boxes->shape[0]};
-    int64_t padded = v4d_round_up(set->count, FLOAT_LANES);
-    set->records = v4d_scratch(call, padded, family->record_doubles * (int64_t)sizeof(double));
-    float *bounds = v4d_scratch(call, padded, (int64_t)sizeof(float) * 2 * family->axes);
-    if (v4d_failed(call)) {
+static void clear_padding(const bounds_list *bounds, int axes, int64_t count) {
+    for (int axis = 0; axis < axes; axis++) {
+        for (int64_t index = count; index % BOUNDS_GROUP != 0; index++) {
+            bounds->lower[axis][index] = INFINITY;
+            bounds->upper[axis][index] = -INFINITY;
+        }
+    }
+}
+
+bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_list *bounds) {
+    int64_t padded = v4d_round_up(count, BOUNDS_GROUP);
+    float *memory = v4d_scratch(call, padded, axes * (int64_t)sizeof(float[2]));
+    if (!memory) {
         return false;
     }
-    for (int axis = 0; axis < family->axes; axis++) {
-        set->lower[axis] = bounds + 2 * padded * axis;
-        set->upper[axis] = set->lower[axis] + padded;
+    for (int axis = 0; axis < axes; axis++) {
+        bounds->lower[axis] = memory + 2 * padded * axis;
+        bounds->upper[axis] = bounds->lower[axis] + padded;
+    }
+    clear_padding(bounds, axes, count);
+    return true;
+}
+
+bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set) {
+    const box_family *family = set->family;
+    set->count = set->source->shape[0];
+    set->records = v4d_scratch(call, v4d_round_up(set->count, DOUBLE_LANES),
+                               family->record_doubles * (int64_t)sizeof(double));
+    if (!V4D_CPU(allocate_bounds)(call, family->axes, set->count, &set->bounds)) {
+        return false;
     }
     int64_t tasks = v4d_divide_up(set->count, family->task_boxes);
     v4d_parallel_for(call, v4d_workers(call, tasks), tasks, prepare_part, set);
-    for (int axis = 0; axis < family->axes; axis++) {
-        for (int64_t index = set->count; index < padded; index++) {
-            set->lower[axis][index] = INFINITY;
-            set->upper[axis][index] = -INFINITY;
-        }
-    }
+    // The last vector has spilled into it.
+    clear_padding(&set->bounds, family->axes, set->count);
     return true;
 }

@@ -4,20 +4,28 @@
 #define V4D_CPU_BOX_SET_H
 
 #include "core/kernels.h"
+#include "core/sort.h"
 #include "cpu/names.h"
 #include "cpu/simd.h"
 
 #include <float.h>
 #include <math.h>
 
-enum { MAX_AXES = 3 };
+/// Bounds come in groups that are a whole number of vectors on every instruction set.
+enum { MAX_AXES = 3, BOUNDS_GROUP = 16 };
+
+/// Axis-aligned bounds, padded to whole groups. The padding and empty boxes meet nothing.
+typedef struct bounds_list {
+    float *lower[MAX_AXES], *upper[MAX_AXES];
+} bounds_list;
 
 typedef struct box_set {
     const struct box_family *family;
     const v4d_view *source;
+    /// Box i of the set is box order[i].index of the source. NULL keeps the source's order.
+    const v4d_keyed *order;
     int64_t count;
-    /// Axis-aligned bounds, padded to whole vectors. Those of an empty box meet no others.
-    float *lower[MAX_AXES], *upper[MAX_AXES];
+    bounds_list bounds;
     /// The family's own description of each box.
     double *records;
 } box_set;
@@ -44,13 +52,26 @@ typedef struct box_family {
 
 extern const box_family V4D_CPU(rotated_boxes), V4D_CPU(solid_boxes);
 
-/// False if there is no memory.
-bool V4D_CPU(prepare_boxes)(v4d_call *call, v4d_box_kind kind, const v4d_view *boxes, box_set *set);
+V4D_INLINE const box_family *family_of(v4d_box_kind kind) {
+    return kind == V4D_3D_BOXES ? &V4D_CPU(solid_boxes) : &V4D_CPU(rotated_boxes);
+}
 
-/// The input of the box in a lane. Lanes past the last box repeat it.
+/// The scratch memory that a set takes for each box.
+V4D_INLINE int64_t bytes_per_box(const box_family *family) {
+    return family->record_doubles * (int64_t)sizeof(double) + family->axes * (int64_t)sizeof(float[2]);
+}
+
+/// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
+bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_list *bounds);
+
+/// Completes a set of which family, source and order are given. False if there is no memory.
+bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set);
+
+/// The input of a box. An index past the last box gives the last, to fill a vector.
 V4D_INLINE const char *source_of(const box_set *set, int64_t index) {
-    return set->source->data +
-           (index < set->count ? index : set->count - 1) * set->source->strides[0];
+    index = index < set->count ? index : set->count - 1;
+    index = set->order ? set->order[index].index : index;
+    return set->source->data + index * set->source->strides[0];
 }
 
 V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
@@ -90,8 +111,8 @@ V4D_INLINE void store_bounds(const box_set *set, int64_t first, int axis, vdoubl
                              vdouble upper, vint64 valid) {
     vfloat_half below = float_below(lower, valid);
     vfloat_half above = -float_below(-upper, valid);
-    memcpy(set->lower[axis] + first, &below, sizeof below);
-    memcpy(set->upper[axis] + first, &above, sizeof above);
+    memcpy(set->bounds.lower[axis] + first, &below, sizeof below);
+    memcpy(set->bounds.upper[axis] + first, &above, sizeof above);
 }
 
 /// One box's bounds in every lane.
@@ -102,15 +123,26 @@ typedef struct probe {
 V4D_INLINE probe probe_of(const box_set *set, int axes, int64_t index) {
     probe result = {0};
     for (int axis = 0; axis < axes; axis++) {
-        result.lower[axis] = set->lower[axis][index] - (vfloat){0};
-        result.upper[axis] = set->upper[axis][index] - (vfloat){0};
+        result.lower[axis] = set->bounds.lower[axis][index] - (vfloat){0};
+        result.upper[axis] = set->bounds.upper[axis][index] - (vfloat){0};
     }
     return result;
 }
 
-/// Which of FLOAT_LANES intervals meet the probe's on one axis.
-V4D_INLINE vint32 meets(const probe *box, int axis, const float *lower, const float *upper) {
-    return (v_load_floats(lower) < box->upper[axis]) & (box->lower[axis] < v_load_floats(upper));
+/// Bit i is set if the probe meets entry `begin + i`, for up to 64 entries in whole vectors.
+V4D_INLINE uint64_t scan_bounds(const bounds_list *bounds, int axes, const probe *box,
+                                int64_t begin, int64_t count) {
+    uint64_t hits = 0;
+#pragma GCC unroll 8
+    for (int64_t offset = 0; offset < count; offset += FLOAT_LANES) {
+        vint32 met = ~(vint32){0};
+        for (int axis = 0; axis < axes; axis++) {
+            met &= (v_load_floats(bounds->lower[axis] + begin + offset) < box->upper[axis]) &
+                   (box->lower[axis] < v_load_floats(bounds->upper[axis] + begin + offset));
+        }
+        hits |= (uint64_t)v_lane_bits(met) << offset;
+    }
+    return hits;
 }
 
 #endif

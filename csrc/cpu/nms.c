@@ -4,6 +4,8 @@
 #include "cpu/kernels.h"
 
 #include "core/scratch.h"
+#include "core/threads.h"
+#include "core/z_order.h"
 
 /// Rises as the score falls. NaN comes first, and the two zeros tie.
 static uint64_t rank_key(double score) {
@@ -20,6 +22,46 @@ static void rank_by_score(const v4d_view *scores, v4d_keyed *ranking, v4d_keyed 
         ranking[box] = (v4d_keyed){rank_key(score), box};
     }
     v4d_sort(ranking, spare, scores->shape[0]);
+}
+
+/// The boxes in two orders, which are found side by side.
+typedef struct orders {
+    const v4d_nms_problem *problem;
+    v4d_keyed *by_score, *by_place;
+    v4d_keyed *spares[2];
+} orders;
+
+enum { THREADED_SORT_BOXES = 1024 };
+
+static void find_order(const void *job, int64_t task, int worker) {
+    const orders *o = job;
+    if (task == 0) {
+        v4d_z_order(&o->problem->boxes, family_of(o->problem->kind)->axes, o->by_place,
+                    o->spares[worker]);
+    } else {
+        rank_by_score(&o->problem->scores, o->by_score, o->spares[worker]);
+    }
+}
+
+static bool find_orders(v4d_call *call, orders *o, int64_t count) {
+    const int workers = v4d_workers(call, count < THREADED_SORT_BOXES ? 1 : 2);
+    o->by_score = v4d_scratch(call, count, sizeof(v4d_keyed));
+    o->by_place = v4d_scratch(call, count, sizeof(v4d_keyed));
+    o->spares[0] = v4d_scratch(call, count, sizeof(v4d_keyed));
+    o->spares[1] = workers > 1 ? v4d_scratch(call, count, sizeof(v4d_keyed)) : NULL;
+    if (v4d_failed(call)) {
+        return false;
+    }
+    v4d_parallel_for(call, workers, 2, find_order, o);
+    // The keys have served. Each ranked box's becomes its place.
+    uint64_t *place_of = (uint64_t *)o->spares[0];
+    for (int64_t place = 0; place < count; place++) {
+        place_of[o->by_place[place].index] = (uint64_t)place;
+    }
+    for (int64_t rank = 0; rank < count; rank++) {
+        o->by_score[rank].key = place_of[o->by_score[rank].index];
+    }
+    return true;
 }
 
 /// An IoU that equals the threshold, such as 1/2 or 3/10, must not pass it by rounding. The
@@ -40,18 +82,20 @@ static void flush(suppressor *s) {
     s->set.family->measure(&s->set, &s->set, batch);
     for (int pair = 0; pair < batch->count; pair++) {
         if (batch->iou[pair] > s->threshold) {
-            tree_remove(&s->undecided, batch->second[pair]);
+            tree_remove(&s->undecided, (uint64_t)batch->second[pair]);
         }
     }
     batch->count = 0;
 }
 
-V4D_INLINE void queue_slots(suppressor *s, int64_t kept, int64_t node, unsigned slots) {
-    const v4d_keyed *boxes = s->undecided.box_in_slot + node * TREE_FANOUT;
+V4D_INLINE void queue_boxes(suppressor *s, int64_t kept, int64_t group, unsigned boxes) {
+    const int64_t record_doubles = s->set.family->record_doubles;
     int count = s->batch.count;
-    for (; slots; slots &= slots - 1) {
+    for (; boxes; boxes &= boxes - 1) {
+        int64_t box = group * TREE_FANOUT + __builtin_ctz(boxes);
+        __builtin_prefetch(s->set.records + box * record_doubles);
         s->batch.first[count] = kept;
-        s->batch.second[count++] = boxes[__builtin_ctz(slots)].index;
+        s->batch.second[count++] = box;
     }
     s->batch.count = count;
     if (count > BATCH_PAIRS - TREE_FANOUT) {
@@ -64,21 +108,21 @@ V4D_INLINE void suppress_around(suppressor *s, int axes, int64_t kept) {
     probe box = probe_of(&s->set, axes, kept);
     struct {
         int level;
-        int64_t node;
+        int64_t group;
     } stack[TREE_MAX_LEVELS * TREE_FANOUT];
     stack[0].level = tree->levels - 1;
-    stack[0].node = 0;
+    stack[0].group = 0;
     for (int depth = 1; depth > 0;) {
         int level = stack[--depth].level;
-        int64_t node = stack[depth].node;
-        unsigned children = tree_children_meeting(tree, axes, level, node, &box);
+        int64_t group = stack[depth].group;
+        unsigned entries = tree_scan(tree, axes, level, group, &box);
         if (level == 0) {
-            queue_slots(s, kept, node, children);
+            queue_boxes(s, kept, group, entries);
             continue;
         }
-        for (; children; children &= children - 1) {
+        for (; entries; entries &= entries - 1) {
             stack[depth].level = level - 1;
-            stack[depth++].node = node * TREE_FANOUT + __builtin_ctz(children);
+            stack[depth++].group = group * TREE_FANOUT + __builtin_ctz(entries);
         }
     }
     if (s->batch.count > 0) {
@@ -86,14 +130,29 @@ V4D_INLINE void suppress_around(suppressor *s, int axes, int64_t kept) {
     }
 }
 
+/// Scores lead all over the set, so a large one would miss the cache at every step.
+V4D_INLINE void prefetch_if_undecided(const suppressor *s, uint64_t box) {
+    if (tree_holds(&s->undecided, box)) {
+        __builtin_prefetch(s->set.records + box * (uint64_t)s->set.family->record_doubles);
+        for (int axis = 0; axis < s->set.family->axes; axis++) {
+            __builtin_prefetch(s->set.bounds.lower[axis] + box);
+            __builtin_prefetch(s->set.bounds.upper[axis] + box);
+        }
+    }
+}
+
 static int64_t sweep(suppressor *s, const v4d_keyed *ranking, int64_t *keep) {
+    enum { AHEAD = 4 };
     int64_t kept = 0;
     for (int64_t rank = 0; rank < s->set.count; rank++) {
-        int64_t box = ranking[rank].index;
+        if (rank + AHEAD < s->set.count) {
+            prefetch_if_undecided(s, ranking[rank + AHEAD].key);
+        }
+        uint64_t box = ranking[rank].key;
         if (!tree_holds(&s->undecided, box)) {
             continue;
         }
-        keep[kept++] = box;
+        keep[kept++] = ranking[rank].index;
         if (s->threshold < 0) {
             break; // even an IoU of 0 is greater
         }
@@ -101,10 +160,10 @@ static int64_t sweep(suppressor *s, const v4d_keyed *ranking, int64_t *keep) {
         if (s->threshold >= 1) {
             continue;
         }
-        if (s->undecided.axes == 2) {
-            suppress_around(s, 2, box);
+        if (s->set.family->axes == 2) {
+            suppress_around(s, 2, (int64_t)box);
         } else {
-            suppress_around(s, 3, box);
+            suppress_around(s, 3, (int64_t)box);
         }
     }
     return kept;
@@ -116,14 +175,19 @@ void V4D_CPU(nms)(v4d_call *call, const v4d_nms_problem *problem) {
         *problem->kept = 0;
         return;
     }
+    const box_family *family = family_of(problem->kind);
+    const int64_t order_bytes = 4 * sizeof(v4d_keyed);
+    const int64_t tree_bytes = 2;
+    v4d_reserve_scratch(call, count + BOUNDS_GROUP, bytes_per_box(family) + order_bytes + tree_bytes);
+    orders o = {.problem = problem};
+    if (!find_orders(call, &o, count)) {
+        return;
+    }
     suppressor s;
+    s.set = (box_set){.family = family, .source = &problem->boxes, .order = o.by_place};
     s.threshold = allow_for_rounding(problem->threshold);
     s.batch.count = 0;
-    v4d_keyed *ranking = v4d_scratch(call, count, sizeof(v4d_keyed));
-    v4d_keyed *spare = v4d_scratch(call, count, sizeof(v4d_keyed));
-    if (V4D_CPU(prepare_boxes)(call, problem->kind, &problem->boxes, &s.set) &&
-        V4D_CPU(build_box_tree)(call, &s.set, spare, &s.undecided)) {
-        rank_by_score(&problem->scores, ranking, spare);
-        *problem->kept = sweep(&s, ranking, (int64_t *)problem->keep.data);
+    if (V4D_CPU(prepare_boxes)(call, &s.set) && V4D_CPU(build_box_tree)(call, &s.set, &s.undecided)) {
+        *problem->kept = sweep(&s, o.by_score, (int64_t *)problem->keep.data);
     }
 }

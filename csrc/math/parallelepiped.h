@@ -77,26 +77,6 @@ V4D_INLINE vreal v4d_mean_huber(v4d_split a, v4d_split b) {
     return square + excess + passing / (within + beyond + V4D_TINY);
 }
 
-/// The mean of psi's G term along an edge. G's argument is linear in t on three stretches.
-V4D_INLINE vreal v4d_mean_face_term(v4d_face_form form, v4d_course x, v4d_course y) {
-    vreal p_start = v_select(form.by_parts, x.start, y.start);
-    vreal p_change = v_select(form.by_parts, x.change, y.change);
-    vreal q_start = v_select(form.by_parts, y.start, x.start);
-    vreal q_change = v_select(form.by_parts, y.change, x.change);
-    vreal t[4] = {v_splat(0), v_select(form.by_parts, x.enter, y.enter),
-                  v_select(form.by_parts, x.leave, y.leave), v_splat(1)};
-    v4d_split w[4];
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; i++) {
-        vreal p = i == 0 ? p_start : p_start + t[i] * p_change;
-        vreal q = i == 0 ? q_start : q_start + t[i] * q_change;
-        w[i] = v4d_split_at_one(q - v4d_split_at_one(p).excess * form.inverse_slope);
-    }
-    return form.factor *
-           (t[1] * v4d_mean_huber(w[0], w[1]) + (t[2] - t[1]) * v4d_mean_huber(w[1], w[2]) +
-            (1 - t[2]) * v4d_mean_huber(w[2], w[3]));
-}
-
 /// The mean of X Y along an edge. Both are linear in t on five stretches.
 V4D_INLINE vreal v4d_mean_clamped_product(v4d_course x, v4d_course y) {
     vreal last_enter = v_max(x.enter, y.enter);
@@ -121,22 +101,61 @@ V4D_INLINE vreal v4d_mean_clamped_product(v4d_course x, v4d_course y) {
     return sum * (1.0 / 6);
 }
 
-/// The integral of psi dZ along an edge for the face on its left, less that for the one on its
-/// right. `slopes` holds the edge's dx / dz and dy / dz.
-V4D_INLINE vreal v4d_edge_flux(v4d_point3 from, v4d_point3 to, v4d_point2 slopes,
-                               v4d_face_form left, v4d_face_form right) {
+/// The part of an edge that lies between z = -1 and z = 1.
+typedef struct v4d_clipped_edge {
+    v4d_course x, y;
+    vreal rise;
+} v4d_clipped_edge;
+
+/// `slopes` holds the edge's dx / dz and dy / dz.
+V4D_INLINE v4d_clipped_edge v4d_clip_edge(v4d_point3 from, v4d_point3 to, v4d_point2 slopes) {
     v4d_split z0 = v4d_split_at_one(from.z);
     v4d_split z1 = v4d_split_at_one(to.z);
     vreal rise = z1.clamped - z0.clamped;
     // Without a rise the edge counts for nothing, but its far-flung ends could overflow.
     vreal back0 = v_select(rise == 0, v_splat(0), z0.excess);
     vreal back1 = v_select(rise == 0, v_splat(0), z1.excess);
-    v4d_course x = v4d_course_between(from.x - back0 * slopes.x, to.x - back1 * slopes.x);
-    v4d_course y = v4d_course_between(from.y - back0 * slopes.y, to.y - back1 * slopes.y);
-    vreal product = v4d_mean_clamped_product(x, y);
-    vreal products = v_select(left.by_parts, product, v_splat(0)) -
-                     v_select(right.by_parts, product, v_splat(0));
-    return rise * (products + v4d_mean_face_term(left, x, y) - v4d_mean_face_term(right, x, y));
+    return (v4d_clipped_edge){
+        .x = v4d_course_between(from.x - back0 * slopes.x, to.x - back1 * slopes.x),
+        .y = v4d_course_between(from.y - back0 * slopes.y, to.y - back1 * slopes.y),
+        .rise = rise,
+    };
+}
+
+/// The integral of psi's G term along four parallel edges. G's argument is linear in t on three
+/// stretches of each.
+V4D_INLINE vreal v4d_face_terms(const v4d_face_form *form, const v4d_clipped_edge edges[4]) {
+    const vmask by_parts = form->by_parts;
+    v4d_split w[4][4];
+    vreal lengths[3][4];
+#pragma GCC unroll 1
+    for (int e = 0; e < 4; e++) {
+        v4d_course x = edges[e].x;
+        v4d_course y = edges[e].y;
+        vreal p_start = v_select(by_parts, x.start, y.start);
+        vreal p_change = v_select(by_parts, x.change, y.change);
+        vreal q_start = v_select(by_parts, y.start, x.start);
+        vreal q_change = v_select(by_parts, y.change, x.change);
+        vreal t[4] = {v_splat(0), v_select(by_parts, x.enter, y.enter),
+                      v_select(by_parts, x.leave, y.leave), v_splat(1)};
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) {
+            vreal p = i == 0 ? p_start : p_start + t[i] * p_change;
+            vreal q = i == 0 ? q_start : q_start + t[i] * q_change;
+            w[i][e] = v4d_split_at_one(q - v4d_split_at_one(p).excess * form->inverse_slope);
+            if (i > 0) {
+                lengths[i - 1][e] = edges[e].rise * (t[i] - t[i - 1]);
+            }
+        }
+    }
+    vreal sum = v_splat(0);
+#pragma GCC unroll 1
+    for (int i = 0; i < 3; i++) {
+        for (int e = 0; e < 4; e++) {
+            sum += lengths[i][e] * v4d_mean_huber(w[i][e], w[i + 1][e]);
+        }
+    }
+    return form->factor * sum;
 }
 
 /// The shared volume, as a share of the cube's.
@@ -154,19 +173,31 @@ V4D_INLINE vreal v4d_parallelepiped_overlap(const v4d_parallelepiped *p) {
             corners[i] = v4d_subtract(corners[i], p->axes[a]);
         }
     }
-    vreal flux = v_splat(0);
+    // Short loops, one after another: a processor overlaps their rounds, but not long ones.
+    v4d_clipped_edge edges[3][4];
     for (int a = 0; a < 3; a++) {
-        int b = (a + 1) % 3;
-        int c = (a + 2) % 3;
         vreal rate = v_safe_reciprocal(p->axes[a].z);
         v4d_point2 slopes = {p->axes[a].x * rate, p->axes[a].y * rate};
-#pragma GCC unroll 1
-        for (int edge = 0; edge < 4; edge++) {
-            int from = (edge & 1) << b | (edge >> 1) << c;
-            vreal part =
-                v4d_edge_flux(corners[from], corners[from | 1 << a], slopes, forms[b], forms[c]);
-            flux += edge == 0 || edge == 3 ? part : -part;
+        for (int e = 0; e < 4; e++) {
+            int from = (e & 1) << (a + 1) % 3 | (e >> 1) << (a + 2) % 3;
+            edges[a][e] = v4d_clip_edge(corners[from], corners[from | 1 << a], slopes);
+            // Counter-clockwise round the face on the next axis, and clockwise round the other.
+            edges[a][e].rise *= e == 0 || e == 3 ? 1 : -1;
         }
+    }
+    vreal flux = v_splat(0);
+    for (int a = 0; a < 3; a++) {
+        const v4d_face_form *left = &forms[(a + 1) % 3];
+        const v4d_face_form *right = &forms[(a + 2) % 3];
+        vreal products = v_splat(0);
+        if (v_any(left->by_parts ^ right->by_parts)) {
+            for (int e = 0; e < 4; e++) {
+                products += edges[a][e].rise * v4d_mean_clamped_product(edges[a][e].x, edges[a][e].y);
+            }
+        }
+        flux += v_select(left->by_parts & ~right->by_parts, products, v_splat(0)) -
+                v_select(right->by_parts & ~left->by_parts, products, v_splat(0));
+        flux += v4d_face_terms(left, edges[a]) - v4d_face_terms(right, edges[a]);
     }
     return 0.125 * v_abs(flux);
 }

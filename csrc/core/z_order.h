@@ -1,0 +1,12 @@
+// Orders boxes along a Z-curve, so that those close in the order are close in space.
+#ifndef V4D_CORE_Z_ORDER_H
+#define V4D_CORE_Z_ORDER_H
+
+#include "core/sort.h"
+#include "core/view.h"
+
+/// Fills `order` with the boxes' indices. Rotated boxes (2 axes) go by their centres and 3D boxes
+/// (3 axes) by their first corners. `order` and `spare` have an item for each box.
+void v4d_z_order(const v4d_view *boxes, int axes, v4d_keyed *order, v4d_keyed *spare);
+
+#endif
