@@ -27,7 +27,8 @@ static uint64_t spread_bits(uint32_t x, int axes) {
 }
 
 /// Keys the items by their cell in a square grid over them. False if they all coincide.
-static inline __attribute__((always_inline)) bool assign_cells(v4d_view boxes, int axes, v4d_keyed *items, int64_t count) {
+static inline __attribute__((always_inline)) bool assign_cells(v4d_view boxes, int axes,
+                                                               v4d_keyed *items, int64_t count) {
     double least[3] = {INFINITY, INFINITY, INFINITY};
     double most[3] = {-INFINITY, -INFINITY, -INFINITY};
     for (int64_t i = 0; i < count; i++) {

@@ -1,5 +1,6 @@
 // The IoU matrix, tile by tile: zero it, find the pairs whose bounds meet, and measure those.
 #include "cpu/box_set.h"
+#include "cpu/convert.h"
 #include "cpu/kernels.h"
 
 #include "core/integers.h"
@@ -7,7 +8,7 @@
 #include "core/threads.h"
 
 // A tile's column bounds stay in L1, and its part of the output in L2.
-enum { TILE_COLUMNS = 1024, TILE_PAIRS = 1 << 15, TILES_PER_THREAD = 8, SCAN_COLUMNS = 64 };
+enum { TILE_COLUMNS = 1024, TILE_PAIRS = 1 << 15, TILES_PER_THREAD = 8 };
 
 typedef struct iou_job {
     const v4d_iou_problem *problem;
@@ -56,23 +57,44 @@ static void flush(const iou_job *job, pair_batch *batch) {
     batch->count = 0;
 }
 
+/// Measures a stretch of a row without the queue. Where most pairs meet, that is quicker.
+static void measure_run(const iou_job *job, int64_t row, int64_t column, int64_t count,
+                        uint64_t hits) {
+    const box_family *family = job->rows.family;
+    double iou[RUN_PAIRS];
+    family->measure_run(job->rows.records + row * family->record_doubles,
+                        job->columns.records + column * family->record_doubles, count, iou);
+    for (uint64_t misses = ~hits; misses; misses &= misses - 1) {
+        iou[__builtin_ctzll(misses)] = 0;
+    }
+    const v4d_view *matrix = &job->problem->iou;
+    store_reals(matrix->data + row * matrix->strides[0] + column * matrix->item_bytes,
+                matrix->dtype, iou, count);
+}
+
 V4D_INLINE void measure_tile(const iou_job *job, int axes, tile t) {
     const bounds_list columns = job->columns.bounds;
+    const int run_hits = job->rows.family->measure_run ? RUN_PAIRS * 3 / 4 : RUN_PAIRS + 1;
     pair_batch batch;
     batch.count = 0;
     for (int64_t row = t.row; row < t.row_end; row++) {
         probe box = probe_of(&job->rows, axes, row);
-        for (int64_t column = t.column; column < t.column_end; column += SCAN_COLUMNS) {
-            uint64_t hits = column + SCAN_COLUMNS <= t.column_end
-                                ? scan_bounds(&columns, axes, &box, column, SCAN_COLUMNS)
-                                : scan_bounds(&columns, axes, &box, column, t.column_end - column);
+        for (int64_t column = t.column; column < t.column_end; column += RUN_PAIRS) {
+            int64_t length = v4d_min(t.column_end - column, RUN_PAIRS);
+            uint64_t hits = length == RUN_PAIRS
+                                ? scan_bounds(&columns, axes, &box, column, RUN_PAIRS)
+                                : scan_bounds(&columns, axes, &box, column, length);
+            if (__builtin_popcountll(hits) >= run_hits) {
+                measure_run(job, row, column, length, hits);
+                continue;
+            }
             int count = batch.count;
             for (; hits; hits &= hits - 1) {
                 batch.first[count] = row;
                 batch.second[count++] = column + __builtin_ctzll(hits);
             }
             batch.count = count;
-            if (count > BATCH_PAIRS - SCAN_COLUMNS) {
+            if (count > BATCH_PAIRS - RUN_PAIRS) {
                 flush(job, &batch);
             }
         }
@@ -110,14 +132,15 @@ void V4D_CPU(box_iou)(v4d_call *call, const v4d_iou_problem *problem) {
     if (pairs == 0) {
         return;
     }
-    v4d_reserve_scratch(call, shape[0] + shape[1] + (int64_t)2 * BOUNDS_GROUP, bytes_per_box(family));
+    v4d_reserve_scratch(call, shape[0] + shape[1] + (int64_t)2 * BOUNDS_GROUP,
+                        bytes_per_box(family));
     if (!V4D_CPU(prepare_boxes)(call, &job.rows) || !V4D_CPU(prepare_boxes)(call, &job.columns)) {
         return;
     }
     int64_t fair_share = pairs / TILES_PER_THREAD / call->host.threads;
     int64_t tile_pairs = v4d_min(v4d_max(fair_share, family->task_pairs), TILE_PAIRS);
     // Whole scans, so that none reaches into the next tile.
-    job.tile_columns = v4d_round_up(v4d_min(tile_pairs, TILE_COLUMNS), SCAN_COLUMNS);
+    job.tile_columns = v4d_round_up(v4d_min(tile_pairs, TILE_COLUMNS), RUN_PAIRS);
     job.tile_rows = v4d_divide_up(tile_pairs, v4d_min(job.tile_columns, job.columns.count));
     job.tiles_across = v4d_divide_up(job.columns.count, job.tile_columns);
     int64_t tasks = job.tiles_across * v4d_divide_up(job.rows.count, job.tile_rows);

@@ -30,7 +30,7 @@ typedef struct box_set {
     double *records;
 } box_set;
 
-enum { BATCH_PAIRS = 256 };
+enum { BATCH_PAIRS = 256, RUN_PAIRS = 64 };
 
 /// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.
 typedef struct pair_batch {
@@ -48,6 +48,9 @@ typedef struct box_family {
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
     /// Fills `iou`, and for 3D boxes `volume`. A pair's result doesn't depend on the other pairs.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
+    /// The same IoUs for one record and up to RUN_PAIRS consecutive ones, filling whole vectors.
+    /// NULL where a pair costs so much that the queue doesn't matter.
+    void (*measure_run)(const double *first, const double *second, int64_t count, double *iou);
 } box_family;
 
 extern const box_family V4D_CPU(rotated_boxes), V4D_CPU(solid_boxes);
@@ -58,7 +61,8 @@ V4D_INLINE const box_family *family_of(v4d_box_kind kind) {
 
 /// The scratch memory that a set takes for each box.
 V4D_INLINE int64_t bytes_per_box(const box_family *family) {
-    return family->record_doubles * (int64_t)sizeof(double) + family->axes * (int64_t)sizeof(float[2]);
+    return family->record_doubles * (int64_t)sizeof(double) +
+           family->axes * (int64_t)sizeof(float[2]);
 }
 
 /// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
@@ -84,12 +88,19 @@ V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
     }
 }
 
-/// The records of the next DOUBLE_LANES of `remaining` boxes. Lanes past the last repeat it.
-V4D_INLINE void find_records(const box_set *set, int record_doubles, const int64_t *indices,
-                             int remaining, const double *records[DOUBLE_LANES]) {
+/// Repeats the last pair up to a whole vector, without counting the copies.
+V4D_INLINE void fill_last_vector(pair_batch *batch) {
+    for (int pair = batch->count; pair % DOUBLE_LANES != 0; pair++) {
+        batch->first[pair] = batch->first[pair - 1];
+        batch->second[pair] = batch->second[pair - 1];
+    }
+}
+
+V4D_INLINE void find_records(const double *records, int record_doubles, const int64_t *indices,
+                             const double *found[DOUBLE_LANES]) {
 #pragma GCC unroll 8
     for (int lane = 0; lane < DOUBLE_LANES; lane++) {
-        records[lane] = set->records + indices[lane < remaining ? lane : 0] * record_doubles;
+        found[lane] = records + indices[lane] * record_doubles;
     }
 }
 

@@ -37,7 +37,8 @@ V4D_INLINE void tree_remove(box_tree *tree, uint64_t box) {
 /// A bit for each occupied entry of a group that meets the probe.
 V4D_INLINE unsigned tree_scan(const box_tree *tree, int axes, int level, int64_t group,
                               const probe *box) {
-    return (unsigned)scan_bounds(&tree->bounds[level], axes, box, group * TREE_FANOUT, TREE_FANOUT) &
+    return (unsigned)scan_bounds(&tree->bounds[level], axes, box, group * TREE_FANOUT,
+                                 TREE_FANOUT) &
            tree->occupied[level][group];
 }
 

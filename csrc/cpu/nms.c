@@ -178,7 +178,8 @@ void V4D_CPU(nms)(v4d_call *call, const v4d_nms_problem *problem) {
     const box_family *family = family_of(problem->kind);
     const int64_t order_bytes = 4 * sizeof(v4d_keyed);
     const int64_t tree_bytes = 2;
-    v4d_reserve_scratch(call, count + BOUNDS_GROUP, bytes_per_box(family) + order_bytes + tree_bytes);
+    v4d_reserve_scratch(call, count + BOUNDS_GROUP,
+                        bytes_per_box(family) + order_bytes + tree_bytes);
     orders o = {.problem = problem};
     if (!find_orders(call, &o, count)) {
         return;
@@ -187,7 +188,8 @@ void V4D_CPU(nms)(v4d_call *call, const v4d_nms_problem *problem) {
     s.set = (box_set){.family = family, .source = &problem->boxes, .order = o.by_place};
     s.threshold = allow_for_rounding(problem->threshold);
     s.batch.count = 0;
-    if (V4D_CPU(prepare_boxes)(call, &s.set) && V4D_CPU(build_box_tree)(call, &s.set, &s.undecided)) {
+    if (V4D_CPU(prepare_boxes)(call, &s.set) &&
+        V4D_CPU(build_box_tree)(call, &s.set, &s.undecided)) {
         *problem->kept = sweep(&s, o.by_score, (int64_t *)problem->keep.data);
     }
 }

@@ -134,21 +134,21 @@ static void settle(const box_set *first, const box_set *second, pair_batch *batc
 }
 
 static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
+    fill_last_vector(batch);
     for (int pair = 0; pair < batch->count; pair += LANES) {
-        int remaining = batch->count - pair;
         const double *records[LANES];
         record_lanes a;
         record_lanes b;
-        find_records(first, RECORD_DOUBLES, batch->first + pair, remaining, records);
+        find_records(first->records, RECORD_DOUBLES, batch->first + pair, records);
         v_load_records(records, RECORD_DOUBLES, a.fields);
-        find_records(second, RECORD_DOUBLES, batch->second + pair, remaining, records);
+        find_records(second->records, RECORD_DOUBLES, batch->second + pair, records);
         v_load_records(records, RECORD_DOUBLES, b.fields);
         v4d_fitted_overlap overlap = v4d_overlap_fitted_boxes(&a.box, &b.box);
         v_store(batch->volume + pair, overlap.volume);
         v_store(batch->iou + pair, overlap.iou);
         vmask unsettled = overlap.needs_hulls | ((overlap.iou > 0.999) & (overlap.iou < 1));
         if (v_any(unsettled)) {
-            for (int lane = 0; lane < LANES && lane < remaining; lane++) {
+            for (int lane = 0; lane < LANES && pair + lane < batch->count; lane++) {
                 if (unsettled[lane]) {
                     settle(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
                 }

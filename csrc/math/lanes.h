@@ -16,10 +16,14 @@ V4D_INLINE vreal v_clamp(vreal x, vreal limit) {
     return v_min(v_max(x, -limit), limit);
 }
 
-/// 1 / x, or something large and finite if x is about 0.
+/// a / b, or something large and finite if b is about 0. For doubles.
+V4D_INLINE vreal v_safe_quotient(vreal a, vreal b) {
+    const vreal tiny = v_splat((real)1e-100);
+    return a / v_select(v_abs(b) < tiny, tiny, b);
+}
+
 V4D_INLINE vreal v_safe_reciprocal(vreal x) {
-    const vreal tiny = v_splat(sizeof(real) == 8 ? (real)1e-100 : (real)1e-30);
-    return 1 / v_select(v_abs(x) < tiny, tiny, x);
+    return v_safe_quotient(v_splat(1), x);
 }
 
 /// Adding this pushes a number's fraction out of its mantissa and leaves the nearest whole number

@@ -192,7 +192,8 @@ V4D_INLINE vreal v4d_parallelepiped_overlap(const v4d_parallelepiped *p) {
         vreal products = v_splat(0);
         if (v_any(left->by_parts ^ right->by_parts)) {
             for (int e = 0; e < 4; e++) {
-                products += edges[a][e].rise * v4d_mean_clamped_product(edges[a][e].x, edges[a][e].y);
+                products +=
+                    edges[a][e].rise * v4d_mean_clamped_product(edges[a][e].x, edges[a][e].y);
             }
         }
         flux += v_select(left->by_parts & ~right->by_parts, products, v_splat(0)) -

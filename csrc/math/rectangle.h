@@ -76,18 +76,28 @@ V4D_INLINE vmask v4d_rectangles_ordinary(const vreal a[], const vreal b[]) {
     return (side * side < 1e7 * area) & (side < 1e50) & (side > 1e-40);
 }
 
-V4D_INLINE vreal v4d_pose_iou(const vreal pose[V4D_POSE_FIELDS]) {
-    v4d_point2 half = {pose[V4D_HALF_X], pose[V4D_HALF_Y]};
-    v4d_parallelogram other = {
+V4D_INLINE v4d_parallelogram v4d_pose_parallelogram(const vreal pose[V4D_POSE_FIELDS]) {
+    return (v4d_parallelogram){
         .centre = {pose[V4D_CENTRE_X], pose[V4D_CENTRE_Y]},
         .u = {pose[V4D_U_X], pose[V4D_U_Y]},
         .v = {pose[V4D_V_X], pose[V4D_V_Y]},
     };
+}
+
+/// The IoU, given the area that the pose's two shapes share.
+V4D_INLINE vreal v4d_pose_iou(const vreal pose[V4D_POSE_FIELDS], vreal area) {
     vreal smaller = v_min(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
     vreal larger = v_max(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
-    vreal shared = v_min(0.25 * v4d_parallelogram_overlap(other, half), smaller);
+    vreal shared = v_min(0.25 * area, smaller);
     vreal iou = shared / (larger + (smaller - shared));
-    return v_select(v4d_parallelogram_apart(other, half), v_splat(0), iou);
+    // Boxes that are apart get rounding noise, and must get 0.
+    vmask doubtful = iou < 1e-7;
+    if (!v_any(doubtful)) {
+        return iou;
+    }
+    v4d_point2 half = {pose[V4D_HALF_X], pose[V4D_HALF_Y]};
+    vmask apart = v4d_parallelogram_apart(v4d_pose_parallelogram(pose), half);
+    return v_select(doubtful & apart, v_splat(0), iou);
 }
 
 #endif
