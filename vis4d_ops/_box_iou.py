@@ -31,7 +31,7 @@ def box_iou_3d(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 def _new_matrix(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     wide = boxes1.dtype is torch.float64 or boxes2.dtype is torch.float64
     dtype = torch.float64 if wide else torch.float32
-    return boxes1.new_empty((size(boxes1, 0), size(boxes2, 0)), dtype=dtype)
+    return boxes1.new_empty(size(boxes1, 0), size(boxes2, 0), dtype=dtype)
 
 
 def _rotated_cpu(boxes1: Tensor, boxes2: Tensor) -> Tensor:

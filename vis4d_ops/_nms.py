@@ -19,7 +19,7 @@ def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 
 def _cpu(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    keep = boxes.new_empty((size(boxes, 0),), dtype=torch.int64)
+    keep = boxes.new_empty(size(boxes, 0), dtype=torch.int64)
     kept = _native.nms_rotated(
         torch.get_num_threads(), capsule(boxes), capsule(scores), iou_threshold, capsule(keep)
     )
