@@ -3,10 +3,16 @@
 # torch comes first, so that the kernels bind to its OpenMP runtime and don't start a second one.
 import torch as _torch  # noqa: F401
 
-from . import _native
+try:
+    from ._native import version as __version__
+except ModuleNotFoundError:
+    raise ImportError(
+        f"vis4d_ops at {__path__[0]} has no compiled kernels. If that is a source checkout, run "
+        "from another folder, or build it in place with `pip install -e .`"
+    ) from None
+
 from ._attention import ms_deform_attn
 from ._box_iou import box_iou_3d, box_iou_rotated
 from ._nms import nms_rotated
 
-__version__: str = _native.version
-__all__ = ["box_iou_3d", "box_iou_rotated", "ms_deform_attn", "nms_rotated"]
+__all__ = ["__version__", "box_iou_3d", "box_iou_rotated", "ms_deform_attn", "nms_rotated"]

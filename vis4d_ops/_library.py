@@ -33,5 +33,8 @@ def define(
         torch.library.register_autograd(
             f"vis4d::{name}", backward, setup_context=setup_context, lib=_library
         )
+        # Below autograd these devices have no views, so the plain path has to run above it.
+        for key in ("AutogradXLA", "AutogradLazy"):
+            _library.impl(name, elsewhere, key)
     operator: Kernel = getattr(torch.ops.vis4d, name).default
     return operator

@@ -13,7 +13,7 @@ typedef struct instruction_set {
 } instruction_set;
 
 // Narrowest first. A machine that runs one runs those before it.
-#if defined(__x86_64__)
+#ifdef __x86_64__
 extern const v4d_kernels v4d_kernels_baseline, v4d_kernels_avx2, v4d_kernels_avx512;
 static const instruction_set sets[] = {
     {"baseline", "baseline", &v4d_kernels_baseline},
@@ -34,7 +34,7 @@ static int count_runnable(void) {
 #endif
 }
 #else
-#if defined(__aarch64__)
+#ifdef __aarch64__
 extern const v4d_kernels v4d_kernels_neon;
 static const instruction_set sets[] = {{"neon", "neon", &v4d_kernels_neon}};
 #else

@@ -74,7 +74,6 @@ static void measure_run(const iou_job *job, int64_t row, int64_t column, int64_t
 
 V4D_INLINE void measure_tile(const iou_job *job, int axes, tile t) {
     const bounds_list columns = job->columns.bounds;
-    const int run_hits = job->rows.family->measure_run ? RUN_PAIRS * 3 / 4 : RUN_PAIRS + 1;
     pair_batch batch;
     batch.count = 0;
     for (int64_t row = t.row; row < t.row_end; row++) {
@@ -84,7 +83,7 @@ V4D_INLINE void measure_tile(const iou_job *job, int axes, tile t) {
             uint64_t hits = length == RUN_PAIRS
                                 ? scan_bounds(&columns, axes, &box, column, RUN_PAIRS)
                                 : scan_bounds(&columns, axes, &box, column, length);
-            if (__builtin_popcountll(hits) >= run_hits) {
+            if (__builtin_popcountll(hits) >= RUN_PAIRS * 3 / 4 && job->rows.family->measure_run) {
                 measure_run(job, row, column, length, hits);
                 continue;
             }

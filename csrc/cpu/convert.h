@@ -18,10 +18,10 @@ typedef uint32_t vuint32 __attribute__((vector_size(V4D_VECTOR_BYTES)));
 #define TO_FLOAT16(x) (vhalf) vcvt_f16_f32(x)
 #endif
 
+#ifdef V4D_SINGLE_PRECISION
 /// Converts whole vectors of a dense run of 16-bit floats, where the machine can. Returns how many.
 V4D_INLINE int64_t load_half_vectors(real *to, const char *from, v4d_dtype dtype, int64_t count) {
     int64_t done = 0;
-#ifdef V4D_SINGLE_PRECISION
     vhalf halves;
     for (; dtype == V4D_BFLOAT16 && done + LANES <= count; done += LANES) {
         memcpy(&halves, from + 2 * done, sizeof halves);
@@ -33,11 +33,9 @@ V4D_INLINE int64_t load_half_vectors(real *to, const char *from, v4d_dtype dtype
         v_store(to + done, FROM_FLOAT16(halves));
     }
 #endif
-#else
-    (void)to, (void)from, (void)dtype, (void)count;
-#endif
     return done;
 }
+#endif
 
 /// Keeps the compiler from making a short loop a call to memcpy, which would cost more.
 #define KEEP_LOOP() __asm__ volatile("")
@@ -50,9 +48,12 @@ V4D_INLINE void load_reals(real *to, const char *from, v4d_dtype dtype, int64_t 
             v_store(to + done, v_load((const real *)from + done));
             KEEP_LOOP();
         }
-    } else if (stride == 2) {
+    }
+#ifdef V4D_SINGLE_PRECISION
+    if (stride == 2) {
         done = load_half_vectors(to, from, dtype, count);
     }
+#endif
     for (; done < count; done++) {
         to[done] = (real)v4d_read_float(from + done * stride, dtype);
     }

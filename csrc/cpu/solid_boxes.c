@@ -72,10 +72,8 @@ V4D_INLINE extent extent_of(const v4d_point3 corners[V4D_CORNERS]) {
 }
 
 /// 16-bit corners count as float32. Their own spacing would excuse errors of percents.
-V4D_INLINE vreal ulp_at(const extent *bounds, v4d_dtype dtype) {
-    vreal largest =
-        v_max(v4d_largest_magnitude(bounds->lower), v4d_largest_magnitude(bounds->upper));
-    vreal power_of_two = (vreal)((vmask)largest & (vmask)v_splat(INFINITY));
+V4D_INLINE vreal ulp_within(vreal lower, vreal upper, v4d_dtype dtype) {
+    vreal power_of_two = (vreal)((vmask)v_max(-lower, upper) & (vmask)v_splat(INFINITY));
     return power_of_two * (dtype == V4D_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
 }
 
@@ -84,7 +82,10 @@ static __attribute__((noinline)) void fit_lanes(const box_lanes *boxes, v4d_dtyp
     v4d_point3 corners[V4D_CORNERS];
     order_corners(boxes, corners);
     *bounds = extent_of(corners);
-    *fit = v4d_fit_box(corners, ulp_at(bounds, dtype));
+    v4d_point3 ulps = {ulp_within(bounds->lower.x, bounds->upper.x, dtype),
+                       ulp_within(bounds->lower.y, bounds->upper.y, dtype),
+                       ulp_within(bounds->lower.z, bounds->upper.z, dtype)};
+    *fit = v4d_fit_box(corners, ulps);
 }
 
 static void prepare(const box_set *set, int64_t begin, int64_t end) {
@@ -100,7 +101,8 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
         extent bounds;
         v4d_fit fit;
         fit_lanes(&boxes, set->source->dtype, &bounds, &fit);
-        vmask misread = bounds.solid & ~fit.flat & (fit.box.bend == V4D_NO_FIT);
+        // Flat boxes too: in the wrong order, a thin one can look flat.
+        vmask misread = bounds.solid & (fit.box.bend == V4D_NO_FIT);
         if (v_any(misread)) {
             for (int lane = 0; lane < LANES; lane++) {
                 if (misread[lane]) {

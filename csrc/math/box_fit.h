@@ -48,9 +48,9 @@ V4D_INLINE void v4d_put_vertical_last(v4d_point3 axes[3]) {
     }
 }
 
-/// Least squares, for corners in the order that v4d_find_corner_order gives. `ulp` is the spacing
-/// of the input's numbers at the largest coordinate.
-V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], vreal ulp) {
+/// Least squares, for corners in the order that v4d_find_corner_order gives. `ulps` is the spacing
+/// of the input's numbers at the largest x, y and z.
+V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
     // A Walsh-Hadamard transform: term 0 is the centre, terms 1, 2 and 4 are the axes, and the
     // other four are what no parallelepiped has.
     v4d_point3 terms[8];
@@ -89,14 +89,16 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], vreal ulp) {
         longest = v_max(longest, v4d_dot(axes[a], axes[a]));
         steepest = v_max(steepest, v4d_dot(rows[a], rows[a]));
     }
-    vreal largest_bend = v_splat(0);
+    vmask rounded = v_splat(0) == 0;
     for (int k = 0; k < 4; k++) {
-        largest_bend = v_max(largest_bend, v4d_largest_magnitude(bends[k]));
+        v4d_point3 size = v4d_magnitudes(bends[k]);
+        rounded &= (size.x <= ulps.x) & (size.y <= ulps.y) & (size.z <= ulps.z);
     }
 
     // A pair's IoU moves by at most the sum of the two bends, so each box may use under half of
     // the promised accuracy: 1e-5, or 4 ulp / shortest edge if it is rounding that bent it.
-    vmask rounded = largest_bend <= ulp;
+    // `shortest` is the square of half that edge.
+    vreal ulp = v4d_largest_magnitude(ulps);
     vmask accurate = (bend < 4e-6) | (rounded & (bend * v_sqrt(shortest) < 0.9 * ulp));
     // Products of a few lengths must not overflow, nor may shear leave the volume to rounding.
     vmask tame = (shortest > 1e-80) & (longest < 1e80) & (steepest * shortest < 1e12);

@@ -21,9 +21,9 @@ bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second) {
     return true;
 }
 
-static double squared_sum(v4d_xyz a, v4d_xyz b) {
-    v4d_xyz sum = v4d_xyz_step(a, 1, b);
-    return v4d_xyz_dot(sum, sum);
+/// Not squared, which would lose a very thin box's thickness to underflow.
+static double size_of_sum(v4d_xyz a, v4d_xyz b) {
+    return fabs(a.x + b.x) + fabs(a.y + b.y) + fabs(a.z + b.z);
 }
 
 /// Splits the corners into four pairs that lie opposite one another. The first starts at corner 0.
@@ -36,7 +36,7 @@ static void pair_opposites(const v4d_xyz spokes[V4D_CORNERS], int pairs[4][2]) {
         double least = INFINITY;
         for (unsigned rest = unpaired; rest; rest &= rest - 1) {
             int candidate = __builtin_ctz(rest);
-            double miss = squared_sum(spokes[near], spokes[candidate]);
+            double miss = size_of_sum(spokes[near], spokes[candidate]);
             far = miss < least ? candidate : far;
             least = miss < least ? miss : least;
         }
@@ -63,7 +63,7 @@ void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_CORNERS]) {
     int best = 0;
     double least = INFINITY;
     for (int ends = 0; ends < 8; ends++) {
-        double miss = squared_sum(
+        double miss = size_of_sum(
             v4d_xyz_step(spokes[pairs[1][ends & 1]], 1, spokes[pairs[2][ends >> 1 & 1]]),
             v4d_xyz_step(spokes[pairs[3][ends >> 2]], -1, spokes[0]));
         best = miss < least ? ends : best;

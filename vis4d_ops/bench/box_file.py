@@ -71,7 +71,7 @@ def _floats(array: Array) -> Array:
 
 def _find_boxes(arrays: dict[str, Array | None]) -> list[Array]:
     """One set of boxes, or two."""
-    names = [name for name in ("boxes1", "boxes2") if name in arrays] or [
+    names: list[str] = [name for name in ("boxes1", "boxes2") if name in arrays] or [
         name for name, array in arrays.items() if _is_boxes(array)
     ]
     if len(names) > 2:
@@ -84,9 +84,8 @@ def _find_boxes(arrays: dict[str, Array | None]) -> list[Array]:
             f"got {found or 'no arrays'}"
         )
     if sets[0].shape[1:] != sets[-1].shape[1:]:
-        raise UsageError(
-            f"{' and '.join(names)} must be one kind of box, got {sets[0].shape} and {sets[1].shape}"
-        )
+        shapes = f"{sets[0].shape} and {sets[1].shape}"
+        raise UsageError(f"{' and '.join(names)} must be one kind of box, got {shapes}")
     return [_floats(boxes) for boxes in sets]
 
 

@@ -24,9 +24,7 @@ def list_levels(shapes: Tensor, starts: Tensor | None = None) -> list[Level]:
     if starts is None:
         areas = shapes.prod(1)
         starts = areas.cumsum(0) - areas
-    return [
-        Level(*shape, start) for shape, start in zip(shapes.tolist(), starts.tolist(), strict=True)
-    ]
+    return [Level(*row) for row in torch.column_stack([shapes, starts]).tolist()]
 
 
 class _LevelSamples(NamedTuple):
@@ -51,7 +49,7 @@ def _merge_heads(tensor: Tensor) -> Tensor:
 
 
 def _split_heads(tensor: Tensor, value: Tensor) -> Tensor:
-    return tensor.unflatten(0, (value.shape[0], value.shape[2])).transpose(1, 2)
+    return torch.unflatten(tensor, 0, (value.shape[0], value.shape[2])).transpose(1, 2)
 
 
 def _working_dtype(*tensors: Tensor) -> torch.dtype:
