@@ -1,15 +1,17 @@
 """Overlaps in exact arithmetic, by methods that the kernels don't use."""
 
+import functools
 import itertools
 import math
 from fractions import Fraction
 
 import mpmath
 
-# Sines are irrational, so corners are rounded, but far below float64's whole range.
-SINE_BITS = 400
+# Sines are irrational. This many bits serve aspect ratios up to 1e50.
+SINE_BITS = 200
 
 
+@functools.cache
 def _sincos(degrees):
     half_turns = Fraction(degrees) % 360 / 180
     with mpmath.workprec(SINE_BITS + 1200):

@@ -177,7 +177,7 @@ class Solid:
     def frustums_with_shared_faces(rng):
         box = frustum(rng)
         other = rng.choice([box, box * [1, 1, -1], box * [0.5, 1, 1]])
-        return placed(rng, box, other + [0, 0, rng.choice([0, 2 * box[4, 2]])])
+        return placed(rng, box, other + np.array([0, 0, rng.choice([0, 2 * box[4, 2]])]))
 
     def warped(rng):
         return [cuboid(rng) + power(rng, -8, -0.5) * rng.normal(size=(8, 3)) for _ in range(2)]

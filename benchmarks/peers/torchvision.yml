@@ -1,0 +1,3 @@
+channels: [conda-forge]
+dependencies:
+  - torchvision=0.28=cpu*

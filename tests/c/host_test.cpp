@@ -1,0 +1,118 @@
+// What every operator owes its host: its threads, its memory, and nothing written on failure.
+#include "attention_case.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <string>
+
+namespace {
+
+struct Outcome {
+    v4d_status status;
+    std::vector<double> results;
+};
+
+template <typename... T> Outcome outcome_of(v4d_status status, const Tensor<T> &...outputs) {
+    Outcome outcome{status, {}};
+    (outcome.results.insert(outcome.results.end(), outputs.values.begin(), outputs.values.end()),
+     ...);
+    return outcome;
+}
+
+// `size` scales the boxes in each set, or the queries.
+
+Outcome rotated(const v4d_host *host, int64_t size) {
+    Tensor<double> boxes = Random(1).rectangles<double>(150 * size, 6);
+    Tensor<double> iou({150 * size, 150 * size});
+    return outcome_of(v4d_box_iou_rotated(host, boxes.dl(), boxes.dl(), iou.dl()), iou);
+}
+
+Outcome solid(const v4d_host *host, int64_t size) {
+    Tensor<double> boxes = Random(1).tensor<double>({30 * size, 8, 3}, -1, 1);
+    // All but every tenth become parallelepipeds, spanned by their corners 0, 1, 2 and 4.
+    for (int64_t at = 0; at < 30 * size * 24; at++) {
+        const int64_t corner = at % 24 / 3;
+        const int64_t lowest = corner & -corner;
+        if (at / 24 % 10 != 0 && corner != lowest) {
+            const int64_t origin = at - 3 * corner;
+            boxes[at] = boxes[at - 3 * lowest] + boxes[origin + 3 * lowest] - boxes[origin];
+        }
+    }
+    Tensor<double> iou({30 * size, 30 * size});
+    Tensor<double> volume(iou.shape);
+    return outcome_of(v4d_box_iou_3d(host, boxes.dl(), boxes.dl(), volume.dl(), iou.dl()), volume,
+                      iou);
+}
+
+Outcome nms(const v4d_host *host, int64_t size) {
+    Tensor<float> boxes = Random(1).rectangles<float>(3000 * size, 50);
+    Tensor<float> scores = Random(2).tensor<float>({3000 * size}, 0, 1);
+    Tensor<int64_t> keep(scores.shape);
+    int64_t kept = 0;
+    return outcome_of(v4d_nms_rotated(host, boxes.dl(), scores.dl(), 0.3, keep.dl(), &kept), keep);
+}
+
+Outcome attention_forward(const v4d_host *host, int64_t size) {
+    Attention<float> a({1, 400 * size, 3, 20, 4});
+    return outcome_of(a.forward(host), a.output);
+}
+
+Outcome attention_backward(const v4d_host *host, int64_t size) {
+    Attention<float> a({1, 400 * size, 3, 20, 4});
+    return outcome_of(a.backward(host), a.grad_value, a.grad_locations, a.grad_weights);
+}
+
+struct Operator {
+    const char *name;
+    Outcome (*run)(const v4d_host *, int64_t);
+    /// Of the scratch memory, when the size is three times as large.
+    size_t most_growth;
+};
+
+class EveryOperator : public testing::TestWithParam<Operator> {};
+
+INSTANTIATE_TEST_SUITE_P(Host, EveryOperator,
+                         testing::Values(Operator{"rotated", rotated, 3},
+                                         Operator{"solid", solid, 3}, Operator{"nms", nms, 3},
+                                         Operator{"attention_forward", attention_forward, 1},
+                                         Operator{"attention_backward", attention_backward, 1}),
+                         [](const auto &each) { return std::string(each.param.name); });
+
+TEST_P(EveryOperator, GivesTheSameBitsOnAnyThreads) {
+    const Outcome serial = GetParam().run(nullptr, 1);
+    ASSERT_OK(serial.status);
+    for (const int threads : {2, 3, 17}) {
+        Host host{threads};
+        EXPECT_EQ(GetParam().run(host.get(), 1).results, serial.results);
+        EXPECT_GT(host.most_workers, 1);
+        EXPECT_LE(host.most_workers, threads);
+        v4d_host defaults{};
+        defaults.threads = threads;
+        EXPECT_EQ(GetParam().run(&defaults, 1).results, serial.results);
+    }
+}
+
+TEST_P(EveryOperator, FailsCleanlyAtEachAllocation) {
+    Host counter{2};
+    ASSERT_OK(GetParam().run(counter.get(), 1).status);
+    EXPECT_EQ(counter.live, 0);
+    ASSERT_GT(counter.allocations, 0);
+    for (int refused = 0; refused < counter.allocations; refused++) {
+        Host host{2, refused};
+        const Outcome outcome = GetParam().run(host.get(), 1);
+        EXPECT_EQ(outcome.status.code, V4D_OUT_OF_MEMORY);
+        EXPECT_EQ(host.live, 0);
+        EXPECT_EQ(outcome.results, std::vector<double>(outcome.results.size(), 77));
+    }
+}
+
+TEST_P(EveryOperator, ScratchGrowsWithBoxesButNotWithPairsOrSamples) {
+    Host small;
+    Host large;
+    ASSERT_OK(GetParam().run(small.get(), 1).status);
+    ASSERT_OK(GetParam().run(large.get(), 3).status);
+    EXPECT_LE(large.bytes, GetParam().most_growth * small.bytes);
+}
+
+} // namespace

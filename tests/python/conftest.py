@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+# Real boxes, under terms that keep them out of this repository.
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+
+
+@pytest.fixture
+def data_file():
+    def find(name):
+        if not (DATA / name).exists():
+            pytest.skip(f"the real data is not beside this checkout: no ../shared/data/{name}")
+        return DATA / name
+
+    return find
+
+
+@pytest.fixture
+def real_boxes(data_file):
+    return lambda name: dict(np.load(data_file(f"{name}.npz")))
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def other_device():
+    """A device for which there is no kernel, and that every build of torch has."""
+    backend = pytest.importorskip("torch._lazy.ts_backend")
+    backend.init()
+    return torch.device("lazy:0")

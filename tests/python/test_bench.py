@@ -1,0 +1,167 @@
+import json
+import os
+import sys
+from pathlib import Path
+
+import exact
+import numpy as np
+import pytest
+import torch
+from families import Rotated, Solid, draw
+from inputs import attention_inputs, rectangles
+
+import vis4d_cuda_ops
+import vis4d_ops
+from vis4d_ops.bench import cases, workloads
+from vis4d_ops.bench.box_file import read_workloads
+from vis4d_ops.bench.remote import plain_boxes
+from vis4d_ops.cli import main
+
+STORED = Path(__file__).parents[1] / "data" / "bench_format_1.json"
+
+
+def bench(capsys, *arguments):
+    status = main(["bench", "--seconds", "0.001", *map(str, arguments)])
+    return status, *capsys.readouterr()
+
+
+def rows(report, index=0):
+    return {row["contender"]: row for row in report["results"][index]["contenders"]}
+
+
+def test_info(capsys):
+    assert main(["info"]) == 0
+    text = capsys.readouterr().out
+    for fact in (vis4d_ops.__version__, "instruction set", "threads", "back ends"):
+        assert fact in text
+
+
+def test_a_run_is_checked_timed_stored_and_shown_again(capsys, tmp_path):
+    stored = tmp_path / "results.json"
+    options = ["--threads", 1, "--dtype", "float64", "--json", stored]
+    status, table, progress = bench(capsys, "nms-2k", "attention-decoder", *options)
+    assert status == 0
+    assert "attention-decoder: grid_sample" in progress
+    report = json.loads(stored.read_text())
+    assert (report["format_version"], report["environment"]["threads"]) == (1, 1)
+    assert {"vis4d-ops", "grid_sample", "plain PyTorch"} <= rows(report, 1).keys()
+    for row in rows(report, 1).values():
+        assert row["check"]["wrong"] == 0
+        assert row["seconds"]["q1"] <= row["seconds"]["median"] <= row["seconds"]["q3"]
+        assert sys.platform != "linux" or row["peak_bytes"] > 0.9 * 8 * row["check"]["checked"]
+    assert bench(capsys, "--show", stored)[1] == table
+
+
+def test_results_of_format_1_open(capsys):
+    status, table, _ = bench(capsys, "--show", STORED)
+    assert status == 0
+    assert table == STORED.with_suffix(".txt").read_text()
+
+
+def test_kitti_is_right_on_every_pair(data_file):
+    case = read_workloads(data_file("kitti.npz"))[0].make(torch.float32)
+    results = np.concatenate(
+        [vis4d_cuda_ops.iou_box3d(*call)[1].numpy().ravel() for call in case.calls]
+    )
+    verdict = case.judge([results])
+    assert (verdict.checked, verdict.wrong) == (50_250, 0)
+    assert case.judge([np.zeros_like(results)]).wrong == 5268
+
+
+def test_a_wrong_result_of_ours_gets_no_time_and_fails_the_run(capsys, tmp_path):
+    boxes = rectangles(1).numpy()
+    np.savez(tmp_path / "a.npz", boxes=boxes, pairs=[[0, 0]], iou=[0.9], tolerance=[1e-6])
+    status, text, _ = bench(capsys, "--boxes", tmp_path / "a.npz", "--json")
+    ours = rows(json.loads(text))["vis4d-ops"]
+    assert (status, ours["check"]["wrong"], ours["seconds"]) == (1, 1, None)
+
+
+def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path):
+    (tmp_path / "vis4d_cuda_ops.py").write_text(
+        "import os\n"
+        "print('noise')\n"
+        "iou_box3d = nms_rotated = lambda *arguments: os._exit(9)\n"
+        "box_iou_rotated = lambda a, b: a.new_zeros(len(a), len(b))\n"
+    )
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    np.save(tmp_path / "a.npy", rectangles(1).numpy())
+    status, text, _ = bench(
+        capsys, "nms-2k", "--boxes", tmp_path / "a.npy", "--peer-python", python, "--json"
+    )
+    crashed, wrong = (rows(json.loads(text), index)["vis4d_cuda_ops"] for index in (0, 1))
+    assert status == 0
+    assert "ended with status 9" in crashed["error"]
+    assert wrong["check"]["wrong"] == 1
+    assert wrong["seconds"]["median"] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nms"], "a workload must be one of"),
+        (["nms-2k", "--operator", "box_iou_3d"], "leaves nothing to run"),
+        (["--device", "abacus"], "--device abacus can't be used"),
+        (["--json", "no/such/folder.json"], "must be a file that can be written"),
+        (["--json", "boxes.npz"], "names a file of arrays"),
+        (["--boxes", "missing.npz"], "missing.npz: No such file"),
+        (["--peer-python", os.devnull], "must be a Python with"),
+        (["--show", __file__], "expected results that"),
+    ],
+)
+def test_bad_options(capsys, arguments, message):
+    status, output, error = bench(capsys, *arguments)
+    assert (status, output) == (2, "")
+    assert message in error
+
+
+def test_list_follows_the_operator(capsys):
+    listing = bench(capsys, "--list", "--operator", "nms_rotated")[1]
+    assert [line.split()[0] for line in listing.splitlines()] == ["nms-2k", "nms-20k", "nms-200k"]
+
+
+@pytest.mark.parametrize("workload", workloads.WORKLOADS[:4], ids=lambda workload: workload.name)
+def test_box_workloads_are_as_described(workload, monkeypatch):
+    monkeypatch.setattr(workloads, "iou_case", lambda calls: calls[0])
+    iou = getattr(vis4d_ops, workload.operator)(*workload.make(torch.float32))
+    overlapping = (iou > 0).double().mean()
+    assert overlapping == 1 if "all overlapping" in workload.description else 0 < overlapping < 0.05
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        Rotated.shared_edges,
+        Rotated.negative_sizes,
+        Solid.shared_faces,
+        Solid.thin_cuboids,
+        Solid.frustums_with_shared_faces,
+        Solid.sheared_on_a_grid,
+        Solid.points_on_a_grid,
+    ],
+)
+def test_the_plain_check_agrees_with_exact_arithmetic(family):
+    first, second = draw(family, 12, "float32")
+    oracle = exact.iou_rotated if first.ndim == 2 else lambda a, b: exact.overlap_3d(a, b)[1]
+    iou = plain_boxes.box_iou(torch.from_numpy(first), torch.from_numpy(second)).diagonal()
+    assert iou.tolist() == pytest.approx(
+        list(map(oracle, first.tolist(), second.tolist())), abs=5e-7
+    )
+
+
+def test_judges_notice_one_wrong_entry():
+    inputs = attention_inputs()
+    case = cases.attention_case(*inputs[:2], *inputs[3:])
+    output = vis4d_cuda_ops.ms_deform_attn_forward(*inputs[:5], 1)
+    results = [
+        t.numpy().ravel() for t in (output, *vis4d_cuda_ops.ms_deform_attn_backward(*inputs, 1))
+    ]
+    assert case.judge(results).wrong == 0
+    for spoilt, result in enumerate(results, 1):
+        result[3] += 0.01 if spoilt > 1 else np.nan
+        assert case.judge(results).wrong == spoilt
+
+    call = (rectangles(30), torch.linspace(0, 1, 30), 0.3)
+    keep = vis4d_ops.nms_rotated(*call).numpy()
+    assert [cases.nms_case([call]).judge([k]).wrong for k in (keep, keep[:-1])] == [0, 1]

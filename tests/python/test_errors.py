@@ -1,0 +1,122 @@
+"""Each refusal names the argument, what was expected and what came."""
+
+import re
+
+import pytest
+import torch
+from inputs import attention_inputs, cuboids, rectangles
+
+import vis4d_cuda_ops as legacy
+import vis4d_ops
+
+ATTENTION = ["value", "spatial_shapes", "level_start_index", "sampling_loc", "attn_weight"]
+
+
+def public_attention_inputs():
+    value, shapes, _, locations, weights, _ = attention_inputs()
+    return [value, shapes, locations, weights]
+
+
+# Each function, with its tensors' names, good values for them, and its other arguments.
+FUNCTIONS = [
+    (vis4d_ops.box_iou_rotated, ["boxes1", "boxes2"], [rectangles(3)] * 2, []),
+    (vis4d_ops.box_iou_3d, ["boxes1", "boxes2"], [cuboids(3)] * 2, []),
+    (vis4d_ops.nms_rotated, ["boxes", "scores"], [rectangles(3), torch.ones(3)], [0.5]),
+    (
+        vis4d_ops.ms_deform_attn,
+        ["value", "spatial_shapes", "sampling_locations", "attention_weights"],
+        public_attention_inputs(),
+        [],
+    ),
+    (legacy.box_iou_rotated, ["boxes1", "boxes2"], [rectangles(3)] * 2, []),
+    (legacy.iou_box3d, ["boxes1", "boxes2"], [cuboids(3)] * 2, []),
+    (legacy.nms_rotated, ["dets", "scores"], [rectangles(3), torch.ones(3)], [0.5]),
+    (legacy.ms_deform_attn_forward, ATTENTION, attention_inputs()[:5], [64]),
+    (legacy.ms_deform_attn_backward, [*ATTENTION, "grad_output"], attention_inputs(), [64]),
+]
+
+
+def mistakes(tensor):
+    """Wrong versions of a tensor, each with what the message must quote."""
+    for wrong in (tensor[None, None], tensor.flatten()[0]):
+        yield wrong, str(tuple(wrong.shape))
+    other_kind = torch.int64 if tensor.is_floating_point() else torch.float32
+    for dtype in (other_kind, torch.uint8, torch.bool, torch.complex64, torch.float8_e5m2):
+        yield tensor.to(dtype), str(dtype).removeprefix("torch.").split("_")[0]
+    yield tensor.to("meta"), "meta"
+    yield tensor.to_sparse(), "sparse"
+
+
+@pytest.mark.parametrize(("function", "names", "tensors", "rest"), FUNCTIONS)
+def test_every_tensor_of_every_function(function, names, tensors, rest):
+    for index, name in enumerate(names):
+        for wrong, quoted in mistakes(tensors[index]):
+            with pytest.raises(RuntimeError, match=rf"^{function.__name__}: .*\b{name}\b") as error:
+                function(*tensors[:index], wrong, *tensors[index + 1 :], *rest)
+            assert quoted in str(error.value)
+
+
+def refusal(message):
+    return pytest.raises(RuntimeError, match=re.escape(message))
+
+
+def test_box_shapes():
+    with refusal("boxes1 must have shape (N, 5) as (cx, cy, w, h, degrees), got (12, 4)"):
+        legacy.box_iou_rotated(torch.ones(12, 4), rectangles(1))
+    with refusal("boxes2 must have shape (N, 5) as (cx, cy, w, h, degrees), got (2, 6)"):
+        vis4d_ops.box_iou_rotated(rectangles(1), torch.ones(2, 6))
+    with refusal("boxes2 must have shape (N, 8, 3) as eight corners (x, y, z), got (2, 3, 8)"):
+        legacy.iou_box3d(cuboids(1), torch.ones(2, 3, 8))
+    with refusal("scores must have shape (3,) with one for each box, got (4,)"):
+        legacy.nms_rotated(rectangles(3), torch.ones(4), 0.5)
+    with refusal("iou_threshold must be a number, got nan"):
+        vis4d_ops.nms_rotated(rectangles(3), torch.ones(3), torch.nan)
+
+
+@pytest.mark.parametrize("index", [2, 3, 4, 5])
+def test_attention_sizes_must_agree(index):
+    inputs = attention_inputs()
+    for axis in range(inputs[index].dim()):
+        wrong = [t.narrow(axis, 0, 1) if i == index else t for i, t in enumerate(inputs)]
+        with pytest.raises(RuntimeError, match=[*ATTENTION, "grad_output"][index]):
+            legacy.ms_deform_attn_backward(*wrong, 64)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "starts", "message"),
+    [
+        ([[5, 7], [3, 3]], [0, 35], "41 pixels of value, got (3, 3) from pixel 35 for level 1"),
+        ([[5, 7], [3, 2]], [0, 36], "level_start_index must keep each level within"),
+        ([[5, 7], [3, 2]], [-1, 35], "got (5, 7) from pixel -1 for level 0"),
+        ([[5, 7], [3, 2]], [0, 2**63 - 1], "for level 1"),
+        ([[2**32, 2**32], [3, 2]], [0, 35], "for level 0"),
+        ([[-5, -7], [3, 2]], [0, 35], "spatial_shapes must not be negative, got (-5, -7)"),
+    ],
+)
+def test_levels_must_lie_within_value(shapes, starts, message, other_device):
+    value, _, _, locations, weights, _ = attention_inputs()
+    inputs = value, torch.tensor(shapes), torch.tensor(starts), locations, weights
+    for device in ("cpu", other_device):
+        with refusal(message):
+            legacy.ms_deform_attn_forward(*(tensor.to(device) for tensor in inputs), 64)
+
+
+@pytest.mark.parametrize("shapes", [[5, 7], [(5, 7, 1)], [(5.5, 7), (3, 2)], None])
+def test_a_list_of_shapes_must_hold_pairs_of_integers(shapes):
+    value, _, locations, weights = public_attention_inputs()
+    with refusal(f"list of integer (height, width), got {shapes}"):
+        vis4d_ops.ms_deform_attn(value, shapes, locations, weights)
+
+
+def test_running_out_of_memory_leaves_the_process_usable():
+    box = rectangles(1)
+    with pytest.raises(RuntimeError, match="memory"):
+        vis4d_ops.box_iou_rotated(box.expand(2**27, 5), box.expand(2**27, 5))
+    with refusal("out of memory"):
+        vis4d_ops.ms_deform_attn(
+            torch.ones(1, 1, 1, 1),
+            [(1, 1)],
+            torch.ones(1).expand(1, 1, 1, 1, 2**56, 2),
+            torch.ones(1).expand(1, 1, 1, 1, 2**56),
+        )
+    assert vis4d_ops.box_iou_rotated(box, box).item() == 1

@@ -1,0 +1,76 @@
+"""Installs as users do, with build isolation, and runs the result away from the checkout."""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+import pytest
+from inputs import run_python
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+USE = """
+import subprocess, sys, torch
+def forbid(*arguments, **options):
+    raise AssertionError("importing must neither compile nor touch CUDA")
+subprocess.Popen.__init__ = torch.cuda._lazy_init = torch.cuda.is_available = forbid
+import vis4d_cuda_ops, vis4d_ops._native, vis4d_ops._info
+boxes = torch.tensor([[0, 0, 4, 2, 0.], [0, 0, 4, 1, 180]] * 200)
+print(vis4d_cuda_ops.box_iou_rotated(boxes, boxes).mean().item())
+print(vis4d_ops._native.__file__)
+print(vis4d_ops._info.summary())
+"""
+
+
+def install_and_use(source, target, **environment):
+    install = run_python(
+        *("-m", "pip", "install", "-v", "--no-deps", "--no-cache-dir", "--target", target, source),
+        env={**os.environ, **environment},
+    )
+    assert install.returncode == 0, install.stdout + install.stderr
+    use = run_python("-c", USE, cwd=target)
+    assert use.stdout.startswith(f"0.75\n{target}/vis4d_ops/_native.abi3"), use.stdout + use.stderr
+    return install.stdout + install.stderr, use.stdout
+
+
+@pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="not a git checkout")
+def test_from_a_git_url(tmp_path):
+    install_and_use(f"git+{CHECKOUT.as_uri()}", tmp_path)
+    bench = run_python(
+        "bin/vis4d-ops",
+        "bench",
+        "--quick",
+        "nms-2k",
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(tmp_path)},
+    )
+    assert bench.returncode == 0, bench.stderr
+
+
+def test_from_an_sdist_with_a_compiler_that_has_no_openmp(tmp_path):
+    source = shutil.copytree(
+        CHECKOUT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
+    )
+    assert run_python("-m", "build", "--sdist", "-n", "-o", tmp_path, source).returncode == 0
+    compiler = tmp_path / "cc"
+    compiler.write_text(
+        '#!/bin/sh\ncase "$*" in *-fopenmp*) exit 1;; esac\n'
+        f'exec {sysconfig.get_config_var("CC")} "$@"\n'
+    )
+    compiler.chmod(0o755)
+    log, info = install_and_use(
+        next(tmp_path.glob("*.tar.gz")), tmp_path / "site", CC=str(compiler)
+    )
+    assert "will run on one thread, because the compiler has no OpenMP" in log
+    assert "1 (serial: built without OpenMP)" in info
+
+
+def test_an_unbuilt_checkout_says_what_to_do(tmp_path):
+    shutil.copytree(
+        CHECKOUT / "vis4d_ops", tmp_path / "vis4d_ops", ignore=shutil.ignore_patterns("*.so")
+    )
+    # Without site, so that an editable install can't supply the module.
+    packages = {**os.environ, "PYTHONPATH": sysconfig.get_path("platlib")}
+    error = run_python("-S", "-c", "import vis4d_ops", cwd=tmp_path, env=packages).stderr
+    assert "has no compiled kernels" in error
