@@ -41,7 +41,7 @@ PYTHON_HEADERS = $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get
 TIDY_ISA := -DV4D_ISA=lint -DV4D_VECTOR_BYTES=$(if \
 	$(filter x86_64,$(shell uname -m)),32 -mavx2 -mfma -mf16c,16)
 
-# The C tests' build comes first, because it fetches GoogleTest where the system has none.
+# Configuring with CMake fetches GoogleTest's headers where the system has none.
 lint: $(VENV)/.tools $(VENV)/.package
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

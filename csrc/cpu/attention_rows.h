@@ -79,7 +79,7 @@ V4D_INLINE void load_row(real *to, int64_t length, const char *from, const v4d_v
     load_reals(to, from, view->dtype, stride, channels);
 }
 
-enum { PREFETCH_ROWS = 16 };
+enum { PREFETCH_ROWS = 48 };
 
 static void pack_head(const v4d_view *source, const row_plan *plan, block_span span, real *buffer) {
     const v4d_view value = *source;
