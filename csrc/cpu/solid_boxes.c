@@ -148,7 +148,7 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
         v4d_fitted_overlap overlap = v4d_overlap_fitted_boxes(&a.box, &b.box);
         v_store(batch->volume + pair, overlap.volume);
         v_store(batch->iou + pair, overlap.iou);
-        vmask unsettled = overlap.needs_hulls | ((overlap.iou > 0.999) & (overlap.iou < 1));
+        vmask unsettled = overlap.needs_hulls | (overlap.concentric & (overlap.iou != 1));
         if (v_any(unsettled)) {
             for (int lane = 0; lane < LANES && pair + lane < batch->count; lane++) {
                 if (unsettled[lane]) {

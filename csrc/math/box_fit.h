@@ -113,6 +113,7 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
 typedef struct v4d_fitted_overlap {
     vreal volume, iou;
     vmask needs_hulls; ///< lanes that the fits can't answer
+    vmask concentric;  ///< lanes in which the two may be one box
 } v4d_fitted_overlap;
 
 V4D_INLINE v4d_point3 v4d_transform(const v4d_point3 rows[3], v4d_point3 point) {
@@ -122,6 +123,17 @@ V4D_INLINE v4d_point3 v4d_transform(const v4d_point3 rows[3], v4d_point3 point) 
 V4D_INLINE vreal v4d_fitted_volume(const v4d_fitted_box *box) {
     const v4d_point3 *axes = box->shape.axes;
     return 8 * v_abs(v4d_dot(v4d_cross(axes[0], axes[1]), axes[2]));
+}
+
+V4D_INLINE vreal v4d_fitted_size(const v4d_fitted_box *box) {
+    const v4d_point3 *axes = box->shape.axes;
+    return 2 * v_max(v_max(v4d_largest_magnitude(axes[0]), v4d_largest_magnitude(axes[1])),
+                     v4d_largest_magnitude(axes[2]));
+}
+
+V4D_INLINE v4d_point3 v4d_between_centres(const v4d_fitted_box *a, const v4d_fitted_box *b) {
+    return v4d_add(v4d_subtract(b->anchor, a->anchor),
+                   v4d_subtract(b->shape.centre, a->shape.centre));
 }
 
 /// The larger box, in the frame in which the smaller is the cube [-1, 1]^3. That way round, the
@@ -134,8 +146,7 @@ V4D_INLINE v4d_parallelepiped v4d_larger_in_smaller(const v4d_fitted_box *a,
         frame[k] = v4d_choose(a_smaller, a->shape.axes[k], b->shape.axes[k]);
     }
     v4d_invert_axes(frame, rows);
-    v4d_point3 offset =
-        v4d_add(v4d_subtract(b->anchor, a->anchor), v4d_subtract(b->shape.centre, a->shape.centre));
+    v4d_point3 offset = v4d_between_centres(a, b);
     v4d_parallelepiped larger;
     larger.centre =
         v4d_transform(rows, v4d_scale(offset, v_select(a_smaller, v_splat(1), v_splat(-1))));
@@ -155,7 +166,11 @@ V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
     // A hull stays within 4 * bend of its fit. Where the fits overlap by less than that, the hulls
     // may be apart, and that must give exactly 0.
     vreal bend = v_max(a->bend, b->bend);
-    v4d_separation separation = v4d_separate_from_cube(&larger, 4 * bend);
+    vreal size_a = v4d_fitted_size(a);
+    vreal size_b = v4d_fitted_size(b);
+    vreal aspect = v_max(size_a * size_a * size_a / volume_a, size_b * size_b * size_b / volume_b);
+    v4d_separation separation =
+        v4d_separate_from_cube(&larger, v4d_touching_share(aspect), 4 * bend);
     vmask unfitted = bend == V4D_NO_FIT;
     vmask overlapping = ~(separation.nearly_apart | unfitted);
     vmask upright = v4d_parallelepiped_upright(&larger);
@@ -173,6 +188,7 @@ V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
         .iou = v_select(overlapping, shared / (v_max(volume_a, volume_b) + (smaller - shared)),
                         v_splat(0)),
         .needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart),
+        .concentric = v4d_largest_magnitude(v4d_between_centres(a, b)) < 1e-12 * size_a,
     };
 }
 

@@ -10,8 +10,12 @@
 enum { MAX_FACES = 2 * V4D_HULL_FACES, MAX_EDGES = 128, MAX_VERTICES = 256, NONE = -1 };
 
 /// Planes move inward by this much more than the grid moved the vertices, so that hulls that only
-/// touch share exactly nothing.
-#define MARGIN 0x1p-39
+/// touch share exactly nothing. Rounding adds to that in proportion to a hull's aspect ratio.
+static double margin_for(const v4d_hull *hull) {
+    double squared_aspect =
+        v4d_xyz_dot(hull->axes[0], hull->axes[0]) / v4d_xyz_dot(hull->axes[2], hull->axes[2]);
+    return fmin(0x1p-39 + 1e-15 * sqrt(squared_aspect), 1e-8);
+}
 
 typedef struct edge {
     short from, to, left, right;
@@ -244,7 +248,8 @@ v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second
     }
     int inner = volumes[1] < volumes[0];
     v4d_xyz offset = v4d_xyz_step((v4d_xyz){0}, inner ? 1 : -1, pair.offset);
-    double shared = volumes[inner] * share_inside(&hulls[inner], &hulls[!inner], offset, MARGIN);
+    double margin = fmax(margin_for(&hulls[0]), margin_for(&hulls[1]));
+    double shared = volumes[inner] * share_inside(&hulls[inner], &hulls[!inner], offset, margin);
     return (v4d_overlap){
         .volume = ldexp(shared, pair.volume_exponent),
         .iou = shared > 0 ? shared / (volumes[!inner] + (volumes[inner] - shared)) : 0,

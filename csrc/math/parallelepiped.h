@@ -223,42 +223,43 @@ V4D_INLINE vreal v4d_upright_overlap(const v4d_parallelepiped *p) {
 }
 
 typedef struct v4d_separation {
-    vmask apart;        ///< a plane separates the two, or they only touch
-    vmask nearly_apart; ///< that would be so if both shrank by the slack
+    vreal shrink, shrink_more;
+    vmask apart;        ///< a plane separates the two when both are scaled by `shrink`
+    vmask nearly_apart; ///< or by `shrink_more`
 } v4d_separation;
 
-V4D_INLINE void v4d_try_direction(vreal distance, vreal reach, vreal slack, v4d_separation *found) {
-    reach *= 1 - V4D_TOUCHING;
-    found->apart |= v_abs(distance) > reach;
-    found->nearly_apart |= v_abs(distance) > reach - slack * reach;
+V4D_INLINE void v4d_try_direction(vreal distance, vreal reach, v4d_separation *found) {
+    found->apart |= v_abs(distance) > reach * found->shrink;
+    found->nearly_apart |= v_abs(distance) > reach * found->shrink_more;
 }
 
 /// Tries the 15 directions along which two parallelepipeds can be apart.
-V4D_INLINE v4d_separation v4d_separate_from_cube(const v4d_parallelepiped *p, vreal slack) {
+V4D_INLINE v4d_separation v4d_separate_from_cube(const v4d_parallelepiped *p, vreal touching,
+                                                 vreal slack) {
     vmask none = v_splat(0) != 0;
-    v4d_separation found = {none, none};
+    v4d_separation found = {1 - touching, 1 - touching - slack, none, none};
     v4d_point3 normals[3];
     v4d_point3 reach = {v_splat(1), v_splat(1), v_splat(1)};
     for (int a = 0; a < 3; a++) {
         normals[a] = v4d_cross(p->axes[(a + 1) % 3], p->axes[(a + 2) % 3]);
         reach = v4d_add(reach, v4d_magnitudes(p->axes[a]));
     }
-    v4d_try_direction(p->centre.x, reach.x, slack, &found);
-    v4d_try_direction(p->centre.y, reach.y, slack, &found);
-    v4d_try_direction(p->centre.z, reach.z, slack, &found);
+    v4d_try_direction(p->centre.x, reach.x, &found);
+    v4d_try_direction(p->centre.y, reach.y, &found);
+    v4d_try_direction(p->centre.z, reach.z, &found);
     vreal span = v_abs(v4d_dot(normals[0], p->axes[0]));
     for (int a = 0; a < 3; a++) {
         v4d_point3 normal = v4d_magnitudes(normals[a]);
         v4d_try_direction(v4d_dot(normals[a], p->centre), span + normal.x + normal.y + normal.z,
-                          slack, &found);
+                          &found);
         // Across this axis and each of the cube's.
         v4d_point3 distance = v4d_cross(p->axes[a], p->centre);
         v4d_point3 axis = v4d_magnitudes(p->axes[a]);
         v4d_point3 own =
             v4d_add(v4d_magnitudes(normals[(a + 1) % 3]), v4d_magnitudes(normals[(a + 2) % 3]));
-        v4d_try_direction(distance.x, own.x + axis.y + axis.z, slack, &found);
-        v4d_try_direction(distance.y, own.y + axis.z + axis.x, slack, &found);
-        v4d_try_direction(distance.z, own.z + axis.x + axis.y, slack, &found);
+        v4d_try_direction(distance.x, own.x + axis.y + axis.z, &found);
+        v4d_try_direction(distance.y, own.y + axis.z + axis.x, &found);
+        v4d_try_direction(distance.z, own.z + axis.x + axis.y, &found);
     }
     return found;
 }

@@ -18,12 +18,15 @@ typedef struct v4d_parallelogram {
     v4d_point2 centre, u, v;
 } v4d_parallelogram;
 
-/// Shapes that overlap by less than this share of their extent only touch: the rest is rounding.
-#define V4D_TOUCHING 1e-14
+/// Shapes that overlap by less than this share of their extent only touch: the rest is rounding,
+/// which grows with their aspect ratio.
+V4D_INLINE vreal v4d_touching_share(vreal aspect) {
+    return v_min(1e-14 + 2e-15 * aspect, v_splat(1e-7));
+}
 
-/// Whether a line separates the parallelogram from the rectangle [-half, half].
-V4D_INLINE vmask v4d_parallelogram_apart(v4d_parallelogram p, v4d_point2 half) {
-    const real shrink = 1 - V4D_TOUCHING;
+/// Whether a line separates the parallelogram from the rectangle [-half, half], or they only touch.
+V4D_INLINE vmask v4d_parallelogram_apart(v4d_parallelogram p, v4d_point2 half, vreal touching) {
+    vreal shrink = 1 - touching;
     vreal span = v_abs(p.u.x * p.v.y - p.u.y * p.v.x);
     return (v_abs(p.centre.x) > shrink * (half.x + v_abs(p.u.x) + v_abs(p.v.x))) |
            (v_abs(p.centre.y) > shrink * (half.y + v_abs(p.u.y) + v_abs(p.v.y))) |

@@ -96,7 +96,10 @@ V4D_INLINE vreal v4d_pose_iou(const vreal pose[V4D_POSE_FIELDS], vreal area) {
         return iou;
     }
     v4d_point2 half = {pose[V4D_HALF_X], pose[V4D_HALF_Y]};
-    vmask apart = v4d_parallelogram_apart(v4d_pose_parallelogram(pose), half);
+    v4d_parallelogram other = v4d_pose_parallelogram(pose);
+    vreal side = v_max(v_max(half.x, half.y), v_max(v_abs(other.u.x) + v_abs(other.u.y),
+                                                    v_abs(other.v.x) + v_abs(other.v.y)));
+    vmask apart = v4d_parallelogram_apart(other, half, v4d_touching_share(side * side / larger));
     return v_select(doubtful & apart, v_splat(0), iou);
 }
 

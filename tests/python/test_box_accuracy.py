@@ -8,7 +8,7 @@ import exact
 import numpy as np
 import pytest
 import torch
-from families import CUBE, ZIGZAG, Rotated, Solid, draw, members, tolerance_3d
+from families import CUBE, ZIGZAG, Rotated, Solid, draw, members, moved, rotation, tolerance_3d
 
 import vis4d_cuda_ops
 import vis4d_ops
@@ -92,6 +92,30 @@ def test_the_thinnest_plates_have_a_volume_in_any_order(floor, thickness):
     second[..., 0] += 1
     assert (box_iou(first, first) == 1).all()
     assert_pairs(first, second, [0.5] * 300, 1e-5)
+
+
+@pytest.mark.parametrize("thickness", [1e-9, 1e-13, 1e-14])
+def test_tilted_plates_are_identical_to_themselves(thickness):
+    rng = np.random.default_rng(0)
+    plates = np.array([(CUBE - 0.5) * [2, 3, thickness] @ rotation(rng) for _ in range(300)])
+    assert (box_iou(plates, plates[:, ZIGZAG]).diagonal() == 1).all()
+
+
+@pytest.mark.parametrize("taper", [0, 1])
+def test_thin_boxes_that_touch_share_exactly_nothing(taper):
+    rng = np.random.default_rng(0)
+    lengths = 4 * rng.integers(1, 10 ** rng.integers(1, 6, (300, 1, 1)), (300, 3, 1))
+    lengths[:, 2] = 1
+    edges = lengths * np.array([[2, 3, 6], [3, -6, 2], [6, 2, -3]])
+    shape = CUBE * np.where(CUBE[:, 2:] * taper, [0.5, 0.5, 1], 1)
+    assert_pairs(shape @ edges, (shape + np.array([0.25, 0.25, 1])) @ edges, [0] * 300, 1e-5)
+
+
+def test_thin_rectangles_side_by_side_share_exactly_nothing():
+    boxes = draw(Rotated.general, 200, "float64")[0]
+    boxes[:, 3] = 10 ** np.linspace(-6, -2, 200)
+    beside = np.array([moved(box, 0.3, box[3]) for box in boxes])
+    assert_pairs(boxes, beside, list(map(exact.iou_rotated, boxes.tolist(), beside.tolist())), 1e-6)
 
 
 def test_exact_boxes_far_away_get_no_allowance_for_rounding():
