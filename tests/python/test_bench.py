@@ -7,7 +7,7 @@ import exact
 import numpy as np
 import pytest
 import torch
-from families import Rotated, Solid, draw
+from families import CUBE, Rotated, Solid, draw, rotation
 from inputs import attention_inputs, rectangles
 
 import vis4d_cuda_ops
@@ -105,6 +105,7 @@ def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path):
         (["--device", "abacus"], "--device abacus can't be used"),
         (["--json", "no/such/folder.json"], "must be a file that can be written"),
         (["--json", "boxes.npz"], "names a file of arrays"),
+        (["--json", "nms-2k"], "would take the workload nms-2k for a file"),
         (["--boxes", "missing.npz"], "missing.npz: No such file"),
         (["--peer-python", os.devnull], "must be a Python with"),
         (["--show", __file__], "expected results that"),
@@ -148,6 +149,20 @@ def test_the_plain_check_agrees_with_exact_arithmetic(family):
     assert iou.tolist() == pytest.approx(
         list(map(oracle, first.tolist(), second.tolist())), abs=5e-7
     )
+
+
+def test_flat_boxes_and_needles_are_not_judged_wrong():
+    rng = np.random.default_rng(0)
+    flat = np.array([CUBE * [2, 3, 0] @ rotation(rng) + 1 for _ in range(9)], "float32")
+    needles = rectangles(30).double() * torch.tensor([1, 1, 1, 1e-12, 1])
+    for function, boxes in [
+        (vis4d_ops.box_iou_3d, torch.from_numpy(flat)),
+        (vis4d_ops.box_iou_rotated, needles),
+    ]:
+        assert (
+            cases.iou_case([(boxes, boxes)]).judge([function(boxes, boxes).numpy().ravel()]).wrong
+            == 0
+        )
 
 
 def test_judges_notice_one_wrong_entry():

@@ -163,9 +163,8 @@ def _workloads(name: str, arrays: dict[str, Array | None]) -> list[Workload]:
         # The file's answers don't hold for boxes that have been rounded again.
         return iou_case(calls, exact if dtype in (own_dtype, torch.float64) else None)
 
-    truth = ", with the file's exact answers" if exact else ""
     operator = "box_iou_rotated" if first.dim() == 2 else "box_iou_3d"
-    text = f"{pairs:,} pairs in {len(frames):,} {'call' if len(frames) == 1 else 'calls'}{truth}"
+    text = f"{pairs:,} pairs in {len(frames):,} {'call' if len(frames) == 1 else 'calls'}"
     workloads = [workload(name, operator, text, make_iou)]
 
     score_name = next((key for key in ("score1", "scores", "score") if key in arrays), None)

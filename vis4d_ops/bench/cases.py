@@ -27,6 +27,8 @@ class Case:
     calls: list[tuple[Any, ...]]
     #: Takes each of the operator's results, flattened and joined over the calls.
     judge: Callable[[Sequence[Array]], Verdict]
+    #: Follows the workload's description.
+    remark: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,11 @@ def _compare(result: Array, expected: Array, tolerance: Array | float) -> Verdic
 
 
 def _iou_tolerance(boxes: Tensor) -> Array:
-    """The accuracy that is promised for each box."""
+    """The accuracy that is promised for each box, or for a needle what float64 can vouch for."""
     if boxes.dim() == 2:
-        return np.full(len(boxes), 1e-6)
+        sides = boxes[:, 2:4].double().abs()
+        aspect = (sides.amax(1) / sides.amin(1)).nan_to_num(nan=1, posinf=1)
+        return (2e-15 * aspect).clamp(min=1e-6).numpy()
     corners = boxes.numpy() if boxes.dtype == torch.float64 else boxes.float().numpy()
     with np.errstate(all="ignore"):
         ulp = np.spacing(np.abs(corners).max((1, 2)))
@@ -74,7 +78,8 @@ def iou_case(calls: list[tuple[Tensor, Tensor]], exact: tuple[Array, Array] | No
         np.concatenate([plain_boxes.box_iou(a, b).numpy().ravel() for a, b in calls]),
         np.concatenate([np.maximum.outer(*map(_iou_tolerance, call)).ravel() for call in calls]),
     )
-    return Case(list(calls), lambda results: _compare(results[0], expected, tolerance))
+    remark = ", with the file's exact answers" if exact else ""
+    return Case(list(calls), lambda results: _compare(results[0], expected, tolerance), remark)
 
 
 def nms_case(calls: list[tuple[Tensor, Tensor, float]]) -> Case:

@@ -91,6 +91,8 @@ def _check_destination(path: Path) -> None:
     """Before the run, which may take minutes."""
     if path.suffix in (".npz", ".npy"):
         raise UsageError(f"--json {path} names a file of arrays; results go in a .json file")
+    if any(str(path) == workload.name for workload in WORKLOADS):
+        raise UsageError(f"--json would take the workload {path} for a file: put it before --json")
     writable = os.access(path if path.exists() else path.parent, os.W_OK)
     if path.is_dir() or not path.parent.is_dir() or not writable:
         raise UsageError(f"--json {path} must be a file that can be written, in an existing folder")

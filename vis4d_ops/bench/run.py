@@ -132,7 +132,7 @@ def run(workloads: list[Workload], settings: Settings) -> list[dict[str, Any]]:
                 {
                     "workload": workload.name,
                     "operator": workload.operator,
-                    "description": workload.description,
+                    "description": workload.description + case.remark,
                     "dtype": _dtype_name(workload, settings),
                     "contenders": rows,
                 }

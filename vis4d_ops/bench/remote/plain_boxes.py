@@ -81,6 +81,7 @@ def _rectangle_corners(boxes: Tensor) -> Tensor:
 
 
 def _rotated_overlaps(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
+    boxes1, boxes2 = boxes1.double(), boxes2.double()
     corners1, corners2 = _rectangle_corners(boxes1), _rectangle_corners(boxes2)
     area1, area2 = boxes1[:, 2] * boxes1[:, 3], boxes2[:, 2] * boxes2[:, 3]
     normals = (corners2.roll(-1, 1) - corners2).flip(2) * corners2.new_tensor([1, -1])
@@ -124,11 +125,16 @@ class _Hulls:
     """
 
     def __init__(self, boxes: Tensor, seed: int) -> None:
+        epsilon = torch.finfo(torch.promote_types(boxes.dtype, torch.float32)).eps
+        boxes = boxes.double()
         finite = boxes.isfinite().flatten(1).all(1)
         boxes = torch.where(finite[:, None, None], boxes, 0.0)
         self.centres = boxes.mean(1, keepdim=True)
         points, spreads, axes = torch.linalg.svd(boxes - self.centres, full_matrices=False)
         self.valid = spreads[:, 2] > 1e-14 * boxes.abs().flatten(1).amax(1)
+        # A flat box's four corners, each given twice, are a tetrahedron only by rounding.
+        doubled = (boxes[:, :, None] == boxes[:, None]).all(3).sum(2).amin(1) > 1
+        self.valid &= ~(doubled & (spreads[:, 2] < 4 * epsilon * boxes.abs().flatten(1).amax(1)))
         self.to_world = spreads[..., None] * axes
         self.from_world = axes.mT / spreads[:, None]
         shake = torch.randn(
@@ -168,20 +174,20 @@ def _solid_overlaps(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
         shared.index_add_(0, alive // (2 * _HULL_FACES), _cone_volumes(faces))
         return shared / (_cone_volumes(solids).sum((1, 2)) - shared)
 
-    pairs = _meeting_pairs(boxes1, boxes2, hulls1.valid, hulls2.valid)
+    pairs = _meeting_pairs(boxes1.double(), boxes2.double(), hulls1.valid, hulls2.valid)
     return pairs, _in_chunks(pairs, _CHUNK, iou)
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """The float64 IoU matrix of rotated boxes or of 3D ones."""
     overlaps = _rotated_overlaps if boxes1.dim() == 2 else _solid_overlaps
-    pairs, iou = overlaps(boxes1.double(), boxes2.double())
+    pairs, iou = overlaps(boxes1, boxes2)
     return iou.new_zeros((len(boxes1), len(boxes2))).index_put_(tuple(pairs.unbind(1)), iou)
 
 
 def nms_rotated(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """For a threshold that is not negative."""
-    pairs, iou = _rotated_overlaps(boxes.double(), boxes.double())
+    pairs, iou = _rotated_overlaps(boxes, boxes)
     rivals: list[list[int]] = [[] for _ in range(len(boxes))]
     # An IoU that equals the threshold must not pass it by rounding.
     for box, rival in pairs[iou > threshold + 1e-12].tolist():
