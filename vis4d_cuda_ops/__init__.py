@@ -55,13 +55,12 @@ def ms_deform_attn_forward(
 ) -> Tensor:
     """As `vis4d_ops.ms_deform_attn`, with each level's start given. `im2col_step` is ignored."""
     try:
-        output: Tensor = attention_forward(
+        return attention_forward(
             value, spatial_shapes, level_start_index, sampling_loc, attn_weight
         )
     except RuntimeError as error:
         _rename(error, ms_deform_attn="ms_deform_attn_forward", **_ATTENTION_NAMES)
         raise
-    return output
 
 
 def ms_deform_attn_backward(

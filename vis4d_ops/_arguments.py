@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined, unused-ignore]
 
 from . import _native
@@ -64,3 +65,10 @@ def check_placement(operator: str, **tensors: Tensor | None) -> None:
                 f"{operator}: {name} must be on the device of {first_name}, {first.device}, "
                 f"got {tensor.device}"
             )
+
+
+def refuse_tangents(operator: str, *tensors: Tensor | None) -> None:
+    """torch would drop them without a word, and report a derivative of zero."""
+    for tensor in tensors:
+        if isinstance(tensor, Tensor) and unpack_dual(tensor).tangent is not None:
+            raise RuntimeError(f"{operator}: forward-mode differentiation is not supported")

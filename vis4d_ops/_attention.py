@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._arguments import capsule, check_outlines, check_placement, outline, size
+from ._arguments import capsule, check_outlines, check_placement, outline, refuse_tangents, size
 from ._library import define
 from .reference import attention as reference
 
@@ -38,21 +38,24 @@ def ms_deform_attn(
     """
     if not isinstance(spatial_shapes, Tensor):
         spatial_shapes = _shapes_tensor(spatial_shapes)
-    output: Tensor = attention_forward(
-        value, spatial_shapes, None, sampling_locations, attention_weights
-    )
+    return attention_forward(value, spatial_shapes, None, sampling_locations, attention_weights)
+
+
+def attention_forward(*inputs: Tensor | None) -> Tensor:
+    refuse_tangents("ms_deform_attn", *inputs)
+    output: Tensor = _forward(*inputs)
     return output
 
 
 def _shapes_tensor(shapes: Sequence[Sequence[int]]) -> Tensor:
     try:
         rows = [[_whole_number(height), _whole_number(width)] for height, width in shapes]
-    except (TypeError, ValueError):
+        return torch.tensor(rows, dtype=torch.int64, device="cpu").reshape(len(rows), 2)
+    except (TypeError, ValueError, RuntimeError):
         raise RuntimeError(
             "ms_deform_attn: spatial_shapes must be a tensor or a list of integer (height, width), "
             f"got {shapes!r}"
         ) from None
-    return torch.tensor(rows, dtype=torch.int64, device="cpu").reshape(len(rows), 2)
 
 
 def _whole_number(side: Any) -> Any:
@@ -113,8 +116,7 @@ def _check(
 
 
 def _reference_inputs(*inputs: Any) -> tuple[Any, ...]:
-    """Checks the inputs, the levels' extent too, and puts them as the reference takes them."""
-    _check(*inputs)
+    """Checks the levels' extent, and puts the inputs as the reference takes them."""
     value, shapes, starts, locations, weights, *grad_output = inputs
     shapes, starts = shapes.cpu(), None if starts is None else starts.cpu()
     _native.check_ms_deform_attn(
@@ -122,16 +124,6 @@ def _reference_inputs(*inputs: Any) -> tuple[Any, ...]:
     )
     levels = reference.list_levels(shapes, starts)
     return value, levels, locations, weights, *grad_output
-
-
-def _forward_fake(*inputs: Any) -> Tensor:
-    _check(*inputs)
-    return _new_output(*inputs)
-
-
-def _backward_fake(*inputs: Any) -> Gradients:
-    _check(*inputs)
-    return _new_gradients(*inputs)
 
 
 def _save_inputs(ctx: Any, inputs: tuple[Tensor | None, ...], output: Tensor) -> None:
@@ -151,18 +143,20 @@ _INPUTS = (
     "Tensor value, Tensor spatial_shapes, Tensor? level_start_index, "
     "Tensor sampling_locations, Tensor attention_weights"
 )
-attention_forward = define(
+_forward = define(
     f"ms_deform_attn({_INPUTS}) -> Tensor",
+    check=_check,
     cpu=_forward_cpu,
     elsewhere=lambda *inputs: reference.forward(*_reference_inputs(*inputs)),
-    fake=_forward_fake,
+    fake=_new_output,
     backward=_differentiate,
     setup_context=_save_inputs,
 )
 attention_backward = define(
     f"ms_deform_attn_backward({_INPUTS}, Tensor grad_output) -> (Tensor, Tensor, Tensor)",
+    check=_check,
     cpu=_backward_cpu,
     elsewhere=lambda *inputs: reference.backward(*_reference_inputs(*inputs)),
-    fake=_backward_fake,
+    fake=_new_gradients,
     backward=_refuse_second_derivative,
 )

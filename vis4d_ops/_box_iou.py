@@ -64,20 +64,18 @@ def _define_pairwise(name: str, cpu: Kernel, check: Kernel, *, with_volume: bool
         check_outlines(check, boxes1, boxes2)
 
     def through_cpu(boxes1: Tensor, boxes2: Tensor) -> Tensor | tuple[Tensor, ...]:
-        check_inputs(boxes1, boxes2)
         result = cpu(boxes1.cpu(), boxes2.cpu())
         if isinstance(result, Tensor):
             return result.to(boxes1.device)
         return tuple(matrix.to(boxes1.device) for matrix in result)
 
     def fake(boxes1: Tensor, boxes2: Tensor) -> Tensor | tuple[Tensor, ...]:
-        check_inputs(boxes1, boxes2)
         iou = _new_matrix(boxes1, boxes2)
         return (torch.empty_like(iou), iou) if with_volume else iou
 
     results = "(Tensor, Tensor)" if with_volume else "Tensor"
     schema = f"{name}(Tensor boxes1, Tensor boxes2) -> {results}"
-    return define(schema, cpu=cpu, elsewhere=through_cpu, fake=fake)
+    return define(schema, check=check_inputs, cpu=cpu, elsewhere=through_cpu, fake=fake)
 
 
 _box_iou_rotated = _define_pairwise("box_iou_rotated", _rotated_cpu, _native.check_box_iou_rotated)

@@ -13,6 +13,7 @@ _library = torch.library.Library("vis4d", "FRAGMENT")
 def define(
     schema: str,
     *,
+    check: Kernel,
     cpu: Kernel,
     elsewhere: Kernel,
     fake: Kernel,
@@ -21,12 +22,32 @@ def define(
 ) -> Kernel:
     """Define an operator and return it. Without `backward`, its results carry no gradient.
 
-    `elsewhere` serves every device that has no kernel, and any mixture of devices.
+    `elsewhere` serves every device that has no kernel, and any mixture of devices. `check` runs
+    before it and before `fake`. The C library checks for `cpu`.
     """
+
+    def checked(kernel: Kernel) -> Kernel:
+        def run(*arguments: Any) -> Any:
+            check(*arguments)
+            return kernel(*arguments)
+
+        return run
+
+    def on_cpu(*arguments: Any) -> Any:
+        try:
+            return cpu(*arguments)
+        except (RuntimeError, AttributeError):
+            # A bad argument can upset the result's allocation before the C library sees it.
+            try:
+                check(*arguments)
+            except RuntimeError as refusal:
+                raise refusal from None
+            raise
+
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(name, cpu, "CPU")
-    _library.impl(name, elsewhere, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"vis4d::{name}", fake, lib=_library)
+    _library.impl(name, on_cpu, "CPU")
+    _library.impl(name, checked(elsewhere), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"vis4d::{name}", checked(fake), lib=_library)
     if backward is None:
         _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     else:
@@ -35,6 +56,6 @@ def define(
         )
         # Below autograd these devices have no views, so the plain path has to run above it.
         for key in ("AutogradXLA", "AutogradLazy"):
-            _library.impl(name, elsewhere, key)
+            _library.impl(name, checked(elsewhere), key)
     operator: Kernel = getattr(torch.ops.vis4d, name).default
     return operator

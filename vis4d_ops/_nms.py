@@ -27,23 +27,22 @@ def _cpu(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return keep.narrow_copy(0, 0, kept)
 
 
-def _check(boxes: Tensor, scores: Tensor) -> None:
+def _check(boxes: Tensor, scores: Tensor, iou_threshold: float) -> None:
     check_placement("nms_rotated", boxes=boxes, scores=scores)
     check_outlines(_native.check_nms_rotated, boxes, scores)
 
 
 def _through_cpu(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    _check(boxes, scores)
     return _cpu(boxes.cpu(), scores.cpu(), iou_threshold).to(boxes.device)
 
 
 def _fake(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    _check(boxes, scores)
     return boxes.new_empty((torch.library.get_ctx().new_dynamic_size(),), dtype=torch.int64)
 
 
 _nms_rotated = define(
     "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor",
+    check=_check,
     cpu=_cpu,
     elsewhere=_through_cpu,
     fake=_fake,

@@ -126,6 +126,20 @@ def test_on_a_grid_line_the_slope_is_the_right_hand_one(path, dtype):
 
 
 @each_path
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [32, 37, 167])
+def test_at_pixel_centres_float64_decides_the_side(path, dtype, width):
+    x = ((torch.arange(1, width - 1, dtype=torch.float64) + 0.5) / width).to(dtype)
+    locations = torch.stack([x, torch.full_like(x, 0.5)], 1).view(1, -1, 1, 1, 1, 2)
+    ones = torch.ones_like(locations[..., 0])
+    squares = torch.arange(width, dtype=dtype).square().view(1, -1, 1, 1)
+    levels = torch.tensor([[1, width]]), torch.tensor([0])
+    slopes = path(squares, *levels, locations, ones, ones[..., 0, 0])[2][..., 0].flatten() / width
+    cells = (x.double() * width - 0.5).floor()
+    torch.testing.assert_close(slopes.double(), 2 * cells + 1, rtol=1e-4, atol=0)
+
+
+@each_path
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("x", [-1, 4, -9.7, 1e30, -1e300, torch.inf, -torch.inf, torch.nan])
 def test_samples_outside_are_zero_with_zero_gradients(path, dtype, x):
@@ -181,3 +195,11 @@ def test_a_second_derivative_is_refused():
     (gradient,) = torch.autograd.grad(output.sum(), locations, create_graph=True)
     with pytest.raises(RuntimeError, match="second derivative"):
         gradient.sum().backward()
+
+
+def test_forward_mode_is_refused():
+    value, shapes, _, locations, weights, _ = attention_inputs()
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.func.jvp(
+            lambda v: vis4d_ops.ms_deform_attn(v, shapes, locations, weights), (value,), (value,)
+        )

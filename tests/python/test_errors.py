@@ -101,11 +101,19 @@ def test_levels_must_lie_within_value(shapes, starts, message, other_device):
             legacy.ms_deform_attn_forward(*(tensor.to(device) for tensor in inputs), 64)
 
 
-@pytest.mark.parametrize("shapes", [[5, 7], [(5, 7, 1)], [(5.5, 7), (3, 2)], None])
+@pytest.mark.parametrize("shapes", [[5, 7], [(5, 7, 1)], [(5.5, 7), (3, 2)], [(2**70, 2)], None])
 def test_a_list_of_shapes_must_hold_pairs_of_integers(shapes):
     value, _, locations, weights = public_attention_inputs()
     with refusal(f"list of integer (height, width), got {shapes}"):
         vis4d_ops.ms_deform_attn(value, shapes, locations, weights)
+
+
+def test_a_wrong_shape_is_named_even_if_its_result_would_not_fit():
+    boxes = torch.zeros(4).expand(2**27, 4)
+    with refusal("boxes1 must have shape (N, 5)"):
+        vis4d_ops.box_iou_rotated(boxes, boxes)
+    with refusal("boxes1 must be a tensor"):
+        vis4d_ops.box_iou_rotated(None, rectangles(1))
 
 
 def test_running_out_of_memory_leaves_the_process_usable():

@@ -33,14 +33,34 @@ class _LevelSamples(NamedTuple):
     number: int
     pixels: slice
     image: Tensor  # (N, C, h, w)
-    grid: Tensor  # (N, Q, P, 2)
+    locations: Tensor  # (N, Q, P, 2)
     weights: Tensor  # (N, Q, P), zero outside
     inside: Tensor  # (N, Q, P)
 
     def sample(self) -> Tensor:
-        return torch.grid_sampler_2d(
-            self.image, self.grid, _BILINEAR, _ZERO_PADDING, _ALIGN_CORNERS
-        )
+        grid = 2 * self.locations - 1
+        return torch.grid_sampler_2d(self.image, grid, _BILINEAR, _ZERO_PADDING, _ALIGN_CORNERS)
+
+    def grid_for_slopes(self) -> Tensor:
+        height, width = self.image.shape[2:]
+        x, y = self.locations.unbind(3)
+        return 2 * torch.stack([_within_cell(x, width), _within_cell(y, height)], 3) - 1
+
+
+def _pixel(location: Tensor, size: int) -> Tensor:
+    """In float64 where there is any, so that a sample's side of a grid line is the kernels'."""
+    return (location if location.device.type == "mps" else location.double()) * size - 0.5
+
+
+def _within_cell(location: Tensor, size: int) -> Tensor:
+    """Moves a sample on a grid line far enough that grid_sample's rounding can't cross it."""
+    pixel = _pixel(location, size)
+    cell = pixel.floor()
+    margin = min(2 * size * torch.finfo(location.dtype).eps, 0.25)
+    nudged = (cell + (pixel - cell).clamp(margin, 1 - margin) + 0.5) / size
+    if size.bit_count() == 1:  # a power of two, with which nothing on the line is rounded
+        nudged = torch.where(pixel == cell, location, nudged)
+    return nudged.to(location.dtype)
 
 
 def _merge_heads(tensor: Tensor) -> Tensor:
@@ -74,14 +94,14 @@ def _each_level(
         pixels = slice(start, start + height * width)
         image = _merge_heads(value[:, pixels].to(dtype)).transpose(1, 2)
         xy = _merge_heads(locations[:, :, :, number].to(dtype))
-        x, y = xy[..., 0] * width - 0.5, xy[..., 1] * height - 0.5
+        x, y = _pixel(xy[..., 0], width), _pixel(xy[..., 1], height)
         inside = (x > -1) & (x < width) & (y > -1) & (y < height)
         yield _LevelSamples(
             number,
             pixels,
             image.unflatten(2, (height, width)),
             # grid_sample spreads NaN and has a slope at exactly -1, so such samples go far out.
-            torch.where(inside[..., None], 2 * xy - 1, -5.0),
+            torch.where(inside[..., None], xy, -2.0),
             torch.where(inside, _merge_heads(weights[:, :, :, number].to(dtype)), 0.0),
             inside,
         )
@@ -111,7 +131,7 @@ def backward(
             grad_image, grad_grid = torch.ops.aten.grid_sampler_2d_backward(
                 grad * level.weights[:, None],
                 level.image,
-                level.grid,
+                level.grid_for_slopes(),
                 _BILINEAR,
                 _ZERO_PADDING,
                 _ALIGN_CORNERS,
