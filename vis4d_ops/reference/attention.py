@@ -43,7 +43,7 @@ class _LevelSamples(NamedTuple):
 
     def grid_for_slopes(self) -> Tensor:
         height, width = self.image.shape[2:]
-        x, y = self.locations.unbind(3)
+        x, y = self.locations[..., 0], self.locations[..., 1]
         return 2 * torch.stack([_within_cell(x, width), _within_cell(y, height)], 3) - 1
 
 
