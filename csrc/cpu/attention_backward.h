@@ -5,6 +5,7 @@
 
 #include "core/threads.h"
 #include "cpu/attention_rows.h"
+#include "cpu/tap_gradients.h"
 
 enum { BACKWARD_TASK_SAMPLES = 1024, BACKWARD_PREFETCH_QUERIES = 8 };
 
@@ -22,65 +23,6 @@ typedef struct backward_job {
     backward_worker *workers;
 } backward_job;
 
-typedef struct backward_block {
-    sample_block samples;
-    tap_rows values, grads;
-    /// For each sample and tap, the dot product of its row with the output's gradient.
-    real dots[V4D_TAPS * BLOCK_SAMPLES];
-} backward_block;
-
-/// ROW_VECTORS gradients, 4 dot products, a weight and a sum fill 10 of AVX2's 16 registers.
-V4D_INLINE void spread_vectors(backward_block *block, int64_t begin, int64_t end, int64_t channel,
-                               int vectors, const real *grad_output) {
-    vreal grad[ROW_VECTORS];
-    for (int64_t v = 0; v < vectors; v++) {
-        grad[v] = v_load(grad_output + channel + v * LANES);
-    }
-    for (int64_t sample = begin; sample < end; sample++) {
-        vreal products[V4D_TAPS];
-#pragma GCC unroll 4
-        for (int tap = 0; tap < V4D_TAPS; tap++) {
-            const real *row = row_of(&block->values, tap, sample) + channel;
-            real *sums = row_of(&block->grads, tap, sample) + channel;
-            vreal weight = v_splat(block->samples.tap_weights[tap][sample]);
-            products[tap] = grad[0] * v_load(row);
-#pragma GCC unroll 4
-            for (int64_t v = 1; v < vectors; v++) {
-                products[tap] += grad[v] * v_load(row + v * LANES);
-            }
-#pragma GCC unroll 4
-            for (int64_t v = 0; v < vectors; v++) {
-                v_store(sums + v * LANES, v_load(sums + v * LANES) + weight * grad[v]);
-            }
-        }
-        real dots[V4D_TAPS];
-        v_store_four_sums(dots, products);
-        for (int tap = 0; tap < V4D_TAPS; tap++) {
-            real *total = &block->dots[V4D_TAPS * sample + tap];
-            *total = channel == 0 ? dots[tap] : *total + dots[tap];
-        }
-    }
-}
-
-V4D_INLINE void spread_rows(backward_block *block, int64_t begin, int64_t end, int64_t length,
-                            const real *grad_output) {
-    const int64_t step = (int64_t)ROW_VECTORS * LANES;
-    int64_t channel = 0;
-    if (length >= step) {
-        spread_vectors(block, begin, end, 0, ROW_VECTORS, grad_output);
-        for (channel = step; channel + step <= length; channel += step) {
-            spread_vectors(block, begin, end, channel, ROW_VECTORS, grad_output);
-        }
-    }
-    if (channel + step / 2 <= length) {
-        spread_vectors(block, begin, end, channel, ROW_VECTORS / 2, grad_output);
-        channel += step / 2;
-    }
-    if (channel < length) {
-        spread_vectors(block, begin, end, channel, 1, grad_output);
-    }
-}
-
 V4D_INLINE void write_samples(const v4d_view *view, int64_t numbers, block_span span,
                               const real *from) {
     const int64_t count = span.samples * numbers;
@@ -91,33 +33,17 @@ V4D_INLINE void write_samples(const v4d_view *view, int64_t numbers, block_span 
 }
 
 /// The gradients of the locations and weights, from the dot products.
-V4D_INLINE void finish_samples(const sample_plan *plan, block_span span,
-                               const backward_block *block) {
-    const sample_block *samples = &block->samples;
+V4D_INLINE void finish_samples(const sample_plan *plan, block_span span, const sample_block *block,
+                               const tap_gradients *gradients) {
     real grad_locations[2 * BLOCK_SAMPLES];
     real grad_weights[BLOCK_SAMPLES];
     for (int64_t v = 0, at = 0; v < vectors_in(span); v++, at += LANES) {
-        const real *dots = block->dots + V4D_TAPS * at;
-        vreal left[2];
-        vreal right[2];
-        vreal taps[V4D_TAPS];
-        for (int64_t half = 0; half < 2; half++) {
-            v_unzip(v_load(dots + 2 * half * LANES), v_load(dots + (2 * half + 1) * LANES),
-                    &left[half], &right[half]);
-        }
-        v_unzip(left[0], left[1], &taps[0], &taps[2]);
-        v_unzip(right[0], right[1], &taps[1], &taps[3]);
-        v4d_interpolation sample =
-            v4d_interpolate(taps, samples->fractions[v][0], samples->fractions[v][1]);
-
-        const vmask *on_map = samples->on_map[v];
-        vmask inside = on_map[0] | on_map[1] | on_map[2] | on_map[3];
-        vreal weight = v_load(samples->weights + at);
-        vreal width = v_load(plan->widths + span.sample + at);
-        vreal height = v_load(plan->heights + span.sample + at);
-        v_store(grad_weights + at, only_where(inside, sample.value));
-        v_store_zipped(grad_locations + 2 * at, only_where(inside, weight * width * sample.along_x),
-                       only_where(inside, weight * height * sample.along_y));
+        v4d_interpolation grad =
+            place_gradients(&block->taps, gradients, v, v_load(block->weights + at));
+        v_store(grad_weights + at, grad.value);
+        v_store_zipped(grad_locations + 2 * at,
+                       grad.along_x * v_load(plan->widths + span.sample + at),
+                       grad.along_y * v_load(plan->heights + span.sample + at));
     }
     write_samples(&plan->problem->grad_locations, 2, span, grad_locations);
     write_samples(&plan->problem->grad_weights, 1, span, grad_weights);
@@ -128,17 +54,13 @@ static row_table start_sums(const backward_job *job, const backward_worker *work
                             block_span span) {
     const v4d_view *grad_value = &job->samples.problem->grad_value;
     const int64_t length = job->rows.length;
-    row_table table = {.first = head_of(grad_value, span), .stride = grad_value->strides[1]};
-    if (!job->sums_in_place) {
-        table.first = (const char *)worker->grad_head;
-        table.stride = length * (int64_t)sizeof(real);
-        memset(worker->grad_head, 0, (size_t)(grad_value->shape[1] * table.stride));
+    if (job->sums_in_place) {
+        return table_of_sums(head_of(grad_value, span), grad_value->strides[1], worker->discard,
+                             length);
     }
-    memset(worker->discard, 0, V4D_TAPS * (size_t)length * sizeof(real));
-    for (int tap = 0; tap < V4D_TAPS; tap++) {
-        table.off_map[tap] = worker->discard + tap * length;
-    }
-    return table;
+    const int64_t stride = length * (int64_t)sizeof(real);
+    memset(worker->grad_head, 0, (size_t)(grad_value->shape[1] * stride));
+    return table_of_sums(worker->grad_head, stride, worker->discard, length);
 }
 
 static void unpack_head(const v4d_view *target, int64_t length, block_span span, const real *sums) {
@@ -165,12 +87,13 @@ static void run_backward_task(const void *argument, int64_t task, int worker_ind
     const row_table values = value_table(&problem->value, &job->rows, span, worker->buffer);
     const row_table grads = start_sums(job, worker, span);
 
-    backward_block block = {0};
+    sample_block block = {0};
+    tap_gradients gradients = {0};
     while (next_block(&job->samples, &span, problem->queries)) {
-        place_samples(&job->samples, span, &block.samples);
-        find_value_rows(&problem->value, &job->rows, values, &block.samples, span, worker->buffer,
-                        &block.values);
-        address_taps(&block.samples, span, grads, &block.grads);
+        place_samples(&job->samples, span, &block);
+        find_value_rows(&problem->value, &job->rows, values, &block, span, worker->buffer,
+                        &gradients.values);
+        address_taps(&block.taps, vectors_in(span), grads, &gradients.sums);
         for (int64_t q = 0; q < span.queries; q++) {
             int64_t ahead =
                 v4d_min(span.query + q + BACKWARD_PREFETCH_QUERIES, problem->queries - 1);
@@ -181,10 +104,10 @@ static void run_backward_task(const void *argument, int64_t task, int worker_ind
             load_row(worker->grad_output, job->rows.length,
                      output_of(problem, span, span.query + q), grad_output, grad_output->strides[2],
                      problem->channels);
-            spread_rows(&block, q * span.samples, (q + 1) * span.samples, job->rows.length,
-                        worker->grad_output);
+            spread_rows(&block.taps, &gradients, TAP_SUMS_AND_DOTS, q * span.samples,
+                        (q + 1) * span.samples, job->rows.length, worker->grad_output);
         }
-        finish_samples(&job->samples, span, &block);
+        finish_samples(&job->samples, span, &block, &gradients);
     }
     if (!job->sums_in_place) {
         unpack_head(&problem->grad_value, job->rows.length, span, worker->grad_head);

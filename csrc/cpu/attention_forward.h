@@ -20,51 +20,6 @@ typedef struct forward_job {
     forward_worker *workers;
 } forward_job;
 
-/// Two sets of ROW_VECTORS sums: 8 chains keep two FMA units of latency 4 busy, and with 4
-/// weights they fill 12 of AVX2's 16 registers.
-V4D_INLINE void sum_vectors(const sample_block *block, const tap_rows *rows, int64_t begin,
-                            int64_t end, int64_t channel, int vectors, bool add, real *output) {
-    vreal sums[2][ROW_VECTORS];
-    for (int64_t v = 0; v < vectors; v++) {
-        sums[0][v] = add ? v_load(output + channel + v * LANES) : v_splat(0);
-        sums[1][v] = v_splat(0);
-    }
-    for (int64_t sample = begin; sample < end; sample++) {
-#pragma GCC unroll 4
-        for (int tap = 0; tap < V4D_TAPS; tap++) {
-            const real *row = row_of(rows, tap, sample) + channel;
-            vreal weight = v_splat(block->tap_weights[tap][sample]);
-#pragma GCC unroll 4
-            for (int64_t v = 0; v < vectors; v++) {
-                sums[tap % 2][v] += weight * v_load(row + v * LANES);
-            }
-        }
-    }
-    for (int64_t v = 0; v < vectors; v++) {
-        v_store(output + channel + v * LANES, sums[0][v] + sums[1][v]);
-    }
-}
-
-V4D_INLINE void sum_rows(const sample_block *block, const tap_rows *rows, int64_t begin,
-                         int64_t end, int64_t length, bool add, real *output) {
-    const int64_t step = (int64_t)ROW_VECTORS * LANES;
-    int64_t channel = 0;
-    if (length >= step) {
-        // On its own, because loads without an index register are cheaper.
-        sum_vectors(block, rows, begin, end, 0, ROW_VECTORS, add, output);
-        for (channel = step; channel + step <= length; channel += step) {
-            sum_vectors(block, rows, begin, end, channel, ROW_VECTORS, add, output);
-        }
-    }
-    if (channel + step / 2 <= length) {
-        sum_vectors(block, rows, begin, end, channel, ROW_VECTORS / 2, add, output);
-        channel += step / 2;
-    }
-    if (channel < length) {
-        sum_vectors(block, rows, begin, end, channel, 1, add, output);
-    }
-}
-
 static void run_forward_task(const void *argument, int64_t task, int worker_index) {
     const forward_job *job = argument;
     const v4d_attention_problem *problem = job->samples.problem;
@@ -92,7 +47,7 @@ static void run_forward_task(const void *argument, int64_t task, int worker_inde
             prefetch_run(output_of(problem, span, ahead),
                          problem->channels * problem->output.item_bytes);
             char *output = output_of(problem, span, span.query + q);
-            sum_rows(&block, &rows, q * span.samples, (q + 1) * span.samples, job->rows.length,
+            sum_rows(&block.taps, &rows, q * span.samples, (q + 1) * span.samples, job->rows.length,
                      span.sample > 0, direct ? (real *)output : worker->sums);
             if (!direct) {
                 store_reals(output, problem->output.dtype, worker->sums, problem->channels);

@@ -1,12 +1,9 @@
-// The second step: the address of each tap's row of channels. The inner loops see only whole
-// vectors of the working precision, whatever the dtype, strides and channel count of `value`.
+// Where attention finds its rows of channels. The inner loops see only whole vectors of the working
+// precision, whatever the dtype, strides and channel count of `value`.
 #ifndef V4D_CPU_ATTENTION_ROWS_H
 #define V4D_CPU_ATTENTION_ROWS_H
 
 #include "cpu/attention_samples.h"
-
-/// The inner loops hold so many vectors of channels in registers.
-enum { ROW_VECTORS = 4 };
 
 typedef enum row_source {
     /// Read where they are.
@@ -24,22 +21,6 @@ typedef struct row_plan {
     int64_t buffer_rows;
     const real *zeros;
 } row_plan;
-
-/// Rows at equal steps, and the stand-ins for taps that are off the map.
-typedef struct row_table {
-    const char *first;
-    int64_t stride;
-    const real *off_map[V4D_TAPS];
-} row_table;
-
-/// Addresses are computed in vectors, so they are kept as integers.
-typedef struct tap_rows {
-    _Alignas(V4D_CACHE_LINE) uint64_t at[V4D_TAPS][BLOCK_SAMPLES];
-} tap_rows;
-
-V4D_INLINE real *row_of(const tap_rows *rows, int tap, int64_t sample) {
-    return (real *)(uintptr_t)rows->at[tap][sample]; // NOLINT(performance-no-int-to-ptr)
-}
 
 static bool usable_in_place(const v4d_view *value) {
     return value->dtype == REAL_DTYPE && value->strides[3] == sizeof(real) &&
@@ -105,41 +86,6 @@ static row_table value_table(const v4d_view *value, const row_plan *plan, block_
     };
 }
 
-typedef uint64_t vaddress __attribute__((vector_size(V4D_VECTOR_BYTES)));
-
-V4D_INLINE vint64 widen(vint x, int part) {
-#ifdef V4D_SINGLE_PRECISION
-    return v_widen_half(x, part);
-#else
-    (void)part;
-    return x;
-#endif
-}
-
-/// A tap that is off the map gets a stand-in row and not a weight of 0, which would not stop a
-/// NaN or an infinity in whatever row it pointed at.
-V4D_INLINE void address_taps(const sample_block *block, block_span span, row_table table,
-                             tap_rows *rows) {
-    const uint64_t stride = (uint64_t)table.stride;
-    for (int64_t v = 0; v < vectors_in(span); v++) {
-#pragma GCC unroll 2
-        for (int part = 0; part < LANES / DOUBLE_LANES; part++) {
-            vaddress left[2];
-            for (int side = 0; side < 2; side++) {
-                left[side] = (vaddress)widen(block->pixels[v][side], part) * stride +
-                             (uint64_t)(uintptr_t)table.first;
-            }
-#pragma GCC unroll 4
-            for (int tap = 0; tap < V4D_TAPS; tap++) {
-                vaddress on_map = (vaddress)widen(block->on_map[v][tap], part);
-                vaddress row = left[tap / 2] + tap % 2 * stride;
-                row = (on_map & row) | (~on_map & (uint64_t)(uintptr_t)table.off_map[tap]);
-                memcpy(rows->at[tap] + v * LANES + (int64_t)part * DOUBLE_LANES, &row, sizeof row);
-            }
-        }
-    }
-}
-
 static void gather_rows(const v4d_view *source, const row_plan *plan, int64_t samples, real *buffer,
                         tap_rows *rows) {
     const v4d_view value = *source;
@@ -159,7 +105,7 @@ static void gather_rows(const v4d_view *source, const row_plan *plan, int64_t sa
 V4D_INLINE void find_value_rows(const v4d_view *value, const row_plan *plan, row_table table,
                                 const sample_block *block, block_span span, real *buffer,
                                 tap_rows *rows) {
-    address_taps(block, span, table, rows);
+    address_taps(&block->taps, vectors_in(span), table, rows);
     if (plan->source == ROWS_GATHERED) {
         gather_rows(value, plan, span.queries * span.samples, buffer, rows);
     }

@@ -1,16 +1,10 @@
-// The first step of attention in either direction: the pixels and weights of a block of samples.
+// Splits attention's samples into blocks, and reads and places them.
 #ifndef V4D_CPU_ATTENTION_SAMPLES_H
 #define V4D_CPU_ATTENTION_SAMPLES_H
 
-#include "core/integers.h"
 #include "core/kernels.h"
-#include "core/scratch.h"
 #include "cpu/convert.h"
-
-#include "math/bilinear.h"
-
-// A block's arrays take a quarter of L1, and leave the rest to the pixels.
-enum { BLOCK_SAMPLES = 64 };
+#include "cpu/taps.h"
 
 /// A block is some queries of one head, or part of one query that has more samples than fit.
 typedef struct block_span {
@@ -19,10 +13,7 @@ typedef struct block_span {
 } block_span;
 
 typedef struct sample_block {
-    _Alignas(V4D_CACHE_LINE) real tap_weights[V4D_TAPS][BLOCK_SAMPLES];
-    vmask on_map[BLOCK_SAMPLES / LANES][V4D_TAPS];
-    vint pixels[BLOCK_SAMPLES / LANES][2]; ///< the top left and bottom left taps' in `value`
-    vreal fractions[BLOCK_SAMPLES / LANES][2];
+    tap_block taps;
     real locations[2 * BLOCK_SAMPLES], weights[BLOCK_SAMPLES];
 } sample_block;
 
@@ -135,15 +126,6 @@ V4D_INLINE void read_dense_samples(const v4d_view *view, int64_t numbers, block_
     }
 }
 
-/// Whole numbers below 2^22 in float or 2^51 in double, as integers.
-V4D_INLINE vint to_integers(vreal x) {
-    return (vint)(x + V4D_ROUNDER) - (vint)v_splat(V4D_ROUNDER);
-}
-
-V4D_INLINE vreal only_where(vmask mask, vreal x) {
-    return (vreal)(mask & (vmask)x);
-}
-
 V4D_INLINE int64_t vectors_in(block_span span) {
     return v4d_divide_up(span.queries * span.samples, LANES);
 }
@@ -160,33 +142,14 @@ V4D_INLINE void place_samples(const sample_plan *plan, block_span span, sample_b
     const real *heights = plan->heights + span.sample;
     const lane_int *starts = plan->starts + span.sample;
     for (int64_t v = 0, at = 0; v < vectors_in(span); v++, at += LANES) {
-        vreal width = v_load(widths + at);
-        vreal height = v_load(heights + at);
-        vreal location_x;
-        vreal location_y;
-        v_unzip(v_load(block->locations + 2 * at), v_load(block->locations + 2 * at + LANES),
-                &location_x, &location_y);
-        v4d_placement x = v4d_place(location_x, width);
-        v4d_placement y = v4d_place(location_y, height);
-        v4d_taps_on_map(x, y, width, height, block->on_map[v]);
-
-        vmask inside = x.inside & y.inside;
-        vint start;
-        memcpy(&start, starts + at, sizeof start);
-        vint row = to_integers(width);
-        vint top_left = start + to_integers(only_where(inside, y.pixel)) * row +
-                        to_integers(only_where(inside, x.pixel));
-        block->pixels[v][0] = top_left;
-        block->pixels[v][1] = top_left + row;
-
-        vreal tap_weights[V4D_TAPS];
-        block->fractions[v][0] = only_where(inside, x.fraction);
-        block->fractions[v][1] = only_where(inside, y.fraction);
-        v4d_tap_weights(block->fractions[v][0], block->fractions[v][1],
-                        only_where(inside, v_load(block->weights + at)), tap_weights);
-        for (int tap = 0; tap < V4D_TAPS; tap++) {
-            v_store(block->tap_weights[tap] + at, tap_weights[tap]);
-        }
+        lane_maps maps = {.width = v_load(widths + at), .height = v_load(heights + at)};
+        memcpy(&maps.start, starts + at, sizeof maps.start);
+        vreal x;
+        vreal y;
+        v_unzip(v_load(block->locations + 2 * at), v_load(block->locations + 2 * at + LANES), &x,
+                &y);
+        set_taps(&block->taps, v, maps, v4d_place(x, maps.width), v4d_place(y, maps.height),
+                 v_load(block->weights + at));
     }
 }
 
