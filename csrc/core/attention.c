@@ -120,9 +120,8 @@ static bool view_inputs(v4d_call *call, const v4d_attention_inputs *in,
 }
 
 static v4d_precision precision_for(const v4d_attention_problem *problem) {
-    // Single precision comes with 32-bit pixel indices, which reach a row past either end.
     bool wide = problem->value.dtype == V4D_FLOAT64 || problem->locations.dtype == V4D_FLOAT64 ||
-                problem->weights.dtype == V4D_FLOAT64 || problem->pixels > INT32_MAX / 2;
+                problem->weights.dtype == V4D_FLOAT64 || problem->pixels > V4D_SINGLE_PIXEL_LIMIT;
     for (int64_t index = 0; index < problem->level_count; index++) {
         wide |= problem->levels[index].height >= V4D_SINGLE_SIDE_LIMIT ||
                 problem->levels[index].width >= V4D_SINGLE_SIDE_LIMIT;

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct phrase {
@@ -16,7 +17,7 @@ static const DLDataType known_dtypes[V4D_OTHER_DTYPE] = {
     [V4D_INT32] = {kDLInt, 32, 1},     [V4D_INT64] = {kDLInt, 64, 1},
 };
 
-static v4d_dtype dtype_of(const DLTensor *tensor) {
+v4d_dtype v4d_dtype_of(const DLTensor *tensor) {
     int dtype = 0;
     while (dtype < V4D_OTHER_DTYPE &&
            memcmp(&known_dtypes[dtype], &tensor->dtype, sizeof(DLDataType)) != 0) {
@@ -92,14 +93,19 @@ static bool refuse_dtype(v4d_call *call, const char *name, const DLTensor *tenso
 
 bool v4d_check_floats(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape) {
     return check_shape(call, name, tensor, shape) &&
-           (dtype_of(tensor) <= V4D_FLOAT64 ||
+           (v4d_dtype_of(tensor) <= V4D_FLOAT64 ||
             refuse_dtype(call, name, tensor, "float16, bfloat16, float32 or float64"));
 }
 
 bool v4d_check_integers(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape) {
     return check_shape(call, name, tensor, shape) &&
-           (dtype_of(tensor) == V4D_INT32 || dtype_of(tensor) == V4D_INT64 ||
+           (v4d_dtype_of(tensor) == V4D_INT32 || v4d_dtype_of(tensor) == V4D_INT64 ||
             refuse_dtype(call, name, tensor, "int32 or int64"));
+}
+
+bool v4d_check_exactly(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape, v4d_dtype dtype) {
+    return check_shape(call, name, tensor, shape) &&
+           (v4d_dtype_of(tensor) == dtype || refuse_dtype(call, name, tensor, describe_dtype(known_dtypes[dtype]).text));
 }
 
 v4d_shape v4d_shape_of(const DLTensor *tensor) {
@@ -134,7 +140,7 @@ bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4
     }
     *view = (v4d_view){
         .data = empty ? (char *)&nothing : (char *)tensor->data + tensor->byte_offset,
-        .dtype = dtype_of(tensor),
+        .dtype = v4d_dtype_of(tensor),
         .item_bytes = tensor->dtype.bits / 8,
     };
     if ((uintptr_t)view->data % (uintptr_t)view->item_bytes != 0) {
@@ -145,32 +151,62 @@ bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4
     int64_t dense = empty ? 0 : view->item_bytes;
     for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
         view->shape[axis] = tensor->shape[axis];
-        // A stride that is never stepped along may hold anything.
+        // A stride that is never stepped along may hold anything. It becomes one that continues the
+        // next axis, so that the two can be walked as one.
         bool given = tensor->strides && !empty && tensor->shape[axis] > 1;
         view->strides[axis] = given ? tensor->strides[axis] * view->item_bytes : dense;
-        dense *= tensor->shape[axis];
+        dense = view->strides[axis] * tensor->shape[axis];
+    }
+    return true;
+}
+
+static bool refuse_strides(v4d_call *call, const char *name, const DLTensor *tensor, const char *expected) {
+    return v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must %s, got strides %s", name, expected,
+                    describe_sizes(tensor->ndim, tensor->strides, NULL).text);
+}
+
+/// Whether each axis steps clear of all that the axes with smaller strides cover.
+static bool axes_nest(const v4d_view *view, int rank) {
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t covered = 0;
+        for (int other = 0; other < rank; other++) {
+            if (other != axis && llabs(view->strides[other]) <= llabs(view->strides[axis])) {
+                covered += llabs(view->strides[other]) * (view->shape[other] - 1);
+            }
+        }
+        if (view->shape[axis] > 1 && llabs(view->strides[axis]) <= covered) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
+    if (!v4d_view_input(call, name, tensor, view)) {
+        return false;
+    }
+    const int64_t bytes = count_elements(tensor) * view->item_bytes;
+    if (bytes > 0 && !axes_nest(view, tensor->ndim)) {
+        return refuse_strides(call, name, tensor, "not overlap itself");
+    }
+    int64_t span = view->item_bytes;
+    for (int axis = 0; axis < tensor->ndim; axis++) {
+        span += view->strides[axis] * (view->shape[axis] - 1);
+    }
+    if (span == bytes) {
+        v4d_prefer_huge_pages(view->data, bytes);
     }
     return true;
 }
 
 bool v4d_view_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,
                      v4d_dtype dtype, v4d_view *view) {
-    if (!check_shape(call, name, tensor, shape)) {
+    if (!v4d_check_exactly(call, name, tensor, shape, dtype) || !v4d_view_input(call, name, tensor, view)) {
         return false;
     }
-    if (dtype_of(tensor) != dtype) {
-        return refuse_dtype(call, name, tensor, describe_dtype(known_dtypes[dtype]).text);
-    }
-    if (!v4d_view_input(call, name, tensor, view)) {
-        return false;
-    }
-    int64_t bytes = count_elements(tensor) ? view->item_bytes : 0;
-    for (int axis = shape.rank - 1; axis >= 0; axis--) {
-        if (view->strides[axis] != bytes) {
-            return v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must be contiguous, got strides %s",
-                            name, describe_sizes(shape.rank, tensor->strides, NULL).text);
-        }
-        bytes *= view->shape[axis];
+    const int64_t bytes = count_elements(tensor) * view->item_bytes;
+    if (bytes > 0 && !v4d_is_dense(view, 0, shape.rank)) {
+        return refuse_strides(call, name, tensor, "be contiguous");
     }
     v4d_prefer_huge_pages(view->data, bytes);
     return true;

@@ -32,11 +32,24 @@ typedef struct v4d_attention_problem {
     v4d_view grad_value, grad_locations, grad_weights;
 } v4d_attention_problem;
 
+/// Pairs are (height, width). The data of a tensor that is left out is NULL.
+typedef struct v4d_conv_problem {
+    int64_t batch, channels, out_channels, groups, offset_groups;
+    int64_t in_size[2], out_size[2], kernel[2], stride[2], padding[2], dilation[2];
+    v4d_view input, offset, weight, bias, mask;
+    v4d_view output; ///< in the backward pass, its gradient
+    v4d_view grad_input, grad_offset, grad_weight, grad_bias, grad_mask;
+    bool accumulate;
+    double weight_scale;
+} v4d_conv_problem;
+
 typedef enum v4d_precision { V4D_SINGLE, V4D_DOUBLE } v4d_precision;
 
-/// Single precision places samples exactly only on maps with sides below this.
-enum { V4D_SINGLE_SIDE_LIMIT = 1 << 22 };
+/// Single precision places samples exactly only on maps with sides below the first limit. It comes
+/// with 32-bit pixel indices, which reach a row past either end.
+enum { V4D_SINGLE_SIDE_LIMIT = 1 << 22, V4D_SINGLE_PIXEL_LIMIT = 1 << 30 };
 
+typedef void v4d_conv_kernel(v4d_call *call, const v4d_conv_problem *problem);
 typedef void v4d_attention_kernel(v4d_call *call, const v4d_attention_problem *problem);
 
 /// A kernel takes all its scratch memory before it writes, and can fail in no other way.
@@ -45,6 +58,7 @@ typedef struct v4d_kernels {
     void (*nms)(v4d_call *call, const v4d_nms_problem *problem);
     v4d_attention_kernel *attention_forward[2]; ///< by v4d_precision
     v4d_attention_kernel *attention_backward[2];
+    v4d_conv_kernel *conv_forward[2], *conv_backward[2];
 } v4d_kernels;
 
 /// The kernels for this machine. NULL if the call has failed or there are none to be had.

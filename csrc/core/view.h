@@ -4,6 +4,7 @@
 
 #include "math/half.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef enum v4d_dtype {
@@ -26,6 +27,18 @@ typedef struct v4d_view {
     int64_t strides[V4D_MAX_RANK]; ///< in bytes
 } v4d_view;
 
+/// Whether axes [first, rank) are row-major without gaps.
+static inline bool v4d_is_dense(const v4d_view *view, int first, int rank) {
+    int64_t run = view->item_bytes;
+    for (int axis = rank - 1; axis >= first; axis--) {
+        if (view->shape[axis] > 1 && view->strides[axis] != run) {
+            return false;
+        }
+        run *= view->shape[axis];
+    }
+    return true;
+}
+
 static inline double v4d_read_float(const void *item, v4d_dtype dtype) {
     switch (dtype) {
     case V4D_FLOAT32:
@@ -37,6 +50,26 @@ static inline double v4d_read_float(const void *item, v4d_dtype dtype) {
     default:
         return v4d_from_bfloat16(*(const uint16_t *)item);
     }
+}
+
+static inline void v4d_write_float(void *item, v4d_dtype dtype, double value) {
+    switch (dtype) {
+    case V4D_FLOAT32:
+        *(float *)item = (float)value;
+        return;
+    case V4D_FLOAT64:
+        *(double *)item = value;
+        return;
+    case V4D_FLOAT16:
+        *(uint16_t *)item = v4d_to_float16((float)value);
+        return;
+    default:
+        *(uint16_t *)item = v4d_to_bfloat16((float)value);
+    }
+}
+
+static inline int64_t v4d_float_bytes(v4d_dtype dtype) {
+    return dtype == V4D_FLOAT64 ? 8 : dtype == V4D_FLOAT32 ? 4 : 2;
 }
 
 static inline int64_t v4d_read_integer(const void *item, v4d_dtype dtype) {

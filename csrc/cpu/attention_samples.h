@@ -28,17 +28,6 @@ typedef struct sample_plan {
     lane_int *starts;
 } sample_plan;
 
-static bool samples_are_dense(const v4d_view *view, int rank) {
-    int64_t run = view->item_bytes;
-    for (int axis = rank - 1; axis >= 3; axis--) {
-        if (view->shape[axis] > 1 && view->strides[axis] != run) {
-            return false;
-        }
-        run *= view->shape[axis];
-    }
-    return true;
-}
-
 /// For a problem with at least one sample. False if there is no memory.
 static bool plan_samples(v4d_call *call, const v4d_attention_problem *problem, sample_plan *plan) {
     const int64_t samples = problem->level_count * problem->points;
@@ -48,7 +37,7 @@ static bool plan_samples(v4d_call *call, const v4d_attention_problem *problem, s
         .samples = samples,
         .block_queries = v4d_max(BLOCK_SAMPLES / samples, 1),
         .dense =
-            samples_are_dense(&problem->locations, 6) && samples_are_dense(&problem->weights, 5),
+            v4d_is_dense(&problem->locations, 3, 6) && v4d_is_dense(&problem->weights, 3, 5),
         .widths = v4d_scratch(call, length, sizeof(real)),
         .heights = v4d_scratch(call, length, sizeof(real)),
         .starts = v4d_scratch(call, length, sizeof(lane_int)),

@@ -2,7 +2,7 @@
 //
 // Rules for every function:
 // - Tensors are in CPU memory. Inputs may have any strides. Outputs are allocated by the caller,
-//   are contiguous and overlap no other argument.
+//   overlap no other argument, and are contiguous unless the function says otherwise.
 // - "Float" means float16, bfloat16, float32 or float64, in any mixture.
 // - A call that fails has written nothing.
 // - Calls may run at the same time. Results don't depend on the number of threads.
@@ -117,6 +117,45 @@ V4D_API v4d_status v4d_ms_deform_attn_backward(const v4d_host *host,
                                                DLTensor *grad_sampling_locations,
                                                DLTensor *grad_attention_weights);
 
+/// The inputs of a deformable convolution. Pairs are (height, width).
+typedef struct v4d_conv_inputs {
+    /// Float (batch, channels, height, width).
+    const DLTensor *input;
+    /// Float (batch, offset groups * kernel points * 2, out height, out width): for each offset
+    /// group and kernel point, dy and then dx.
+    const DLTensor *offset;
+    /// Float (out channels, channels / groups, kernel height, kernel width).
+    const DLTensor *weight;
+    /// Float (out channels), or NULL.
+    const DLTensor *bias;
+    /// Float (batch, offset groups * kernel points, out height, out width), or NULL for ones.
+    const DLTensor *mask;
+    int64_t stride[2], padding[2], dilation[2];
+    /// These follow from the shapes. Any that is not 0 is checked against them.
+    int64_t kernel[2], groups, offset_groups;
+} v4d_conv_inputs;
+
+/// A convolution whose kernel points are moved by `offset` and sampled bilinearly. The input is
+/// zero outside, and so is a sample at a non-finite position. `output` is (batch, out channels,
+/// out height, out width), of the dtype of `input`, with any strides.
+V4D_API v4d_status v4d_deform_conv2d_forward(const v4d_host *host, const v4d_conv_inputs *inputs,
+                                             DLTensor *output);
+
+/// Each gradient has the shape and dtype of its input and any strides. One that is NULL is not
+/// computed. `weight`'s values are read only for the gradients of input, offset and mask.
+typedef struct v4d_conv_gradients {
+    DLTensor *input, *offset, *weight, *bias, *mask;
+    /// Adds to `input`, `bias` and, times `weight_scale`, to `weight`. All else is overwritten.
+    bool accumulate;
+    double weight_scale;
+} v4d_conv_gradients;
+
+/// `grad_output` is float, of the output's shape. On a grid line the derivative is the right-hand
+/// one, and a sample at or beyond -1 or the input's size has none.
+V4D_API v4d_status v4d_deform_conv2d_backward(const v4d_host *host, const v4d_conv_inputs *inputs,
+                                              const DLTensor *grad_output,
+                                              const v4d_conv_gradients *gradients);
+
 // The operators' checks of their inputs, for hosts that trace a call or run it elsewhere. They
 // look at shapes and dtypes only, so `data` may be NULL and the device any.
 
@@ -128,6 +167,10 @@ V4D_API v4d_status v4d_check_nms_rotated(const DLTensor *boxes, const DLTensor *
 /// each level lies within `value`.
 V4D_API v4d_status v4d_check_ms_deform_attn(const v4d_attention_inputs *inputs,
                                             const DLTensor *grad_output);
+
+/// Without `gradients`, `result` is the output or NULL. With them it is the output's gradient.
+V4D_API v4d_status v4d_check_deform_conv2d(const v4d_conv_inputs *inputs, const DLTensor *result,
+                                           const v4d_conv_gradients *gradients);
 
 #ifdef __cplusplus
 }

@@ -93,6 +93,49 @@ static PyObject *ms_deform_attn_backward(PyObject *Py_UNUSED(module), PyObject *
                                                         grad_locations, grad_weights));
 }
 
+// ((input, offset, weight, bias, mask), stride, padding, dilation, kernel, groups, offset_groups)
+#define CONV_FORMAT "((O&O&O&O&O&)(LL)(LL)(LL)(LL)LL)"
+#define CONV_TENSORS(from) TENSOR((from).input), TENSOR((from).offset), TENSOR((from).weight), TENSOR((from).bias), TENSOR((from).mask)
+#define PAIR(pair) &(pair)[0], &(pair)[1]
+#define CONV_INPUTS(in) CONV_TENSORS(in), PAIR((in).stride), PAIR((in).padding), PAIR((in).dilation), PAIR((in).kernel), &(in).groups, &(in).offset_groups
+
+static PyObject *deform_conv2d_forward(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_host host = {0};
+    v4d_conv_inputs inputs = {0};
+    DLTensor *output;
+    if (!PyArg_ParseTuple(arguments, "i" CONV_FORMAT "O&", &host.threads, CONV_INPUTS(inputs), TENSOR(output))) {
+        return NULL;
+    }
+    PyThreadState *released = PyEval_SaveThread();
+    return finish(released, v4d_deform_conv2d_forward(&host, &inputs, output));
+}
+
+static PyObject *deform_conv2d_backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_host host = {0};
+    v4d_conv_inputs inputs = {0};
+    v4d_conv_gradients gradients = {0};
+    DLTensor *grad_output;
+    int accumulate = 0;
+    if (!PyArg_ParseTuple(arguments, "i" CONV_FORMAT "O&(O&O&O&O&O&)pd", &host.threads, CONV_INPUTS(inputs),
+                          TENSOR(grad_output), CONV_TENSORS(gradients), &accumulate, &gradients.weight_scale)) {
+        return NULL;
+    }
+    gradients.accumulate = accumulate;
+    PyThreadState *released = PyEval_SaveThread();
+    return finish(released, v4d_deform_conv2d_backward(&host, &inputs, grad_output, &gradients));
+}
+
+static PyObject *check_deform_conv2d(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_conv_inputs inputs = {0};
+    v4d_conv_gradients gradients = {0};
+    DLTensor *result;
+    if (!PyArg_ParseTuple(arguments, CONV_FORMAT "O&|(O&O&O&O&O&)", CONV_INPUTS(inputs), TENSOR(result), CONV_TENSORS(gradients))) {
+        return NULL;
+    }
+    bool backward = PyTuple_Size(arguments) > 2;
+    return none_or_error(v4d_check_deform_conv2d(&inputs, result, backward ? &gradients : NULL));
+}
+
 static PyObject *check_two(PyObject *arguments,
                            v4d_status (*check)(const DLTensor *, const DLTensor *)) {
     DLTensor *first, *second;
@@ -178,6 +221,9 @@ static PyMethodDef methods[] = {
     {"nms_rotated", nms_rotated, METH_VARARGS, NULL},
     {"ms_deform_attn_forward", ms_deform_attn_forward, METH_VARARGS, NULL},
     {"ms_deform_attn_backward", ms_deform_attn_backward, METH_VARARGS, NULL},
+    {"deform_conv2d_forward", deform_conv2d_forward, METH_VARARGS, NULL},
+    {"deform_conv2d_backward", deform_conv2d_backward, METH_VARARGS, NULL},
+    {"check_deform_conv2d", check_deform_conv2d, METH_VARARGS, NULL},
     {"check_box_iou_rotated", check_box_iou_rotated, METH_VARARGS, NULL},
     {"check_box_iou_3d", check_box_iou_3d, METH_VARARGS, NULL},
     {"check_nms_rotated", check_nms_rotated, METH_VARARGS, NULL},
