@@ -1,16 +1,28 @@
 """The signatures of the vis4d_cuda_ops package, answered by vis4d_ops on any device."""
 
-import re
-
 from torch import Tensor, no_grad
 
 import vis4d_ops
 from vis4d_ops._attention import attention_backward, attention_forward
 from vis4d_ops._box_iou import box_volume_iou_3d
 
+from ._conv import (
+    deform_conv_backward_filter,
+    deform_conv_backward_input,
+    deform_conv_forward,
+    modulated_deform_conv_backward,
+    modulated_deform_conv_forward,
+)
+from ._errors import rename
+
 __all__ = [
     "box_iou_rotated",
+    "deform_conv_backward_filter",
+    "deform_conv_backward_input",
+    "deform_conv_forward",
     "iou_box3d",
+    "modulated_deform_conv_backward",
+    "modulated_deform_conv_forward",
     "ms_deform_attn_backward",
     "ms_deform_attn_forward",
     "nms_rotated",
@@ -24,7 +36,7 @@ def iou_box3d(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
     try:
         volume, iou = box_volume_iou_3d(_trim(boxes1, 8, 3), _trim(boxes2, 8, 3))
     except RuntimeError as error:
-        _rename(error, box_iou_3d="iou_box3d", box_volume_iou_3d="iou_box3d")
+        rename(error, box_iou_3d="iou_box3d", box_volume_iou_3d="iou_box3d")
         raise
     return volume, iou
 
@@ -41,7 +53,7 @@ def nms_rotated(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     try:
         return vis4d_ops.nms_rotated(_trim(dets, 5), scores, iou_threshold)
     except RuntimeError as error:
-        _rename(error, boxes="dets")
+        rename(error, boxes="dets")
         raise
 
 
@@ -59,7 +71,7 @@ def ms_deform_attn_forward(
             value, spatial_shapes, level_start_index, sampling_loc, attn_weight
         )
     except RuntimeError as error:
-        _rename(error, ms_deform_attn="ms_deform_attn_forward", **_ATTENTION_NAMES)
+        rename(error, ms_deform_attn="ms_deform_attn_forward", **_ATTENTION_NAMES)
         raise
 
 
@@ -78,7 +90,7 @@ def ms_deform_attn_backward(
         with no_grad():
             return list(attention_backward(*inputs))
     except RuntimeError as error:
-        _rename(error, ms_deform_attn="ms_deform_attn_backward", **_ATTENTION_NAMES)
+        rename(error, ms_deform_attn="ms_deform_attn_backward", **_ATTENTION_NAMES)
         raise
 
 
@@ -92,8 +104,3 @@ def _trim(boxes: Tensor, *box_shape: int) -> Tensor:
     if len(shape) > 1 and shape[-1] > box_shape[-1] and shape[1:-1] == box_shape[:-1]:
         return boxes[..., : box_shape[-1]]
     return boxes
-
-
-def _rename(error: RuntimeError, **names: str) -> None:
-    """Puts this module's names for a function and its arguments into an error's message."""
-    error.args = (re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(error)),)

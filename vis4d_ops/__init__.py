@@ -11,8 +11,18 @@ except ModuleNotFoundError:
         "from another folder, or build it in place with `pip install -e .`"
     ) from None
 
+from . import nn
 from ._attention import ms_deform_attn
 from ._box_iou import box_iou_3d, box_iou_rotated
+from ._conv import deform_conv2d
 from ._nms import nms_rotated
 
-__all__ = ["__version__", "box_iou_3d", "box_iou_rotated", "ms_deform_attn", "nms_rotated"]
+__all__ = [
+    "__version__",
+    "box_iou_3d",
+    "box_iou_rotated",
+    "deform_conv2d",
+    "ms_deform_attn",
+    "nms_rotated",
+    "nn",
+]

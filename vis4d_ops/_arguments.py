@@ -46,10 +46,14 @@ def size(tensor: Tensor, axis: int) -> int:
     return shape[axis] if axis < len(shape) else 0
 
 
-def check_outlines(check: Callable[..., None], *tensors: Tensor | None) -> None:
-    """Run one of the library's checks, unless a size is symbolic: then the real call will."""
+def has_symbolic_size(*tensors: Tensor | None) -> bool:
+    """Then there is nothing to check yet. The real call will."""
     sizes = (size for tensor in tensors if tensor is not None for size in tensor.shape)
-    if all(isinstance(size, int) for size in sizes):
+    return not all(isinstance(size, int) for size in sizes)
+
+
+def check_outlines(check: Callable[..., None], *tensors: Tensor | None) -> None:
+    if not has_symbolic_size(*tensors):
         check(*map(outline, tensors))
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from . import _native
 from ._arguments import capsule, check_outlines, check_placement, outline, refuse_tangents, size
-from ._library import define
+from ._library import define, refuse_second_derivative
 from .reference import attention as reference
 
 Gradients = tuple[Tensor, Tensor, Tensor]
@@ -135,10 +135,6 @@ def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     return grad_value, None, None, grad_locations, grad_weights
 
 
-def _refuse_second_derivative(ctx: Any, *gradients: Tensor) -> None:
-    raise RuntimeError("ms_deform_attn: a second derivative is not supported")
-
-
 _INPUTS = (
     "Tensor value, Tensor spatial_shapes, Tensor? level_start_index, "
     "Tensor sampling_locations, Tensor attention_weights"
@@ -158,5 +154,5 @@ attention_backward = define(
     cpu=_backward_cpu,
     elsewhere=lambda *inputs: reference.backward(*_reference_inputs(*inputs)),
     fake=_new_gradients,
-    backward=_refuse_second_derivative,
+    backward=refuse_second_derivative("ms_deform_attn"),
 )

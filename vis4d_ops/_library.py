@@ -59,3 +59,12 @@ def define(
             _library.impl(name, checked(elsewhere), key)
     operator: Kernel = getattr(torch.ops.vis4d, name).default
     return operator
+
+
+def refuse_second_derivative(name: str) -> Kernel:
+    """The `backward` of a backward operator."""
+
+    def refuse(ctx: Any, *gradients: torch.Tensor) -> None:
+        raise RuntimeError(f"{name}: a second derivative is not supported")
+
+    return refuse

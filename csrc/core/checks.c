@@ -103,9 +103,11 @@ bool v4d_check_integers(v4d_call *call, const char *name, const DLTensor *tensor
             refuse_dtype(call, name, tensor, "int32 or int64"));
 }
 
-bool v4d_check_exactly(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape, v4d_dtype dtype) {
+bool v4d_check_exactly(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,
+                       v4d_dtype dtype) {
     return check_shape(call, name, tensor, shape) &&
-           (v4d_dtype_of(tensor) == dtype || refuse_dtype(call, name, tensor, describe_dtype(known_dtypes[dtype]).text));
+           (v4d_dtype_of(tensor) == dtype ||
+            refuse_dtype(call, name, tensor, describe_dtype(known_dtypes[dtype]).text));
 }
 
 v4d_shape v4d_shape_of(const DLTensor *tensor) {
@@ -160,7 +162,8 @@ bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4
     return true;
 }
 
-static bool refuse_strides(v4d_call *call, const char *name, const DLTensor *tensor, const char *expected) {
+static bool refuse_strides(v4d_call *call, const char *name, const DLTensor *tensor,
+                           const char *expected) {
     return v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must %s, got strides %s", name, expected,
                     describe_sizes(tensor->ndim, tensor->strides, NULL).text);
 }
@@ -181,7 +184,8 @@ static bool axes_nest(const v4d_view *view, int rank) {
     return true;
 }
 
-bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
+bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *tensor,
+                             v4d_view *view) {
     if (!v4d_view_input(call, name, tensor, view)) {
         return false;
     }
@@ -201,7 +205,8 @@ bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *t
 
 bool v4d_view_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,
                      v4d_dtype dtype, v4d_view *view) {
-    if (!v4d_check_exactly(call, name, tensor, shape, dtype) || !v4d_view_input(call, name, tensor, view)) {
+    if (!v4d_check_exactly(call, name, tensor, shape, dtype) ||
+        !v4d_view_input(call, name, tensor, view)) {
         return false;
     }
     const int64_t bytes = count_elements(tensor) * view->item_bytes;

@@ -18,7 +18,8 @@ typedef struct v4d_shape {
 bool v4d_check_floats(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
 bool v4d_check_integers(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
 
-bool v4d_check_exactly(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape, v4d_dtype dtype);
+bool v4d_check_exactly(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,
+                       v4d_dtype dtype);
 
 v4d_dtype v4d_dtype_of(const DLTensor *tensor);
 
@@ -31,7 +32,8 @@ bool v4d_is_on_cpu(const DLTensor *tensor);
 bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view);
 
 /// Views an output whose shape and dtype are checked, if each element has a place of its own.
-bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view);
+bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *tensor,
+                             v4d_view *view);
 
 /// Checks and views a contiguous output.
 bool v4d_view_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,

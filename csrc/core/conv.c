@@ -7,20 +7,25 @@
 static const char *const call_name = "deform_conv2d";
 
 static bool check_pair(v4d_call *call, const char *name, const int64_t pair[2], int64_t least) {
-    bool fits = pair[0] >= least && pair[1] >= least && pair[0] <= INT32_MAX && pair[1] <= INT32_MAX;
-    return fits || v4d_fail(call, V4D_INVALID_ARGUMENT,
-                            "%s must be from %" PRId64 " to 2^31 - 1, got (%" PRId64 ", %" PRId64 ")",
-                            name, least, pair[0], pair[1]);
+    bool fits =
+        pair[0] >= least && pair[1] >= least && pair[0] <= INT32_MAX && pair[1] <= INT32_MAX;
+    return fits ||
+           v4d_fail(call, V4D_INVALID_ARGUMENT,
+                    "%s must be from %" PRId64 " to 2^31 - 1, got (%" PRId64 ", %" PRId64 ")", name,
+                    least, pair[0], pair[1]);
 }
 
-static bool check_divides(v4d_call *call, const char *name, int64_t groups, const char *what, int64_t channels) {
+static bool check_divides(v4d_call *call, const char *name, int64_t groups, const char *what,
+                          int64_t channels) {
     return (groups >= 1 && channels % groups == 0) ||
            v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must divide the %" PRId64 " %s, got %" PRId64,
                     name, channels, what, groups);
 }
 
 static bool check_weight(v4d_call *call, const v4d_conv_inputs *in, v4d_conv_problem *problem) {
-    v4d_shape weight = {4, {V4D_ANY, V4D_ANY, V4D_ANY, V4D_ANY}, "OCHW",
+    v4d_shape weight = {4,
+                        {V4D_ANY, V4D_ANY, V4D_ANY, V4D_ANY},
+                        "OCHW",
                         "as (out channels, channels / groups, kernel height, kernel width)"};
     if (!v4d_check_floats(call, "weight", in->weight, weight)) {
         return false;
@@ -43,15 +48,19 @@ static bool check_weight(v4d_call *call, const v4d_conv_inputs *in, v4d_conv_pro
         !check_divides(call, "groups", problem->groups, "out channels of weight", shape[0])) {
         return false;
     }
-    v4d_shape exact = {4, {shape[0], problem->channels / problem->groups, problem->kernel[0], problem->kernel[1]},
-                       NULL, weight.meaning};
+    v4d_shape exact = {
+        4,
+        {shape[0], problem->channels / problem->groups, problem->kernel[0], problem->kernel[1]},
+        NULL,
+        weight.meaning};
     v4d_shape bias = {1, {shape[0]}, NULL, "to match weight"};
     return v4d_check_floats(call, "weight", in->weight, exact) &&
            (!in->bias || v4d_check_floats(call, "bias", in->bias, bias));
 }
 
 static bool check_geometry(v4d_call *call, const v4d_conv_inputs *in, v4d_conv_problem *problem) {
-    if (!check_pair(call, "stride", in->stride, 1) || !check_pair(call, "padding", in->padding, 0) ||
+    if (!check_pair(call, "stride", in->stride, 1) ||
+        !check_pair(call, "padding", in->padding, 0) ||
         !check_pair(call, "dilation", in->dilation, 1)) {
         return false;
     }
@@ -73,15 +82,19 @@ static bool check_geometry(v4d_call *call, const v4d_conv_inputs *in, v4d_conv_p
                     reach[0], reach[1], padded[0], padded[1]);
 }
 
-static v4d_shape on_output_grid(const v4d_conv_problem *problem, int64_t channels, const char *meaning) {
-    return (v4d_shape){4, {problem->batch, channels, problem->out_size[0], problem->out_size[1]}, "C", meaning};
+static v4d_shape on_output_grid(const v4d_conv_problem *problem, int64_t channels,
+                                const char *meaning) {
+    return (v4d_shape){
+        4, {problem->batch, channels, problem->out_size[0], problem->out_size[1]}, "C", meaning};
 }
 
 static v4d_shape output_shape(const v4d_conv_problem *problem) {
-    return on_output_grid(problem, problem->out_channels, "as (batch, out channels, out height, out width)");
+    return on_output_grid(problem, problem->out_channels,
+                          "as (batch, out channels, out height, out width)");
 }
 
-static bool check_offset_and_mask(v4d_call *call, const v4d_conv_inputs *in, v4d_conv_problem *problem) {
+static bool check_offset_and_mask(v4d_call *call, const v4d_conv_inputs *in,
+                                  v4d_conv_problem *problem) {
     const char *offset = "as (batch, offset groups * kernel points * 2, out height, out width)";
     const char *mask = "as (batch, offset groups * kernel points, out height, out width)";
     if (!v4d_check_floats(call, "offset", in->offset, on_output_grid(problem, V4D_ANY, offset))) {
@@ -92,20 +105,27 @@ static bool check_offset_and_mask(v4d_call *call, const v4d_conv_inputs *in, v4d
     problem->offset_groups = in->offset_groups ? in->offset_groups : planes / per_group;
     const char *name = in->offset_groups ? "offset_groups" : "the number of groups in offset";
     if (planes == 0 || planes % per_group != 0 || planes / per_group != problem->offset_groups) {
-        return (!in->offset_groups || check_divides(call, name, in->offset_groups, "channels of input", problem->channels)) &&
+        return (!in->offset_groups || check_divides(call, name, in->offset_groups,
+                                                    "channels of input", problem->channels)) &&
                v4d_fail(call, V4D_INVALID_ARGUMENT,
-                        "offset must have %" PRId64 " channels for each offset group (of which there %s %" PRId64 "), got %" PRId64,
-                        per_group, in->offset_groups ? "are" : "is at least", in->offset_groups ? in->offset_groups : 1, planes);
+                        "offset must have %" PRId64
+                        " channels for each offset group (of which there %s %" PRId64
+                        "), got %" PRId64,
+                        per_group, in->offset_groups ? "are" : "is at least",
+                        in->offset_groups ? in->offset_groups : 1, planes);
     }
-    return check_divides(call, name, problem->offset_groups, "channels of input", problem->channels) &&
-           (!in->mask || v4d_check_floats(call, "mask", in->mask, on_output_grid(problem, planes / 2, mask)));
+    return check_divides(call, name, problem->offset_groups, "channels of input",
+                         problem->channels) &&
+           (!in->mask ||
+            v4d_check_floats(call, "mask", in->mask, on_output_grid(problem, planes / 2, mask)));
 }
 
 static bool check_inputs(v4d_call *call, const v4d_conv_inputs *in, v4d_conv_problem *problem) {
     if (!in) {
         return v4d_fail(call, V4D_INVALID_ARGUMENT, "inputs must be given, got NULL");
     }
-    v4d_shape input = {4, {V4D_ANY, V4D_ANY, V4D_ANY, V4D_ANY}, "BCHW", "as (batch, channels, height, width)"};
+    v4d_shape input = {
+        4, {V4D_ANY, V4D_ANY, V4D_ANY, V4D_ANY}, "BCHW", "as (batch, channels, height, width)"};
     if (!v4d_check_floats(call, "input", in->input, input)) {
         return false;
     }
@@ -145,9 +165,11 @@ static argument_list list_arguments(const v4d_conv_inputs *in, const v4d_conv_gr
 
 static bool check_gradient(v4d_call *call, argument a) {
     if (a.grad && !a.tensor) {
-        return v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must be left out if %s is, got a tensor", a.grad_name, a.name);
+        return v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must be left out if %s is, got a tensor",
+                        a.grad_name, a.name);
     }
-    return !a.grad || v4d_check_exactly(call, a.grad_name, a.grad, v4d_shape_of(a.tensor), v4d_dtype_of(a.tensor));
+    return !a.grad || v4d_check_exactly(call, a.grad_name, a.grad, v4d_shape_of(a.tensor),
+                                        v4d_dtype_of(a.tensor));
 }
 
 /// `result` is the output, or with `gradients` the output's gradient.
@@ -157,7 +179,8 @@ static bool check_call(v4d_call *call, const v4d_conv_inputs *in, const DLTensor
         return false;
     }
     if (!gradients) {
-        return v4d_check_exactly(call, "output", result, output_shape(problem), v4d_dtype_of(in->input));
+        return v4d_check_exactly(call, "output", result, output_shape(problem),
+                                 v4d_dtype_of(in->input));
     }
     bool fits = v4d_check_floats(call, "grad_output", result, output_shape(problem));
     argument_list arguments = list_arguments(in, gradients, problem);
@@ -167,8 +190,8 @@ static bool check_call(v4d_call *call, const v4d_conv_inputs *in, const DLTensor
     return fits;
 }
 
-static bool view_arguments(v4d_call *call, const v4d_conv_inputs *in, const v4d_conv_gradients *gradients,
-                           v4d_conv_problem *problem) {
+static bool view_arguments(v4d_call *call, const v4d_conv_inputs *in,
+                           const v4d_conv_gradients *gradients, v4d_conv_problem *problem) {
     argument_list arguments = list_arguments(in, gradients, problem);
     for (const argument *a = arguments.at; a < arguments.at + ARGUMENTS; a++) {
         if ((a->tensor && !v4d_view_input(call, a->name, a->tensor, a->view)) ||
@@ -182,14 +205,16 @@ static bool view_arguments(v4d_call *call, const v4d_conv_inputs *in, const v4d_
 static v4d_precision precision_for(const v4d_conv_problem *p) {
     bool wide = p->input.dtype == V4D_FLOAT64 || p->offset.dtype == V4D_FLOAT64 ||
                 p->weight.dtype == V4D_FLOAT64 || p->bias.dtype == V4D_FLOAT64 ||
-                p->mask.dtype == V4D_FLOAT64 || p->in_size[0] * p->in_size[1] > V4D_SINGLE_PIXEL_LIMIT;
+                p->mask.dtype == V4D_FLOAT64 ||
+                p->in_size[0] * p->in_size[1] > V4D_SINGLE_PIXEL_LIMIT;
     for (int axis = 0; axis < 2; axis++) {
         wide |= p->in_size[axis] + 2 * p->padding[axis] >= V4D_SINGLE_SIDE_LIMIT;
     }
     return wide ? V4D_DOUBLE : V4D_SINGLE;
 }
 
-v4d_status v4d_deform_conv2d_forward(const v4d_host *host, const v4d_conv_inputs *inputs, DLTensor *output) {
+v4d_status v4d_deform_conv2d_forward(const v4d_host *host, const v4d_conv_inputs *inputs,
+                                     DLTensor *output) {
     v4d_call call = v4d_begin(call_name, host);
     const v4d_kernels *kernels = v4d_select_kernels(&call);
     v4d_conv_problem problem = {0};
@@ -202,7 +227,8 @@ v4d_status v4d_deform_conv2d_forward(const v4d_host *host, const v4d_conv_inputs
 }
 
 v4d_status v4d_deform_conv2d_backward(const v4d_host *host, const v4d_conv_inputs *inputs,
-                                      const DLTensor *grad_output, const v4d_conv_gradients *gradients) {
+                                      const DLTensor *grad_output,
+                                      const v4d_conv_gradients *gradients) {
     v4d_call call = v4d_begin(call_name, host);
     const v4d_kernels *kernels = v4d_select_kernels(&call);
     v4d_conv_problem problem = {0};

@@ -36,8 +36,7 @@ static bool plan_samples(v4d_call *call, const v4d_attention_problem *problem, s
         .problem = problem,
         .samples = samples,
         .block_queries = v4d_max(BLOCK_SAMPLES / samples, 1),
-        .dense =
-            v4d_is_dense(&problem->locations, 3, 6) && v4d_is_dense(&problem->weights, 3, 5),
+        .dense = v4d_is_dense(&problem->locations, 3, 6) && v4d_is_dense(&problem->weights, 3, 5),
         .widths = v4d_scratch(call, length, sizeof(real)),
         .heights = v4d_scratch(call, length, sizeof(real)),
         .starts = v4d_scratch(call, length, sizeof(lane_int)),

@@ -11,8 +11,9 @@ static void read_weights(const void *argument, int64_t task, int worker) {
     const conv_plan *plan = &job->plan;
     const channel_block block = block_at(plan, task);
     for (block_part part = {0}; next_part(plan, block, &part);) {
-        transfer_weights(READ, plan, &plan->problem->weight, part,
-                         matrix_of_reals(rows_of_part(job, job->weights, part), 1, job->weight_stride));
+        transfer_weights(
+            READ, plan, &plan->problem->weight, part,
+            matrix_of_reals(rows_of_part(job, job->weights, part), 1, job->weight_stride));
     }
 }
 
@@ -36,7 +37,8 @@ static void write_weight_gradients(const void *argument, int64_t task, int worke
                 rows[row * job->weight_stride + output] *= (real)problem->weight_scale;
             }
         }
-        transfer_weights(way_out(problem), plan, &problem->grad_weight, part, matrix_of_reals(rows, 1, job->weight_stride));
+        transfer_weights(way_out(problem), plan, &problem->grad_weight, part,
+                         matrix_of_reals(rows, 1, job->weight_stride));
     }
 }
 
@@ -83,7 +85,8 @@ static bool allocate_backward(v4d_call *call, backward_job *job) {
     const int64_t depth = problem->channels * plan->points;
     job->weight_stride = uncrowded(plan->group_outputs);
     job->pixel_stride = uncrowded(problem->out_channels + LANES);
-    job->band_capacity = v4d_min(v4d_round_up(plan->slab_images * plan->out_pixels, TILE_PIXELS), BAND_PIXELS);
+    job->band_capacity =
+        v4d_min(v4d_round_up(plan->slab_images * plan->out_pixels, TILE_PIXELS), BAND_PIXELS);
     job->input = to_places || to_weight ? input_maps(call, plan) : (conv_maps){0};
     job->grad_input = (conv_maps){.plan = plan,
                                   .view = &problem->grad_input,
@@ -92,7 +95,8 @@ static bool allocate_backward(v4d_call *call, backward_job *job) {
     job->weights = reals_if(to_input || to_places, call, depth, job->weight_stride);
     job->grad_weights = reals_if(to_weight, call, depth, job->weight_stride);
     job->grad_bias = reals_if(to_bias, call, 1, problem->out_channels);
-    job->grad_by_channel = reals_if(to_input || to_places || to_bias, call, problem->out_channels, job->band_capacity);
+    job->grad_by_channel =
+        reals_if(to_input || to_places || to_bias, call, problem->out_channels, job->band_capacity);
     job->grad_by_pixel = reals_if(to_weight, call, job->band_capacity, job->pixel_stride);
     job->shares = reals_if(to_places, call, plan->blocks * plan->points, 3 * job->band_capacity);
     const int workers = v4d_workers(call, plan->most_workers);

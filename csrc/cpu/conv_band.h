@@ -31,7 +31,8 @@ typedef struct backward_job {
 } backward_job;
 
 V4D_INLINE conv_tile tile_of_band(const backward_job *job, int64_t at) {
-    return (conv_tile){job->band.image, job->band.pixel + at, v4d_min(job->band.pixels - at, TILE_PIXELS)};
+    return (conv_tile){job->band.image, job->band.pixel + at,
+                       v4d_min(job->band.pixels - at, TILE_PIXELS)};
 }
 
 V4D_INLINE real *shares_of(const backward_job *job, int64_t block) {
@@ -49,7 +50,8 @@ static void read_band_tile(const backward_job *job, int64_t at) {
     const conv_tile tile = tile_of_band(job, at);
     for (int64_t done = 0; job->grad_by_channel && done < tile.pixels; done += PANEL) {
         real *panel = job->grad_by_channel + (at + done) * channels;
-        region part = {tile.image, 0, channels, tile.pixel + done, v4d_min(tile.pixels - done, PANEL)};
+        region part = {tile.image, 0, channels, tile.pixel + done,
+                       v4d_min(tile.pixels - done, PANEL)};
         if (part.pixels < PANEL) {
             memset(panel, 0, (size_t)channels * sizeof(real[PANEL]));
         }
@@ -57,7 +59,8 @@ static void read_band_tile(const backward_job *job, int64_t at) {
     }
     if (job->grad_by_pixel) {
         real *rows = job->grad_by_pixel + at * job->pixel_stride;
-        transfer_pixels(READ, &problem->output, region_of(tile, 0, channels), matrix_of_reals(rows, 1, job->pixel_stride));
+        transfer_pixels(READ, &problem->output, region_of(tile, 0, channels),
+                        matrix_of_reals(rows, 1, job->pixel_stride));
         // The last group's vector reaches past the channels.
         for (int64_t pixel = 0; pixel < tile.pixels; pixel++) {
             v_store(rows + pixel * job->pixel_stride + channels, v_splat(0));
@@ -77,17 +80,20 @@ static void write_band_tile(const backward_job *job, int64_t at) {
         for (int64_t block = 1; block < plan->blocks_per_offset_group; block++) {
             const real *share = shares_of(job, first + block) + at;
             for (int64_t row = 0; row < 3 * points; row++) {
-                for (int64_t i = row * job->band_capacity, v = 0; v < vectors_of(tile); v++, i += LANES) {
+                for (int64_t i = row * job->band_capacity, v = 0; v < vectors_of(tile);
+                     v++, i += LANES) {
                     v_store(totals + i, v_load(totals + i) + v_load(share + i));
                 }
             }
         }
         matrix rows = matrix_of_reals(totals, job->band_capacity, 1);
         if (problem->grad_offset.data) {
-            transfer_pixels(WRITE, &problem->grad_offset, region_of(tile, 2 * points * group, 2 * points), rows);
+            transfer_pixels(WRITE, &problem->grad_offset,
+                            region_of(tile, 2 * points * group, 2 * points), rows);
         }
         if (problem->grad_mask.data) {
-            transfer_pixels(WRITE, &problem->grad_mask, region_of(tile, points * group, points), matrix_from(rows, 2 * points, 0));
+            transfer_pixels(WRITE, &problem->grad_mask, region_of(tile, points * group, points),
+                            matrix_from(rows, 2 * points, 0));
         }
     }
 }

@@ -22,7 +22,8 @@ typedef struct forward_job {
 V4D_INLINE real *weights_of(const forward_job *job, block_part part) {
     const conv_plan *plan = &job->plan;
     const int64_t within_group = part.first - part.group * plan->group_inputs;
-    return job->weights + (part.group * plan->group_outputs * plan->group_inputs + within_group) * plan->points;
+    return job->weights +
+           (part.group * plan->group_outputs * plan->group_inputs + within_group) * plan->points;
 }
 
 static void convert_weights(const void *argument, int64_t task, int worker) {
@@ -31,8 +32,9 @@ static void convert_weights(const void *argument, int64_t task, int worker) {
     const conv_plan *plan = &job->plan;
     const channel_block block = block_at(plan, task);
     for (block_part part = {0}; next_part(plan, block, &part);) {
-        transfer_weights(READ, plan, &plan->problem->weight, part,
-                         matrix_of_reals(weights_of(job, part), plan->group_inputs * plan->points, 1));
+        transfer_weights(
+            READ, plan, &plan->problem->weight, part,
+            matrix_of_reals(weights_of(job, part), plan->group_inputs * plan->points, 1));
     }
 }
 
@@ -43,7 +45,8 @@ static conv_tile forward_tile(const forward_job *job, int64_t task) {
     const int64_t each = panels / job->tiles;
     const int64_t longer = panels % job->tiles;
     const int64_t first = (task * each + v4d_min(task, longer)) * PANEL;
-    return (conv_tile){job->input.images.image, first, v4d_min((each + (task < longer)) * PANEL, pixels - first)};
+    return (conv_tile){job->input.images.image, first,
+                       v4d_min((each + (task < longer)) * PANEL, pixels - first)};
 }
 
 static void run_forward_tile(const void *argument, int64_t task, int worker_index) {
@@ -93,15 +96,18 @@ static void conv_forward(v4d_call *call, const v4d_conv_problem *problem) {
     const int workers = v4d_workers(call, plan->most_workers);
     const v4d_view *weight = &problem->weight;
     const bool weights_ready = weight->dtype == REAL_DTYPE && v4d_is_dense(weight, 0, 4);
-    job.weights = weights_ready ? (real *)weight->data
-                                : v4d_scratch(call, problem->out_channels * plan->group_inputs * plan->points, sizeof(real));
+    job.weights = weights_ready
+                      ? (real *)weight->data
+                      : v4d_scratch(call, problem->out_channels * plan->group_inputs * plan->points,
+                                    sizeof(real));
     job.bias = v4d_scratch(call, problem->out_channels, sizeof(real));
     job.input = input_maps(call, plan);
     job.workers = v4d_scratch(call, workers, sizeof(forward_worker));
     for (int worker = 0; worker < workers && !v4d_failed(call); worker++) {
         job.workers[worker] = (forward_worker){
             .places = allocate_places(call, plan),
-            .samples = v4d_scratch(call, plan->points, plan->row_length * (int64_t)sizeof(real[TILE_PIXELS])),
+            .samples = v4d_scratch(call, plan->points,
+                                   plan->row_length * (int64_t)sizeof(real[TILE_PIXELS])),
             .sums = v4d_scratch(call, problem->out_channels, sizeof(real[TILE_PIXELS])),
         };
     }
@@ -112,14 +118,16 @@ static void conv_forward(v4d_call *call, const v4d_conv_problem *problem) {
         run_step(call, plan, plan->blocks, convert_weights, &job);
     }
     if (problem->bias.data) {
-        load_reals(job.bias, problem->bias.data, problem->bias.dtype, problem->bias.strides[0], problem->out_channels);
+        load_reals(job.bias, problem->bias.data, problem->bias.dtype, problem->bias.strides[0],
+                   problem->out_channels);
     } else {
         memset(job.bias, 0, (size_t)problem->out_channels * sizeof(real));
     }
     for (slab images = {0}; next_slab(plan, &images);) {
         transfer_maps(call, &job.input, images);
         const int64_t pixels = images.images * plan->out_pixels;
-        job.tiles = v4d_min(v4d_round_up(v4d_divide_up(pixels, TILE_PIXELS), workers), v4d_divide_up(pixels, PANEL));
+        job.tiles = v4d_min(v4d_round_up(v4d_divide_up(pixels, TILE_PIXELS), workers),
+                            v4d_divide_up(pixels, PANEL));
         run_step(call, plan, job.tiles, run_forward_tile, &job);
     }
 }

@@ -6,7 +6,8 @@
 #include "cpu/conv_band.h"
 #include "cpu/tap_gradients.h"
 
-static void find_sample_gradients(const backward_job *job, channel_block block, int64_t at, real *samples) {
+static void find_sample_gradients(const backward_job *job, channel_block block, int64_t at,
+                                  real *samples) {
     const conv_plan *plan = &job->plan;
     const int64_t channels = plan->problem->out_channels;
     for (block_part part = {0}; next_part(plan, block, &part);) {
@@ -46,11 +47,12 @@ static void spread_point(const tap_block *taps, tap_gradients *gradients, tap_ou
     }
 }
 
-static void store_shares(const backward_job *job, const tile_places *places, int64_t point, int64_t vectors,
-                         const tap_gradients *gradients, real *shares) {
+static void store_shares(const backward_job *job, const tile_places *places, int64_t point,
+                         int64_t vectors, const tap_gradients *gradients, real *shares) {
     const int64_t stride = job->band_capacity;
     for (int64_t v = 0; v < vectors; v++) {
-        v4d_interpolation grad = place_gradients(&places->taps[point], gradients, v, mask_at(&job->plan, places, point, v));
+        v4d_interpolation grad = place_gradients(&places->taps[point], gradients, v,
+                                                 mask_at(&job->plan, places, point, v));
         v_store(shares + 2 * point * stride + v * LANES, grad.along_y);
         v_store(shares + (2 * point + 1) * stride + v * LANES, grad.along_x);
         v_store(shares + (2 * job->plan.points + point) * stride + v * LANES, grad.value);
@@ -58,11 +60,14 @@ static void store_shares(const backward_job *job, const tile_places *places, int
 }
 
 /// To the input, the offset and the mask.
-static void add_sample_gradients(const backward_job *job, channel_block block, const backward_worker *worker) {
+static void add_sample_gradients(const backward_job *job, channel_block block,
+                                 const backward_worker *worker) {
     const conv_plan *plan = &job->plan;
     const int64_t length = v4d_round_up(block.count, LANES);
     const int64_t channel_stride = plan->points * TILE_PIXELS;
-    const tap_outputs wanted = !job->shares ? TAP_SUMS : job->grad_input.rows ? TAP_SUMS_AND_DOTS : TAP_DOTS;
+    const tap_outputs wanted = !job->shares           ? TAP_SUMS
+                               : job->grad_input.rows ? TAP_SUMS_AND_DOTS
+                                                      : TAP_DOTS;
     _Alignas(V4D_CACHE_LINE) real by_pixel[TILE_PIXELS][BLOCK_CHANNELS];
     _Alignas(V4D_CACHE_LINE) real discard[V4D_TAPS * BLOCK_CHANNELS];
     row_table sums = {0};
@@ -74,7 +79,8 @@ static void add_sample_gradients(const backward_job *job, channel_block block, c
         }
     }
     // The channels that pad the block have no gradient.
-    memset(worker->samples + block.count * channel_stride, 0, (size_t)((length - block.count) * channel_stride) * sizeof(real));
+    memset(worker->samples + block.count * channel_stride, 0,
+           (size_t)((length - block.count) * channel_stride) * sizeof(real));
 
     tap_gradients gradients = {0};
     for (int64_t at = 0; at < job->band.pixels; at += TILE_PIXELS) {
@@ -83,22 +89,26 @@ static void add_sample_gradients(const backward_job *job, channel_block block, c
         find_sample_gradients(job, block, at, worker->samples);
         for (int64_t point = 0; point < plan->points; point++) {
             const tap_block *taps = &worker->places.taps[point];
-            transpose_squares(by_pixel[0], BLOCK_CHANNELS, worker->samples + point * TILE_PIXELS, channel_stride, length, tile.pixels);
+            transpose_squares(by_pixel[0], BLOCK_CHANNELS, worker->samples + point * TILE_PIXELS,
+                              channel_stride, length, tile.pixels);
             if (wanted & TAP_SUMS) {
                 address_taps(taps, vectors_of(tile), sums, &gradients.sums);
             }
             if (wanted & TAP_DOTS) {
-                address_taps(taps, vectors_of(tile), table_of_block(&job->input, block), &gradients.values);
+                address_taps(taps, vectors_of(tile), table_of_block(&job->input, block),
+                             &gradients.values);
             }
             spread_point(taps, &gradients, wanted, tile.pixels, length, by_pixel);
             if (wanted & TAP_DOTS) {
-                store_shares(job, &worker->places, point, vectors_of(tile), &gradients, shares_of(job, block.index) + at);
+                store_shares(job, &worker->places, point, vectors_of(tile), &gradients,
+                             shares_of(job, block.index) + at);
             }
         }
     }
 }
 
-static void add_weight_gradients(const backward_job *job, channel_block block, const backward_worker *worker) {
+static void add_weight_gradients(const backward_job *job, channel_block block,
+                                 const backward_worker *worker) {
     const conv_plan *plan = &job->plan;
     for (int64_t step = 0; step < job->band.pixels; step += WEIGHT_STEP_PIXELS) {
         const int64_t pixels = v4d_min(job->band.pixels - step, WEIGHT_STEP_PIXELS);
@@ -109,7 +119,8 @@ static void add_weight_gradients(const backward_job *job, channel_block block, c
                         (sample_matrix){worker->samples + at, WEIGHT_STEP_PIXELS, PANEL});
         }
         for (block_part part = {0}; next_part(plan, block, &part);) {
-            const real *grads = job->grad_by_pixel + step * job->pixel_stride + part.group * plan->group_outputs;
+            const real *grads =
+                job->grad_by_pixel + step * job->pixel_stride + part.group * plan->group_outputs;
             // A panel at a time, so that it is the panel, with its wide stride, that stays in L1.
             for (int64_t column = 0; column < plan->group_outputs; column += PANEL) {
                 multiply(&(product){

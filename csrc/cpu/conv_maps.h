@@ -14,8 +14,8 @@ typedef struct conv_maps {
 } conv_maps;
 
 static bool is_channels_last(const conv_plan *plan, const v4d_view *view) {
-    bool one_run = axes_merge(view, 2) &&
-                   (plan->slab_images == 1 || view->strides[0] == plan->in_pixels * view->strides[3]);
+    bool one_run = axes_merge(view, 2) && (plan->slab_images == 1 ||
+                                           view->strides[0] == plan->in_pixels * view->strides[3]);
     return one_run && view->dtype == REAL_DTYPE && view->strides[1] == sizeof(real) &&
            plan->shared_channels % LANES == 0;
 }
@@ -55,7 +55,8 @@ static void transfer_map_part(const void *job, int64_t task, int worker) {
     const conv_maps *maps = job;
     const conv_plan *plan = maps->plan;
     const channel_block block = block_at(plan, task % plan->blocks);
-    region part = {maps->images.image, block.first, block.count, task / plan->blocks * COPY_TASK_PIXELS, 0};
+    region part = {maps->images.image, block.first, block.count,
+                   task / plan->blocks * COPY_TASK_PIXELS, 0};
     part.pixels = v4d_min(maps->images.images * plan->in_pixels - part.pixel, COPY_TASK_PIXELS);
     real *rows = rows_of_block(maps, block) + part.pixel * plan->row_length;
     if (maps->way == READ && block.count < plan->row_length) {

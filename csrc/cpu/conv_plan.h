@@ -53,7 +53,8 @@ static conv_plan plan_conv(const v4d_conv_problem *problem) {
         .shared_channels = problem->channels / problem->offset_groups,
     };
     int64_t fitting = v4d_max(BLOCK_DEPTH / plan.points / LANES, 1) * LANES;
-    plan.block_channels = v4d_max(v4d_min(v4d_min(fitting, BLOCK_CHANNELS), plan.shared_channels), 1);
+    plan.block_channels =
+        v4d_max(v4d_min(v4d_min(fitting, BLOCK_CHANNELS), plan.shared_channels), 1);
     plan.blocks_per_offset_group = v4d_divide_up(plan.shared_channels, plan.block_channels);
     plan.blocks = plan.blocks_per_offset_group * problem->offset_groups;
     plan.row_length = v4d_round_up(plan.block_channels, LANES);
@@ -110,7 +111,8 @@ V4D_INLINE bool axes_merge(const v4d_view *view, int axis) {
 
 typedef enum direction { READ, WRITE, ADD } direction;
 
-V4D_INLINE void transfer(direction way, matrix tensor, matrix scratch, int64_t rows, int64_t columns) {
+V4D_INLINE void transfer(direction way, matrix tensor, matrix scratch, int64_t rows,
+                         int64_t columns) {
     if (way == READ) {
         copy_matrix(scratch, tensor, rows, columns, false);
     } else {
@@ -151,7 +153,8 @@ static void transfer_weights(direction way, const conv_plan *plan, const v4d_vie
     }
     for (int64_t point = 0; point < plan->points; point++) {
         matrix one_point = tensor;
-        one_point.data += point / view->shape[3] * view->strides[2] + point % view->shape[3] * view->strides[3];
+        one_point.data +=
+            point / view->shape[3] * view->strides[2] + point % view->shape[3] * view->strides[3];
         matrix spaced = matrix_from(scratch, 0, point);
         spaced.column_stride *= plan->points;
         transfer(way, one_point, spaced, plan->group_outputs, part.count);

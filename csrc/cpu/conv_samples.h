@@ -65,15 +65,19 @@ static void find_origins(const conv_plan *plan, conv_tile tile, tile_origins *or
     }
 }
 
-static void read_planes(const v4d_view *view, conv_tile tile, int64_t first, int64_t count, real *rows) {
+static void read_planes(const v4d_view *view, conv_tile tile, int64_t first, int64_t count,
+                        real *rows) {
     if (tile.pixels % LANES != 0) {
         memset(rows, 0, (size_t)count * sizeof(real[TILE_PIXELS]));
     }
-    transfer_pixels(READ, view, region_of(tile, first, count), matrix_of_reals(rows, TILE_PIXELS, 1));
+    transfer_pixels(READ, view, region_of(tile, first, count),
+                    matrix_of_reals(rows, TILE_PIXELS, 1));
 }
 
-V4D_INLINE vreal mask_at(const conv_plan *plan, const tile_places *places, int64_t point, int64_t v) {
-    return plan->problem->mask.data ? v_load(places->masks + point * TILE_PIXELS + v * LANES) : v_splat(1);
+V4D_INLINE vreal mask_at(const conv_plan *plan, const tile_places *places, int64_t point,
+                         int64_t v) {
+    return plan->problem->mask.data ? v_load(places->masks + point * TILE_PIXELS + v * LANES)
+                                    : v_splat(1);
 }
 
 static void place_tile(const conv_plan *plan, conv_tile tile, int64_t offset_group,
@@ -95,8 +99,10 @@ static void place_tile(const conv_plan *plan, conv_tile tile, int64_t offset_gro
         const real *dx = dy + TILE_PIXELS;
         for (int64_t v = 0, at = 0; v < vectors_of(tile); v++, at += LANES) {
             memcpy(&maps.start, origins.start + at, sizeof maps.start);
-            v4d_placement x = v4d_place_offset(v_load(origins.x + at) + (real)across, v_load(dx + at), maps.width);
-            v4d_placement y = v4d_place_offset(v_load(origins.y + at) + (real)down, v_load(dy + at), maps.height);
+            v4d_placement x = v4d_place_offset(v_load(origins.x + at) + (real)across,
+                                               v_load(dx + at), maps.width);
+            v4d_placement y =
+                v4d_place_offset(v_load(origins.y + at) + (real)down, v_load(dy + at), maps.height);
             set_taps(&places->taps[point], v, maps, x, y, mask_at(plan, places, point, v));
         }
     }
@@ -116,7 +122,8 @@ V4D_INLINE real *samples_at(sample_matrix samples, int64_t depth, int64_t v) {
 }
 
 V4D_INLINE void sample_point(const conv_plan *plan, const tap_block *taps, const tap_rows *rows,
-                             int64_t vectors, int64_t length, int64_t point, sample_matrix samples) {
+                             int64_t vectors, int64_t length, int64_t point,
+                             sample_matrix samples) {
     const int64_t channel_stride = plan->points * samples.stride;
     _Alignas(V4D_CACHE_LINE) real by_pixel[TILE_PIXELS][BLOCK_CHANNELS];
     for (int64_t pixel = 0; pixel < vectors * LANES; pixel++) {
@@ -124,8 +131,8 @@ V4D_INLINE void sample_point(const conv_plan *plan, const tap_block *taps, const
     }
     for (int64_t v = 0; v < vectors; v++) {
         for (int64_t channel = 0; channel < length; channel += LANES) {
-            transpose_square(samples_at(samples, point, v) + channel * channel_stride, channel_stride,
-                             &by_pixel[v * LANES][channel], BLOCK_CHANNELS);
+            transpose_square(samples_at(samples, point, v) + channel * channel_stride,
+                             channel_stride, &by_pixel[v * LANES][channel], BLOCK_CHANNELS);
         }
     }
 }

@@ -41,11 +41,13 @@ V4D_INLINE void transpose_square(real *to, int64_t to_stride, const real *from,
             rows[r] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(low)),
                                            _mm_loadu_ps(low + 4 * from_stride), 1);
         }
-        __m256 pairs[4] = {_mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3]),
-                           _mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
+        __m256 pairs[4] = {
+            _mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3]),
+            _mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
         for (int64_t r = 0; r < 4; r += 2) {
             v_store(to + (half + r) * to_stride, _mm256_shuffle_ps(pairs[r], pairs[r + 1], 0x44));
-            v_store(to + (half + r + 1) * to_stride, _mm256_shuffle_ps(pairs[r], pairs[r + 1], 0xEE));
+            v_store(to + (half + r + 1) * to_stride,
+                    _mm256_shuffle_ps(pairs[r], pairs[r + 1], 0xEE));
         }
     }
 #else
@@ -110,7 +112,8 @@ static void read_transposed(real tile[COPY_ROWS][COPY_COLUMNS], matrix from, int
     // What the whole squares carry beyond the edges is never used.
     real staged[COPY_COLUMNS][COPY_ROWS];
     for (int64_t column = 0; column < columns; column++) {
-        load_reals(staged[column], matrix_from(from, 0, column).data, from.dtype, from.row_stride, rows);
+        load_reals(staged[column], matrix_from(from, 0, column).data, from.dtype, from.row_stride,
+                   rows);
     }
     transpose_squares(tile[0], COPY_COLUMNS, staged[0], COPY_ROWS, columns, rows);
 }

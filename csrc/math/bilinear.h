@@ -38,7 +38,8 @@ V4D_INLINE v4d_placement v4d_place_offset(vreal pixel, vreal offset, vreal size)
     }
     vreal nearest = v_round(offset);
     vreal whole = nearest - v_select(offset < nearest, v_splat(1), v_splat(0));
-    return (v4d_placement){pixel + whole, offset - whole, (offset > -1 - pixel) & (pixel + whole < size)};
+    return (v4d_placement){pixel + whole, offset - whole,
+                           (offset > -1 - pixel) & (pixel + whole < size)};
 }
 
 /// Which of the four pixels are on the map.

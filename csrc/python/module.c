@@ -95,15 +95,20 @@ static PyObject *ms_deform_attn_backward(PyObject *Py_UNUSED(module), PyObject *
 
 // ((input, offset, weight, bias, mask), stride, padding, dilation, kernel, groups, offset_groups)
 #define CONV_FORMAT "((O&O&O&O&O&)(LL)(LL)(LL)(LL)LL)"
-#define CONV_TENSORS(from) TENSOR((from).input), TENSOR((from).offset), TENSOR((from).weight), TENSOR((from).bias), TENSOR((from).mask)
+#define CONV_TENSORS(from)                                                                         \
+    TENSOR((from).input), TENSOR((from).offset), TENSOR((from).weight), TENSOR((from).bias),       \
+        TENSOR((from).mask)
 #define PAIR(pair) &(pair)[0], &(pair)[1]
-#define CONV_INPUTS(in) CONV_TENSORS(in), PAIR((in).stride), PAIR((in).padding), PAIR((in).dilation), PAIR((in).kernel), &(in).groups, &(in).offset_groups
+#define CONV_INPUTS(in)                                                                            \
+    CONV_TENSORS(in), PAIR((in).stride), PAIR((in).padding), PAIR((in).dilation),                  \
+        PAIR((in).kernel), &(in).groups, &(in).offset_groups
 
 static PyObject *deform_conv2d_forward(PyObject *Py_UNUSED(module), PyObject *arguments) {
     v4d_host host = {0};
     v4d_conv_inputs inputs = {0};
     DLTensor *output;
-    if (!PyArg_ParseTuple(arguments, "i" CONV_FORMAT "O&", &host.threads, CONV_INPUTS(inputs), TENSOR(output))) {
+    if (!PyArg_ParseTuple(arguments, "i" CONV_FORMAT "O&", &host.threads, CONV_INPUTS(inputs),
+                          TENSOR(output))) {
         return NULL;
     }
     PyThreadState *released = PyEval_SaveThread();
@@ -116,8 +121,9 @@ static PyObject *deform_conv2d_backward(PyObject *Py_UNUSED(module), PyObject *a
     v4d_conv_gradients gradients = {0};
     DLTensor *grad_output;
     int accumulate = 0;
-    if (!PyArg_ParseTuple(arguments, "i" CONV_FORMAT "O&(O&O&O&O&O&)pd", &host.threads, CONV_INPUTS(inputs),
-                          TENSOR(grad_output), CONV_TENSORS(gradients), &accumulate, &gradients.weight_scale)) {
+    if (!PyArg_ParseTuple(arguments, "i" CONV_FORMAT "O&(O&O&O&O&O&)pd", &host.threads,
+                          CONV_INPUTS(inputs), TENSOR(grad_output), CONV_TENSORS(gradients),
+                          &accumulate, &gradients.weight_scale)) {
         return NULL;
     }
     gradients.accumulate = accumulate;
@@ -129,7 +135,8 @@ static PyObject *check_deform_conv2d(PyObject *Py_UNUSED(module), PyObject *argu
     v4d_conv_inputs inputs = {0};
     v4d_conv_gradients gradients = {0};
     DLTensor *result;
-    if (!PyArg_ParseTuple(arguments, CONV_FORMAT "O&|(O&O&O&O&O&)", CONV_INPUTS(inputs), TENSOR(result), CONV_TENSORS(gradients))) {
+    if (!PyArg_ParseTuple(arguments, CONV_FORMAT "O&|(O&O&O&O&O&)", CONV_INPUTS(inputs),
+                          TENSOR(result), CONV_TENSORS(gradients))) {
         return NULL;
     }
     bool backward = PyTuple_Size(arguments) > 2;

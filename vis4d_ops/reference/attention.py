@@ -4,11 +4,12 @@ The backward pass is spelled out because it runs inside an operator, where autog
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from ._precision import without_autocast, working_dtype
 
 _BILINEAR, _ZERO_PADDING, _ALIGN_CORNERS = 0, 0, False
 
@@ -72,22 +73,12 @@ def _split_heads(tensor: Tensor, value: Tensor) -> Tensor:
     return torch.unflatten(tensor, 0, (value.shape[0], value.shape[2])).transpose(1, 2)
 
 
-def _working_dtype(*tensors: Tensor) -> torch.dtype:
-    return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
-
-
-def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
-    if torch.amp.autocast_mode.is_autocast_available(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return nullcontext()
-
-
 def _each_level(
     value: Tensor, levels: list[Level], locations: Tensor, weights: Tensor
 ) -> Iterator[_LevelSamples]:
     if value.numel() == 0 or weights.numel() == 0:
         return
-    dtype = _working_dtype(value, locations, weights)
+    dtype = working_dtype(value, locations, weights)
     for number, (height, width, start) in enumerate(levels):
         if height * width == 0:
             continue
@@ -109,9 +100,9 @@ def _each_level(
 
 def forward(value: Tensor, levels: list[Level], locations: Tensor, weights: Tensor) -> Tensor:
     batch, _, heads, channels = value.shape
-    dtype = _working_dtype(value, locations, weights)
+    dtype = working_dtype(value, locations, weights)
     output = value.new_zeros((batch * heads, channels, locations.shape[1]), dtype=dtype)
-    with _without_autocast(value.device):
+    with without_autocast(value.device):
         for level in _each_level(value, levels, locations, weights):
             output = output + (level.sample() * level.weights[:, None]).sum(3)
     return _split_heads(output.transpose(1, 2), value).flatten(2).to(value.dtype).contiguous()
@@ -120,13 +111,13 @@ def forward(value: Tensor, levels: list[Level], locations: Tensor, weights: Tens
 def backward(
     value: Tensor, levels: list[Level], locations: Tensor, weights: Tensor, grad_output: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    dtype = _working_dtype(value, locations, weights)
+    dtype = working_dtype(value, locations, weights)
     grad_value = value.new_zeros(value.shape, dtype=dtype)
     grad_locations = locations.new_zeros(locations.shape)
     grad_weights = weights.new_zeros(weights.shape)
     per_head = grad_output.to(dtype).reshape(*locations.shape[:3], value.shape[3])
     grad = _merge_heads(per_head).transpose(1, 2)[..., None]
-    with _without_autocast(value.device):
+    with without_autocast(value.device):
         for level in _each_level(value, levels, locations, weights):
             grad_image, grad_grid = torch.ops.aten.grid_sampler_2d_backward(
                 grad * level.weights[:, None],

@@ -1,0 +1,136 @@
+"""Deformable convolution: the function and its autograd rule."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._arguments import refuse_tangents, size
+from ._conv_call import SCHEMA, ConvCall, Gradients
+from ._library import define, refuse_second_derivative
+
+Pair = int | Sequence[int]
+
+
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """A convolution whose kernel points are moved by `offset`, as torchvision's. Differentiable once.
+
+    Args:
+        input: (B, C, H, W).
+        offset: (B, offset groups * kh * kw * 2, H', W'), with dy and then dx for each point.
+        weight: (out channels, C / groups, kh, kw).
+        bias: (out channels,).
+        stride, padding, dilation: a number, or (height, width).
+        mask: (B, offset groups * kh * kw, H', W'), a factor for each sample.
+
+    Returns:
+        (B, out channels, H', W'), of the dtype of `input`, and channels-last if that is.
+    """
+    tensors = (input, offset, weight, bias, mask)
+    refuse_tangents("deform_conv2d", *tensors)
+    output: Tensor = _forward(
+        *tensors, pair("stride", stride), pair("padding", padding), pair("dilation", dilation)
+    )
+    return output
+
+
+def pair(name: str, value: Any) -> tuple[int, int]:
+    try:
+        sides = list(value) if isinstance(value, Sequence) else [value]
+        height, width = map(operator.index, sides * 2 if len(sides) == 1 else sides)
+    except (TypeError, ValueError):
+        raise RuntimeError(
+            f"deform_conv2d: {name} must be an integer or two of them, got {value!r}"
+        ) from None
+    return height, width
+
+
+def _new_like(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """Channels-last if the tensor's channels are its innermost axis."""
+    inner = (
+        tensor.dim() == 4 and tensor.shape[1] > 1 and tensor.stride(1) == 1 and tensor.stride(3) > 1
+    )
+    layout = torch.channels_last if inner else torch.contiguous_format
+    return torch.empty(shape, dtype=tensor.dtype, device=tensor.device, memory_format=layout)
+
+
+def _new_output(input: Tensor, offset: Tensor, weight: Tensor, *_: Any) -> Tensor:
+    return _new_like(input, (size(input, 0), size(weight, 0), size(offset, 2), size(offset, 3)))
+
+
+def _forward_cpu(*arguments: Any) -> Tensor:
+    output = _new_output(*arguments)
+    ConvCall(*arguments).forward_on_cpu(output)
+    return output
+
+
+def _forward_elsewhere(*arguments: Any) -> Tensor:
+    return _new_output(*arguments).copy_(ConvCall(*arguments).plain_forward())
+
+
+def _new_gradients(grad_output: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
+    """An operator can't return None, so a gradient that isn't wanted is empty."""
+    return tuple(
+        _new_like(tensor, tensor.shape) if want and tensor is not None else grad_output.new_empty(0)
+        for tensor, want in zip(ConvCall(*arguments).tensors, wanted, strict=True)
+    )
+
+
+def _backward_by(method: Any) -> Any:
+    def backward(grad_output: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
+        call = ConvCall(*arguments)
+        results = _new_gradients(grad_output, wanted, *arguments)
+        rows = zip(results, wanted, call.tensors, strict=True)
+        targets = [result if want and tensor is not None else None for result, want, tensor in rows]
+        method(call, grad_output, Gradients(targets))
+        return results
+
+    return backward
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:5])
+    ctx.geometry = inputs[5:]
+
+
+def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+    wanted = list(ctx.needs_input_grad[:5])
+    gradients = _backward(grad_output, wanted, *ctx.saved_tensors, *ctx.geometry)
+    return (
+        *(grad if want else None for grad, want in zip(gradients, wanted, strict=True)),
+        None,
+        None,
+        None,
+    )
+
+
+_forward = define(
+    f"deform_conv2d({SCHEMA}) -> Tensor",
+    check=lambda *arguments: ConvCall(*arguments).check(),
+    cpu=_forward_cpu,
+    elsewhere=_forward_elsewhere,
+    fake=_new_output,
+    backward=_differentiate,
+    setup_context=_save_inputs,
+)
+_backward = define(
+    f"deform_conv2d_backward(Tensor grad_output, bool[5] wanted, {SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    check=lambda grad_output, _, *arguments: ConvCall(*arguments).check(
+        grad_output, Gradients([None] * 5)
+    ),
+    cpu=_backward_by(ConvCall.backward_on_cpu),
+    elsewhere=_backward_by(ConvCall.plain_backward),
+    fake=_new_gradients,
+    backward=refuse_second_derivative("deform_conv2d"),
+)

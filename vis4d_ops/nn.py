@@ -1,0 +1,70 @@
+"""Modules over the operators."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ._conv import Pair, deform_conv2d, pair
+
+__all__ = ["DeformConv2d"]
+
+
+class DeformConv2d(torch.nn.Module):
+    """`deform_conv2d` with its own weight and bias.
+
+    It takes the arguments of torchvision's module and loads its state dicts.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Pair,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            # A ValueError, as torchvision's and torch's modules raise.
+            raise ValueError(
+                f"groups must divide in_channels, {in_channels}, and out_channels, {out_channels}, got {groups}"
+            )
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = pair("kernel_size", kernel_size)
+        self.stride = pair("stride", stride)
+        self.padding = pair("padding", padding)
+        self.dilation = pair("dilation", dilation)
+        self.weight = torch.nn.Parameter(
+            torch.empty(out_channels, in_channels // groups, *self.kernel_size)
+        )
+        self.bias: torch.nn.Parameter | None
+        self.register_parameter(
+            "bias", torch.nn.Parameter(torch.empty(out_channels)) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Uniform within 1 / sqrt(fan-in), as for `torch.nn.Conv2d`."""
+        bound = 1 / math.sqrt(max(math.prod(self.weight.shape[1:]), 1))
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                torch.nn.init.uniform_(parameter, -bound, bound)
+
+    def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+        # The function would take a multiple of the channels for more groups.
+        if input.dim() == 4 and input.shape[1] != self.in_channels:
+            raise RuntimeError(
+                f"DeformConv2d: input must have {self.in_channels} channels, got shape {tuple(input.shape)}"
+            )
+        return deform_conv2d(
+            input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask
+        )
+
+    def extra_repr(self) -> str:
+        settings = ("kernel_size", "stride", "padding", "dilation", "groups")
+        named = ", ".join(f"{name}={getattr(self, name)}" for name in settings)
+        return f"{self.in_channels}, {self.out_channels}, {named}, bias={self.bias is not None}"

@@ -1,0 +1,165 @@
+"""Deformable convolution by gathering, one kernel point at a time. The caller has checked the inputs.
+
+Not by grid_sample: zero offsets lie on grid lines, and its rescaling would round them to either side.
+The backward pass is spelled out because it runs inside an operator, where autograd is off.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._precision import without_autocast, working_dtype
+
+
+class Geometry(NamedTuple):
+    """Each as (height, width)."""
+
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+
+
+class _Tap(NamedTuple):
+    """One of the four pixels round each sample. All are (B, offset groups, 1, out pixels)."""
+
+    pixel: Tensor  # the zero after the map, if it is off the map
+    weight: Tensor
+    slope_y: Tensor  # of the weight
+    slope_x: Tensor
+
+
+class _Point(NamedTuple):
+    """The samples of one kernel point."""
+
+    taps: list[_Tap]
+    inside: Tensor
+    mask: Tensor  # zero outside
+
+
+def _place(origin: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The pixel at or before each sample, the fraction past it, and whether it is inside."""
+    inside = (offset > -1 - origin) & (offset < size - origin)
+    offset = torch.where(inside, offset, 0.0)
+    whole = offset.detach().floor()
+    return origin + whole.long(), offset - whole, inside
+
+
+def _each_point(
+    input: Tensor, offset: Tensor, mask: Tensor | None, kernel: Sequence[int], geometry: Geometry
+) -> Iterator[_Point]:
+    height, width = input.shape[2:]
+    points = kernel[0] * kernel[1]
+    offsets = offset.unflatten(1, (offset.shape[1] // (2 * points), points, 2))
+    rows, columns = (
+        torch.arange(size, device=input.device) * stride - padding
+        for size, stride, padding in zip(
+            offset.shape[2:], geometry.stride, geometry.padding, strict=True
+        )
+    )
+    for point, (down, across) in enumerate(itertools.product(*map(range, kernel))):
+        y = _place(rows[:, None] + down * geometry.dilation[0], offsets[:, :, point, 0], height)
+        x = _place(columns + across * geometry.dilation[1], offsets[:, :, point, 1], width)
+        top, fy, inside_y, left, fx, inside_x = (t.flatten(2)[:, :, None] for t in (*y, *x))
+        inside = inside_y & inside_x
+        taps = []
+        for row, weight_y, sign_y in [(top, 1 - fy, -1), (top + 1, fy, 1)]:
+            for column, weight_x, sign_x in [(left, 1 - fx, -1), (left + 1, fx, 1)]:
+                on_map = inside & (row >= 0) & (row < height) & (column >= 0) & (column < width)
+                pixel = torch.where(on_map, row * width + column, height * width)
+                taps.append(_Tap(pixel, weight_y * weight_x, sign_y * weight_x, sign_x * weight_y))
+        scale = (
+            torch.ones_like(fy) if mask is None else mask[:, point::points].flatten(2)[:, :, None]
+        )
+        yield _Point(taps, inside, torch.where(inside, scale.to(offset.dtype), 0.0))
+
+
+def _regroup(tensor: Tensor, groups: int) -> Tensor:
+    """(B, some groups, their channels, pixels) into so many groups."""
+    batch, before, channels, pixels = tensor.shape
+    return tensor.reshape(batch, groups, before * channels // groups, pixels)
+
+
+def _indices(tap: _Tap, maps: Tensor) -> Tensor:
+    return tap.pixel.expand(-1, -1, maps.shape[2], -1)
+
+
+def _arrange(
+    input: Tensor, offset: Tensor, weight: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """The input by offset group, with a zero after each map, and the weight by group and point."""
+    offset_groups = offset.shape[1] // (2 * weight.shape[2] * weight.shape[3])
+    groups = input.shape[1] // weight.shape[1]
+    maps = torch.nn.functional.pad(input.to(dtype).flatten(2), (0, 1))
+    weights = weight.to(dtype).flatten(2).unflatten(0, (groups, weight.shape[0] // groups))
+    return _regroup(maps[:, None], offset_groups), weights
+
+
+def forward(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    geometry: Geometry,
+) -> Tensor:
+    dtype = working_dtype(input, offset, weight, bias, mask)
+    maps, weights = _arrange(input, offset, weight, dtype)
+    shape = (input.shape[0], weight.shape[0], *offset.shape[2:])
+    output = maps.new_zeros(shape)
+    with without_autocast(input.device):
+        points = _each_point(input, offset.to(dtype), mask, weight.shape[2:], geometry)
+        for number, point in enumerate(points):
+            terms = (tap.weight * maps.gather(3, _indices(tap, maps)) for tap in point.taps)
+            samples = _regroup(point.mask * sum(terms), weights.shape[0])
+            output = output + (weights[..., number] @ samples).reshape(shape)
+    if bias is not None:
+        output = output + bias.to(dtype)[:, None, None]
+    return output.to(input.dtype)
+
+
+def backward(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    geometry: Geometry,
+    grad_output: Tensor,
+) -> list[Tensor]:
+    """The gradients of input, offset, weight, bias and mask, in the working precision."""
+    dtype = working_dtype(input, offset, weight, bias, mask)
+    maps, weights = _arrange(input, offset, weight, dtype)
+    grad = _regroup(grad_output.to(dtype).flatten(2)[:, None], weights.shape[0])
+    grad_maps = torch.zeros_like(maps)
+    grad_offsets, grad_weights, grad_masks = [], [], []
+    with without_autocast(input.device):
+        points = _each_point(input, offset.to(dtype), mask, weight.shape[2:], geometry)
+        for number, point in enumerate(points):
+            grad_samples = _regroup(weights[..., number].mT @ grad, maps.shape[1])
+            samples, sums = torch.zeros_like(grad_samples), []
+            for tap in point.taps:
+                indices = _indices(tap, maps)
+                values = maps.gather(3, indices)
+                samples = samples + tap.weight * values
+                grad_maps = grad_maps.scatter_add(
+                    3, indices, point.mask * tap.weight * grad_samples
+                )
+                dots = (values * grad_samples).sum(2, keepdim=True)
+                sums.append(
+                    dots
+                    * torch.cat([point.mask * tap.slope_y, point.mask * tap.slope_x, tap.weight], 2)
+                )
+            total = torch.where(point.inside, torch.stack(sums).sum(0), 0.0)
+            grad_offsets.append(total[:, :, :2])
+            grad_masks.append(total[:, :, 2])
+            grad_weights.append((grad @ _regroup(point.mask * samples, weights.shape[0]).mT).sum(0))
+    return [
+        grad_maps[..., :-1].reshape(input.shape),
+        torch.stack(grad_offsets, 2).reshape(offset.shape),
+        torch.stack(grad_weights, 3).reshape(weight.shape),
+        grad.sum((0, 3)).flatten(),
+        torch.stack(grad_masks, 2).flatten(1, 2).unflatten(2, offset.shape[2:]),
+    ]
