@@ -8,9 +8,9 @@ typedef struct v4d_call {
     const char *name;
     v4d_host host;
     v4d_status status;
-    struct v4d_scratch_block *scratch;
-    char *reserve;
-    int64_t reserve_bytes;
+    /// Scratch comes from the arena of an earlier call while that lasts, and then in new blocks.
+    struct v4d_scratch_block *arena, *blocks;
+    size_t arena_used, scratch_total;
 } v4d_call;
 
 /// Starts a call, with the host's defaults filled in.

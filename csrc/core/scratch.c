@@ -2,9 +2,8 @@
 
 #include "core/scratch.h"
 
-#include "core/integers.h"
-
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #ifdef __linux__
@@ -13,35 +12,52 @@
 
 typedef struct v4d_scratch_block {
     struct v4d_scratch_block *next;
+    size_t bytes;
 } v4d_scratch_block;
 
-static size_t gap_to_multiple(const void *address, size_t multiple) {
-    return (multiple - (uintptr_t)address % multiple) % multiple;
+// malloc would return a call's scratch to the system, and the next call would fault it in again.
+// So one block of up to this size is kept. A call takes it whole; one that finds none uses malloc.
+static const size_t largest_arena = (size_t)64 << 20;
+static _Atomic(v4d_scratch_block *) idle_arena;
+
+static size_t gap_to_multiple(uintptr_t number, size_t multiple) {
+    return (multiple - number % multiple) % multiple;
 }
 
-static char *new_block(v4d_call *call, ptrdiff_t bytes) {
-    size_t total = (size_t)bytes + sizeof(v4d_scratch_block) + (size_t)2 * V4D_CACHE_LINE;
+static char *memory_of(v4d_scratch_block *block) {
+    char *memory = (char *)(block + 1);
+    return memory + gap_to_multiple((uintptr_t)memory, V4D_CACHE_LINE);
+}
+
+static v4d_scratch_block *new_block(const v4d_host *host, size_t bytes) {
+    size_t total = bytes + sizeof(v4d_scratch_block) + V4D_CACHE_LINE;
     v4d_scratch_block *block =
-        call->host.allocate ? call->host.allocate(call->host.context, total) : malloc(total);
+        host->allocate ? host->allocate(host->context, total) : malloc(total);
+    if (block) {
+        *block = (v4d_scratch_block){.bytes = bytes};
+        v4d_prefer_huge_pages(memory_of(block), (int64_t)bytes);
+    }
+    return block;
+}
+
+static char *take(v4d_call *call, size_t bytes) {
+    bytes += gap_to_multiple(bytes, V4D_CACHE_LINE);
+    if (!call->host.allocate && !call->arena && !call->blocks) {
+        call->arena = atomic_exchange(&idle_arena, NULL);
+    }
+    call->scratch_total += bytes;
+    if (call->arena && bytes <= call->arena->bytes - call->arena_used) {
+        char *memory = memory_of(call->arena) + call->arena_used;
+        call->arena_used += bytes;
+        return memory;
+    }
+    v4d_scratch_block *block = new_block(&call->host, bytes);
     if (!block) {
         return NULL;
     }
-    block->next = call->scratch;
-    call->scratch = block;
-    char *memory = (char *)(block + 1);
-    memory += gap_to_multiple(memory, V4D_CACHE_LINE);
-    v4d_prefer_huge_pages(memory, bytes);
-    return memory;
-}
-
-static char *take(v4d_call *call, ptrdiff_t bytes) {
-    if (bytes >= call->reserve_bytes) {
-        return new_block(call, bytes);
-    }
-    char *memory = call->reserve;
-    call->reserve += v4d_round_up(bytes, V4D_CACHE_LINE);
-    call->reserve_bytes -= call->reserve - memory;
-    return memory;
+    block->next = call->blocks;
+    call->blocks = block;
+    return memory_of(block);
 }
 
 void *v4d_scratch(v4d_call *call, int64_t count, int64_t size) {
@@ -50,7 +66,7 @@ void *v4d_scratch(v4d_call *call, int64_t count, int64_t size) {
     }
     ptrdiff_t bytes = 0;
     bool countable = !__builtin_mul_overflow(count, size, &bytes) && bytes >= 0;
-    void *memory = countable ? take(call, bytes) : NULL;
+    void *memory = countable ? take(call, (size_t)bytes) : NULL;
     if (!memory) {
         v4d_fail(call, V4D_OUT_OF_MEMORY,
                  "out of memory: no room for %" PRId64 " x %" PRId64 " bytes of scratch", count,
@@ -59,29 +75,36 @@ void *v4d_scratch(v4d_call *call, int64_t count, int64_t size) {
     return memory;
 }
 
-void v4d_reserve_scratch(v4d_call *call, int64_t count, int64_t size) {
-    if (!call->host.allocate) {
-        call->reserve = v4d_scratch(call, count, size);
-        call->reserve_bytes = call->reserve ? count * size : 0;
-    }
-}
-
 void v4d_release_scratch(v4d_call *call) {
-    while (call->scratch) {
-        v4d_scratch_block *block = call->scratch;
-        call->scratch = block->next;
+    bool outgrown = call->blocks && !call->host.allocate && !v4d_failed(call) &&
+                    call->scratch_total <= largest_arena;
+    while (call->blocks) {
+        v4d_scratch_block *block = call->blocks;
+        call->blocks = block->next;
         if (call->host.release) {
             call->host.release(call->host.context, block);
         } else {
             free(block);
         }
     }
+    if (outgrown) {
+        free(call->arena);
+        call->arena = new_block(&call->host, call->scratch_total);
+    }
+    if (call->arena) {
+        free(atomic_exchange(&idle_arena, call->arena));
+        call->arena = NULL;
+    }
+}
+
+void v4d_free_idle_memory(void) {
+    free(atomic_exchange(&idle_arena, NULL));
 }
 
 void v4d_prefer_huge_pages(void *memory, int64_t bytes) {
 #ifdef MADV_HUGEPAGE
     const size_t huge_page = (size_t)2 << 20;
-    size_t gap = gap_to_multiple(memory, huge_page);
+    size_t gap = gap_to_multiple((uintptr_t)memory, huge_page);
     if ((size_t)bytes >= gap + huge_page) {
         // Whole pages only: the hint must not spread to memory that isn't ours.
         (void)madvise((char *)memory + gap, ((size_t)bytes - gap) / huge_page * huge_page,

@@ -10,10 +10,6 @@ enum { V4D_CACHE_LINE = 64 };
 /// call fails and this and all later requests give NULL, so one v4d_failed covers many requests.
 void *v4d_scratch(v4d_call *call, int64_t count, int64_t size);
 
-/// Lets requests of about this total come from one block. malloc hands a large block back at the
-/// next call, or maps it in huge pages; many smaller ones it returns to the system every time.
-void v4d_reserve_scratch(v4d_call *call, int64_t count, int64_t size);
-
 void v4d_release_scratch(v4d_call *call);
 
 /// A hint for memory that is about to be filled. Taking it from the system in small pages costs

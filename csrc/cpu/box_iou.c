@@ -4,7 +4,6 @@
 #include "cpu/kernels.h"
 
 #include "core/integers.h"
-#include "core/scratch.h"
 #include "core/threads.h"
 
 // A tile's column bounds stay in L1, and its part of the output in L2.
@@ -126,13 +125,10 @@ void V4D_CPU(box_iou)(v4d_call *call, const v4d_iou_problem *problem) {
         .rows = {.family = family, .source = &problem->boxes1},
         .columns = {.family = family, .source = &problem->boxes2},
     };
-    const int64_t *shape = problem->iou.shape;
-    const int64_t pairs = shape[0] * shape[1];
+    const int64_t pairs = problem->iou.shape[0] * problem->iou.shape[1];
     if (pairs == 0) {
         return;
     }
-    v4d_reserve_scratch(call, shape[0] + shape[1] + (int64_t)2 * BOUNDS_GROUP,
-                        bytes_per_box(family));
     if (!V4D_CPU(prepare_boxes)(call, &job.rows) || !V4D_CPU(prepare_boxes)(call, &job.columns)) {
         return;
     }

@@ -59,12 +59,6 @@ V4D_INLINE const box_family *family_of(v4d_box_kind kind) {
     return kind == V4D_3D_BOXES ? &V4D_CPU(solid_boxes) : &V4D_CPU(rotated_boxes);
 }
 
-/// The scratch memory that a set takes for each box.
-V4D_INLINE int64_t bytes_per_box(const box_family *family) {
-    return family->record_doubles * (int64_t)sizeof(double) +
-           family->axes * (int64_t)sizeof(float[2]);
-}
-
 /// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
 bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_list *bounds);
 

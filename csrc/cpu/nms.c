@@ -176,10 +176,6 @@ void V4D_CPU(nms)(v4d_call *call, const v4d_nms_problem *problem) {
         return;
     }
     const box_family *family = family_of(problem->kind);
-    const int64_t order_bytes = 4 * sizeof(v4d_keyed);
-    const int64_t tree_bytes = 2;
-    v4d_reserve_scratch(call, count + BOUNDS_GROUP,
-                        bytes_per_box(family) + order_bytes + tree_bytes);
     orders o = {.problem = problem};
     if (!find_orders(call, &o, count)) {
         return;

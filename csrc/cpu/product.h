@@ -18,7 +18,7 @@ typedef struct product {
 } product;
 
 V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, real *c, int rows,
-                              int vectors, const real *upcoming) {
+                              int vectors) {
     const int64_t a_stride = p->a_stride;
     const int64_t b_stride = p->b_stride;
     const int64_t c_stride = p->c_stride;
@@ -43,7 +43,6 @@ V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, re
                 sums[r][v] += factor * columns[v];
             }
         }
-        (void)upcoming;
     }
 #pragma GCC unroll 6
     for (int64_t r = 0; r < rows; r++) {
@@ -61,10 +60,10 @@ V4D_INLINE void multiply_rows(const product *p, int64_t row, int rows) {
     real *c = p->c + row * p->c_stride;
     int64_t left = p->columns;
     for (; left > LANES; left -= PANEL, b += p->b_panel_stride, c += PANEL) {
-        multiply_tile(p, a, b, c, rows, PANEL_VECTORS, a);
+        multiply_tile(p, a, b, c, rows, PANEL_VECTORS);
     }
     if (left > 0) {
-        multiply_tile(p, a, b, c, rows, 1, a);
+        multiply_tile(p, a, b, c, rows, 1);
     }
 }
 

@@ -54,7 +54,8 @@ typedef struct v4d_host {
     /// returns when all are done. Default: OpenMP, or a plain loop in a build without it.
     void (*parallel_for)(void *context, int workers, v4d_work *work, void *job);
     /// Scratch memory, aligned as by malloc, or NULL if there is none. Set both or neither. Only
-    /// the calling thread uses them, and all is released before the call returns. Default: malloc.
+    /// the calling thread uses them, and all is released before the call returns. Default: malloc,
+    /// from which the library keeps up to 64 MiB for the next call.
     void *(*allocate)(void *context, size_t bytes);
     void (*release)(void *context, void *memory);
 } v4d_host;
@@ -71,6 +72,9 @@ typedef struct v4d_info {
 
 /// Fails, as every operator then does, if VIS4D_OPS_ISA names a set that is not available.
 V4D_API v4d_status v4d_get_info(v4d_info *info);
+
+/// Frees the scratch memory that is being kept for the next call.
+V4D_API void v4d_free_idle_memory(void);
 
 /// Intersection over union of every pair of rotated boxes: float (n, 5) and (m, 5) give (n, m).
 /// A box is (cx, cy, w, h, degrees), and its width runs along (cos a, -sin a). An empty or

@@ -218,6 +218,11 @@ static PyObject *get_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argum
                          info.openmp ? Py_True : Py_False);
 }
 
+static PyObject *free_idle_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    v4d_free_idle_memory();
+    Py_RETURN_NONE;
+}
+
 static int add_version(PyObject *module) {
     return PyModule_AddStringConstant(module, "version", V4D_VERSION);
 }
@@ -236,6 +241,7 @@ static PyMethodDef methods[] = {
     {"check_nms_rotated", check_nms_rotated, METH_VARARGS, NULL},
     {"check_ms_deform_attn", check_ms_deform_attn, METH_VARARGS, NULL},
     {"outline", make_outline, METH_VARARGS, NULL},
+    {"free_idle_memory", free_idle_memory, METH_NOARGS, NULL},
     {"info", get_info, METH_NOARGS, NULL},
     {0},
 };

@@ -29,6 +29,8 @@ GRID_SAMPLE = "grid_sample"
 class Contender(NamedTuple):
     version: str
     operators: dict[str, Callable[..., Call]]
+    #: Drops memory that is kept between calls, which would hide from the measurement.
+    forget: Callable[[], None] = lambda: None
 
 
 def _bound(function: Callable[..., Any]) -> Callable[..., Call]:
@@ -65,7 +67,7 @@ def _ours() -> Contender:
     import vis4d_ops
 
     operators = {**_legacy_boxes(vis4d_cuda_ops), **_attention(vis4d_ops.ms_deform_attn)}
-    return Contender(vis4d_ops.__version__, operators)
+    return Contender(vis4d_ops.__version__, operators, vis4d_ops._native.free_idle_memory)
 
 
 def _upstream() -> Contender:

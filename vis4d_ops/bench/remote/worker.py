@@ -40,7 +40,8 @@ class Worker:
     ) -> dict[str, Any]:
         """Makes the calls of a case, saves their results and keeps them ready for timing."""
         self.device = torch.device(device)
-        prepare = self.contenders[name].operators[entry]
+        contender = self.contenders[name]
+        prepare = contender.operators[entry]
 
         def placed(argument: Any) -> Any:
             if not isinstance(argument, torch.Tensor):
@@ -50,11 +51,16 @@ class Worker:
 
         self.calls = []
         self.calls = [prepare(*map(placed, call)) for call in torch.load(inputs, weights_only=True)]
+
+        def measured() -> tuple[Any, int | None]:
+            contender.forget()
+            return measure.with_peak_memory(self._call_all, self.device)
+
         start = time.perf_counter()
-        results, peak = measure.with_peak_memory(self._call_all, self.device)
+        results, peak = measured()
         if time.perf_counter() - start < 1:
             # Again, without what a first call loads and starts once and for all.
-            peak = measure.with_peak_memory(self._call_all, self.device)[1]
+            peak = measured()[1]
         columns = zip(*(r if isinstance(r, tuple) else (r,) for r in results))
         np.savez(outputs, *(np.concatenate([_as_array(t) for t in column]) for column in columns))
         return {"peak_bytes": peak}
