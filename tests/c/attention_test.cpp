@@ -36,23 +36,12 @@ template <typename T> void add_sample(Attention<T> &a, int64_t sample, Expected 
     }
 }
 
-template <typename T>
-void expect_close(const Tensor<T> &actual, const std::vector<double> &expected) {
-    for (size_t i = 0; i < expected.size(); i++) {
-        ASSERT_NEAR(actual.values[i], expected[i], sizeof(T) == 4 ? 2e-5 : 1e-12)
-            << "element " << i;
-    }
-}
-
 template <typename T> void expect_right(Attention<T> a) {
     SCOPED_TRACE(testing::Message() << a.n.queries << " queries, " << a.n.channels << " channels, "
                                     << a.n.points << " points");
     ASSERT_OK(a.forward(Host().get()));
     ASSERT_OK(a.backward(Host().get()));
-    const auto zeros = [](const Tensor<T> &like) {
-        return std::vector<double>(like.values.size());
-    };
-    Expected e{zeros(a.output), zeros(a.value), zeros(a.locations), zeros(a.weights)};
+    Expected e{a.output.zeros(), a.value.zeros(), a.locations.zeros(), a.weights.zeros()};
     for (size_t sample = 0; sample < a.weights.values.size(); sample++) {
         add_sample(a, static_cast<int64_t>(sample), e);
     }

@@ -1,9 +1,8 @@
 // What every operator owes its host: its threads, its memory, and nothing written on failure.
 #include "attention_case.h"
+#include "conv_case.h"
 
-#include <algorithm>
-#include <cmath>
-#include <functional>
+#include <array>
 #include <string>
 
 namespace {
@@ -20,7 +19,7 @@ template <typename... T> Outcome outcome_of(v4d_status status, const Tensor<T> &
     return outcome;
 }
 
-// `size` scales the boxes in each set, or the queries.
+// `size` scales the boxes in each set, the queries or the batch.
 
 Outcome rotated(const v4d_host *host, int64_t size) {
     Tensor<double> boxes = Random(1).rectangles<double>(150 * size, 6);
@@ -63,6 +62,17 @@ Outcome attention_backward(const v4d_host *host, int64_t size) {
     return outcome_of(a.backward(host), a.grad_value, a.grad_locations, a.grad_weights);
 }
 
+Outcome conv_forward(const v4d_host *host, int64_t size) {
+    Conv<float> c({2 * size, 40, 6, 60, 60, 2});
+    return outcome_of(c.forward(host), c.output);
+}
+
+Outcome conv_backward(const v4d_host *host, int64_t size) {
+    Conv<float> c({2 * size, 40, 6, 60, 60, 2});
+    return outcome_of(c.backward(host), c.grad_input, c.grad_offset, c.grad_weight, c.grad_bias,
+                      c.grad_mask);
+}
+
 struct Operator {
     const char *name;
     Outcome (*run)(const v4d_host *, int64_t);
@@ -76,7 +86,9 @@ INSTANTIATE_TEST_SUITE_P(Host, EveryOperator,
                          testing::Values(Operator{"rotated", rotated, 3},
                                          Operator{"solid", solid, 3}, Operator{"nms", nms, 3},
                                          Operator{"attention_forward", attention_forward, 1},
-                                         Operator{"attention_backward", attention_backward, 1}),
+                                         Operator{"attention_backward", attention_backward, 1},
+                                         Operator{"conv_forward", conv_forward, 1},
+                                         Operator{"conv_backward", conv_backward, 1}),
                          [](const auto &each) { return std::string(each.param.name); });
 
 TEST_P(EveryOperator, GivesTheSameBitsOnAnyThreads) {
@@ -90,6 +102,21 @@ TEST_P(EveryOperator, GivesTheSameBitsOnAnyThreads) {
         v4d_host defaults{};
         defaults.threads = threads;
         EXPECT_EQ(GetParam().run(&defaults, 1).results, serial.results);
+    }
+}
+
+TEST_P(EveryOperator, CallsAtOnceShareTheIdleMemorySafely) {
+    const std::vector<double> expected = GetParam().run(Host().get(), 1).results;
+    std::array<std::thread, 3> callers;
+    for (std::thread &caller : callers) {
+        caller = std::thread([&] {
+            EXPECT_EQ(GetParam().run(nullptr, 1).results, expected);
+            EXPECT_EQ(GetParam().run(nullptr, 1).results, expected);
+            v4d_free_idle_memory();
+        });
+    }
+    for (std::thread &caller : callers) {
+        caller.join();
     }
 }
 

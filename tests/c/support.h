@@ -52,7 +52,19 @@ template <typename T> struct Tensor {
     T &operator[](int64_t index) {
         return values[static_cast<size_t>(index)];
     }
+
+    [[nodiscard]] std::vector<double> zeros() const {
+        return std::vector<double>(values.size());
+    }
 };
+
+template <typename T>
+void expect_close(const Tensor<T> &actual, const std::vector<double> &expected) {
+    for (size_t i = 0; i < expected.size(); i++) {
+        ASSERT_NEAR(actual.values[i], expected[i], sizeof(T) == 4 ? 2e-5 : 1e-12)
+            << "element " << i;
+    }
+}
 
 class Random {
   public:

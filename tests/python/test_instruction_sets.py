@@ -9,7 +9,13 @@ from inputs import run_python
 from vis4d_ops import _native
 
 INFO = _native.info()
-KERNEL_TESTS = ["test_box_accuracy.py", "test_box_iou.py", "test_nms.py", "test_attention.py"]
+KERNEL_TESTS = [
+    "test_box_accuracy.py",
+    "test_box_iou.py",
+    "test_nms.py",
+    "test_attention.py",
+    "test_conv.py",
+]
 
 
 def using(name):

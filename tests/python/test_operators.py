@@ -2,11 +2,13 @@
 
 import pytest
 import torch
+from conv_cases import legacy, make, new_targets, public
 from inputs import attention_inputs, cuboids, rectangles
 
 import vis4d_cuda_ops
 import vis4d_ops
 
+CONV = make(groups=2, offset_groups=3, dtype=torch.float32)
 ARGUMENTS = {
     "box_iou_rotated": (rectangles(4), rectangles(6)),
     "box_iou_3d": (cuboids(4), cuboids(6)),
@@ -14,14 +16,19 @@ ARGUMENTS = {
     "nms_rotated": (rectangles(9), torch.linspace(0, 1, 9), 0.3),
     "ms_deform_attn": attention_inputs()[:5],
     "ms_deform_attn_backward": attention_inputs(),
+    "deform_conv2d": (*CONV.tensors, *CONV.geometry),
+    "deform_conv2d_backward": (CONV.grad_output, [True] * 5, *CONV.tensors, *CONV.geometry),
 }
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_opcheck(name):
     arguments = ARGUMENTS[name]
-    if name == "ms_deform_attn":
-        arguments = [t.clone().requires_grad_(t.is_floating_point()) for t in arguments]
+    if name in ("ms_deform_attn", "deform_conv2d"):
+        arguments = [
+            a.clone().requires_grad_(a.is_floating_point()) if isinstance(a, torch.Tensor) else a
+            for a in arguments
+        ]
     outcomes = torch.library.opcheck(getattr(torch.ops.vis4d, name).default, tuple(arguments))
     assert set(outcomes.values()) == {"SUCCESS"}
 
@@ -53,6 +60,28 @@ def test_attention_trains_on_a_device_without_kernels(other_device):
     torch.testing.assert_close([leaf.grad.cpu() for leaf in leaves], expected)
 
 
+def test_convolution_trains_on_a_device_without_kernels(other_device):
+    results = public(CONV.changed(lambda tensor: tensor.to(other_device)))
+    torch.testing.assert_close([result.cpu() for result in results], public(CONV))
+
+
+def test_the_in_place_convolutions_on_the_path_for_cuda():
+    as_cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    inputs = (*CONV.tensors, *CONV.geometry, (3, 2), 2, 3)
+    output, *gradients = targets = [target + 1 for target in new_targets(CONV)]
+    torch.ops.vis4d.deform_conv2d_into.default.redispatch(as_cuda, output, *inputs)
+    torch.ops.vis4d.deform_conv2d_backward_into.default.redispatch(
+        as_cuda, *gradients, 1.0, CONV.grad_output, *inputs
+    )
+    torch.testing.assert_close(targets, legacy(CONV, [target + 1 for target in new_targets(CONV)]))
+
+
+def test_autograd_notices_what_the_drop_in_writes():
+    targets = new_targets(CONV)
+    legacy(CONV, targets)
+    assert all(target._version > 0 for target in targets)
+
+
 def test_inputs_that_reach_past_2_to_the_31():
     # Only the pages that are written take memory.
     room = torch.empty(2**31 + 2**16, dtype=torch.float16)
@@ -60,6 +89,10 @@ def test_inputs_that_reach_past_2_to_the_31():
     boxes = room.as_strided((2, 5), (2**31, 1)).copy_(rectangles(2))
     expected = vis4d_ops.box_iou_rotated(boxes.clone(), boxes.clone())
     assert torch.equal(vis4d_ops.box_iou_rotated(boxes, boxes), expected)
+
+    images = room.as_strided(CONV.input.shape, (2**31, *CONV.input.stride()[1:])).copy_(CONV.input)
+    far, near = (CONV.changed(lambda _, x=x: x, ["input"]) for x in (images, images.clone()))
+    assert all(map(torch.equal, public(far), public(near)))
 
     for channels in (1, 64):
         value, shapes, starts, *samples, _ = attention_inputs(batch=1, heads=1, channels=channels)

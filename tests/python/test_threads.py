@@ -3,9 +3,11 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
+from conv_cases import legacy, make
 from inputs import attention_inputs, cuboids, rectangles, run_python
 
 import vis4d_cuda_ops as ops
@@ -13,6 +15,7 @@ from vis4d_ops import _native
 
 RECTANGLES, CUBOIDS = rectangles(1500), cuboids(60)
 ATTENTION = attention_inputs(queries=700, channels=32)
+CONV = make(channels=40, size=(16, 24), dtype=torch.float32)
 
 
 def everything(_=None):
@@ -23,6 +26,7 @@ def everything(_=None):
         ops.nms_rotated(RECTANGLES, RECTANGLES[:, 0], 0.6),
         ops.ms_deform_attn_forward(*ATTENTION[:5], 1),
         *ops.ms_deform_attn_backward(*ATTENTION, 1),
+        *legacy(CONV),
     ]
     return b"".join(result.numpy().tobytes() for result in results)
 
@@ -42,6 +46,18 @@ def test_results_are_the_same_bits_for_every_thread_count(expected, set_threads)
 def test_calls_from_many_python_threads(expected):
     with ThreadPoolExecutor(6) as pool:
         assert set(pool.map(everything, range(24))) == {expected}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads its memory from /proc")
+def test_a_steady_loop_does_not_grow():
+    def pages_after(calls):
+        for _ in range(calls):
+            legacy(CONV)
+        return int(Path("/proc/self/statm").read_text().split()[1])
+
+    settled = pages_after(20)
+    # A call's scratch is some 200 pages.
+    assert pages_after(500) - settled < 500
 
 
 def test_data_loader_workers(expected):

@@ -1,0 +1,96 @@
+import re
+
+import pytest
+import torch
+from conv_cases import NAMES, legacy_calls, make, new_targets, public
+from test_errors import mistakes, refusal
+
+import vis4d_ops
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_tensor_of_the_function(name):
+    conv = make()
+    for wrong, quoted in mistakes(getattr(conv, name)):
+        tensors = conv.changed(lambda _, wrong=wrong: wrong, [name]).tensors
+        with pytest.raises(RuntimeError, match=rf"^deform_conv2d: .*\b{name}\b") as error:
+            vis4d_ops.deform_conv2d(*tensors[:4], *conv.geometry, tensors[4])
+        assert quoted in str(error.value)
+
+
+@pytest.mark.parametrize("mask", [False, True])
+def test_a_refused_legacy_call_names_the_tensor_and_writes_nothing(mask):
+    conv = make(mask=mask, bias=mask)
+    targets = [None if t is None else t.fill_(7) for t in new_targets(conv)]
+    for function, arguments in legacy_calls(conv, targets):
+        for index, name in enumerate(function.__code__.co_varnames[: len(arguments)]):
+            tensor = arguments[index]
+            if not isinstance(tensor, torch.Tensor) or name in ("columns", "ones"):
+                continue
+            wrongs = [wrong for wrong, _ in mistakes(tensor)]
+            if name != "input":
+                wrongs.append(tensor[..., 1:])
+            if any(tensor is target for target in targets):
+                wrongs.append(tensor[:1].expand_as(tensor))
+            for wrong in wrongs:
+                with pytest.raises(RuntimeError, match=rf"^{function.__name__}: .*\b{name}\b"):
+                    function(*arguments[:index], wrong, *arguments[index + 1 :])
+    assert all((target == 7).all() for target in targets if target is not None)
+
+
+@pytest.mark.parametrize("mask", [False, True])
+def test_the_legacy_sizes_must_match_the_tensors(mask):
+    conv = make(mask=mask, bias=mask, groups=2, offset_groups=2)
+    for function, arguments in legacy_calls(conv, new_targets(conv)):
+        first = next(i for i, argument in enumerate(arguments) if isinstance(argument, int))
+        for index in range(first, first + 10):
+            for wrong in (-1, 0, 6, 2**40):
+                with pytest.raises(RuntimeError, match=function.__name__):
+                    function(*arguments[:index], wrong, *arguments[index + 1 :])
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("offset", lambda t: t[..., 1:], "out height, out width), got (2, 12, 7, 4)"),
+        ("offset", lambda t: t[:, 2:], "offset must have 12 channels for each offset group"),
+        (
+            "offset",
+            lambda t: t.repeat(1, 4, 1, 1),
+            "offset must divide the 6 channels of input, got 4",
+        ),
+        ("mask", lambda t: t[:, :, 1:], "mask must have shape (2, 6, 7, 5)"),
+        ("weight", lambda t: t[:, 2:], "must divide the 6 channels of input, got 4"),
+        ("weight", lambda t: t[:, :2], "groups must divide the 4 out channels of weight, got 3"),
+        ("bias", lambda t: t[1:], "bias must have shape (4,) to match weight, got (3,)"),
+        ("input", lambda t: t[:, :, :0], "must be at least (5, 2), the size of the dilated kernel"),
+        ("stride", lambda _: (1, 0), "stride must be from 1 to 2^31 - 1, got (1, 0)"),
+        ("padding", lambda _: -1, "padding must be from 0"),
+        ("padding", lambda _: "same", "padding must be an integer or two of them, got 'same'"),
+        ("dilation", lambda _: (1, 1, 1), "dilation must be an integer or two of them"),
+    ],
+)
+def test_sizes_that_do_not_fit(name, change, message):
+    with refusal(message):
+        public(make().changed(change, [name]))
+
+
+def test_the_module_refuses_groups_and_channels_that_do_not_fit():
+    with pytest.raises(ValueError, match=re.escape("in_channels, 6, and out_channels, 4, got 3")):
+        vis4d_ops.nn.DeformConv2d(6, 4, 3, groups=3)
+    with refusal("input must have 3 channels, got shape (1, 6, 1, 1)"):
+        vis4d_ops.nn.DeformConv2d(3, 4, 1)(torch.ones(1, 6, 1, 1), torch.ones(1, 2, 1, 1))
+
+
+def test_derivatives_that_are_not_supported_raise():
+    conv = make()
+
+    def of_input(x):
+        return vis4d_ops.deform_conv2d(x, *conv.tensors[1:4], *conv.geometry)
+
+    with refusal("forward-mode"):
+        torch.func.jvp(of_input, (conv.input,), (conv.input,))
+    x = conv.input.requires_grad_()
+    (gradient,) = torch.autograd.grad(of_input(x).sum(), x, create_graph=True)
+    with refusal("second derivative"):
+        gradient.sum().backward()
