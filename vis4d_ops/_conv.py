@@ -24,7 +24,7 @@ def deform_conv2d(
     dilation: Pair = 1,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """A convolution whose kernel points are moved by `offset`, as torchvision's. Differentiable once.
+    """A convolution whose kernel points are moved, as torchvision's. Differentiable once.
 
     Args:
         input: (B, C, H, W).
@@ -125,7 +125,8 @@ _forward = define(
     setup_context=_save_inputs,
 )
 _backward = define(
-    f"deform_conv2d_backward(Tensor grad_output, bool[5] wanted, {SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    f"deform_conv2d_backward(Tensor grad_output, bool[5] wanted, {SCHEMA})"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     check=lambda grad_output, _, *arguments: ConvCall(*arguments).check(
         grad_output, Gradients([None] * 5)
     ),

@@ -1,4 +1,4 @@
-"""Deformable convolution into the caller's tensors, for the legacy signatures. Not differentiable."""
+"""Deformable convolution into the caller's tensors, for the legacy signatures. No autograd."""
 
 from typing import Any
 

@@ -31,7 +31,8 @@ class DeformConv2d(torch.nn.Module):
         if groups < 1 or in_channels % groups or out_channels % groups:
             # A ValueError, as torchvision's and torch's modules raise.
             raise ValueError(
-                f"groups must divide in_channels, {in_channels}, and out_channels, {out_channels}, got {groups}"
+                f"groups must divide in_channels, {in_channels}, "
+                f"and out_channels, {out_channels}, got {groups}"
             )
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size = pair("kernel_size", kernel_size)
@@ -58,7 +59,8 @@ class DeformConv2d(torch.nn.Module):
         # The function would take a multiple of the channels for more groups.
         if input.dim() == 4 and input.shape[1] != self.in_channels:
             raise RuntimeError(
-                f"DeformConv2d: input must have {self.in_channels} channels, got shape {tuple(input.shape)}"
+                f"DeformConv2d: input must have {self.in_channels} channels, "
+                f"got shape {tuple(input.shape)}"
             )
         return deform_conv2d(
             input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask

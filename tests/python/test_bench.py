@@ -52,6 +52,14 @@ def test_a_run_is_checked_timed_stored_and_shown_again(capsys, tmp_path):
     assert bench(capsys, "--show", stored)[1] == table
 
 
+def test_convolution_is_checked_and_set_beside_conv2d(capsys):
+    status, text, _ = bench(capsys, "conv-grouped-backward", "--json")
+    contenders = rows(json.loads(text))
+    assert status == 0
+    assert contenders.pop("conv2d")["seconds"]["median"] > 0
+    assert all(row["check"]["wrong"] == 0 for row in contenders.values())
+
+
 def test_results_of_format_1_open(capsys):
     status, table, _ = bench(capsys, "--show", STORED)
     assert status == 0

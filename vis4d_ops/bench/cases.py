@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..reference import attention
+from ..reference import attention, conv
 from .remote import plain_boxes
 
 Array = NDArray[Any]
@@ -96,33 +96,48 @@ def nms_case(calls: list[tuple[Tensor, Tensor, float]]) -> Case:
     return Case(list(calls), judge)
 
 
+def _relative_case(call: tuple[Tensor, ...], truth: list[Tensor], undecided: Array) -> Case:
+    """Errors count relative to each result's largest entry. Undecided entries don't count."""
+    dtype = call[0].dtype
+    # Positions that have been rounded to float32 are no better than this on a map of 200 pixels.
+    tolerance = 1e-10 if dtype == torch.float64 else max(1e-4, torch.finfo(dtype).eps)
+    scales = [float(tensor.abs().max()) for tensor in truth]
+
+    def joined(arrays: Sequence[Array]) -> Array:
+        parts = [a.ravel().astype(np.float64) / s for a, s in zip(arrays, scales, strict=True)]
+        return np.delete(np.concatenate(parts), undecided)
+
+    expected = joined([tensor.numpy() for tensor in truth])
+    return Case([call], lambda results: _compare(joined(results), expected, tolerance))
+
+
+def _near_grid_lines(pixels: Tensor, truth: list[Tensor]) -> Array:
+    """There the slope jumps, and rounding decides the side. The third result holds the slopes."""
+    if len(truth) == 1:
+        return np.zeros(0, np.int64)
+    near = np.flatnonzero(((pixels - pixels.round()).abs() < 1e-4).numpy())
+    return truth[0].numel() + truth[1].numel() + near
+
+
 def attention_case(
     value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, *grad_output: Tensor
 ) -> Case:
-    """Judged against float64 grid_sample, with errors relative to each result's largest entry."""
+    """Judged against float64 grid_sample."""
     inputs = (value.double(), attention.list_levels(shapes), locations.double(), weights.double())
     truth = [attention.forward(*inputs)]
     if grad_output:
         truth += attention.backward(*inputs, *grad_output)
-    # Locations that have been rounded to float32 are no better than this on a map of 200 pixels.
-    tolerance = 1e-10 if value.dtype == torch.float64 else max(1e-4, torch.finfo(value.dtype).eps)
-    scales = [float(tensor.abs().max()) for tensor in truth]
+    undecided = _near_grid_lines(locations.double() * shapes.flip(1)[:, None] - 0.5, truth)
+    return _relative_case((value, shapes, locations, weights, *grad_output), truth, undecided)
 
-    def joined(arrays: Sequence[Array]) -> Array:
-        return np.concatenate(
-            [a.ravel().astype(np.float64) / scale for a, scale in zip(arrays, scales, strict=True)]
-        )
 
-    expected = joined([tensor.numpy() for tensor in truth])
+def conv_case(
+    input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, *grad_output: Tensor
+) -> Case:
+    """With stride 1 and padding 1. Judged against the plain path in float64."""
+    inputs = (input.double(), offset, weight, bias, mask, conv.Geometry(*[(1, 1)] * 3))
+    truth = [conv.forward(*inputs)]
     if grad_output:
-        # On a grid line the slope jumps, and rounding decides which side a sample is on.
-        pixels = locations.double() * shapes.flip(1)[:, None] - 0.5
-        start = truth[0].numel() + truth[1].numel()
-        undecided = start + np.flatnonzero(((pixels - pixels.round()).abs() < 1e-4).numpy())
-    else:
-        undecided = np.zeros(0, np.int64)
-    decided = np.delete(expected, undecided)
-    return Case(
-        [(value, shapes, locations, weights, *grad_output)],
-        lambda results: _compare(np.delete(joined(results), undecided), decided, tolerance),
-    )
+        truth += conv.backward(*inputs, *grad_output)
+    call = (input, offset, weight, bias, mask, *grad_output)
+    return _relative_case(call, truth, _near_grid_lines(offset.double(), truth))

@@ -61,6 +61,8 @@ def _verdict(row: dict[str, Any]) -> str:
     if row["error"]:
         return f"failed: {row['error']}"
     check = row["check"]
+    if check is None:
+        return "another operator, for scale"
     error = "" if check["max_error"] is None else f", max error {check['max_error']:.0e}"
     if check["wrong"]:
         return f"{check['wrong']:,} of {check['checked']:,} wrong{error}"

@@ -14,7 +14,7 @@ from .cases import Case, Workload
 from .errors import UsageError, WorkerError
 from .process import WorkerProcess
 from .progress import Progress
-from .remote.contenders import GRID_SAMPLE, OURS, PEERS, PLAIN
+from .remote.contenders import CONV2D, GRID_SAMPLE, OURS, PEERS, PLAIN
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def _find_entrants(settings: Settings, stack: ExitStack) -> Iterator[_Entrant]:
                 f"{', '.join(PEERS)}, got: {'; '.join(reasons)}"
             )
         yield from found
-    yield _find(here, GRID_SAMPLE, settings)
-    yield _find(here, PLAIN, settings)
+    for name in (GRID_SAMPLE, PLAIN, CONV2D):
+        yield _find(here, name, settings)
 
 
 def _dtype_name(workload: Workload, settings: Settings) -> str:
@@ -98,11 +98,11 @@ def _measure(
             device=settings.device,
             dtype=_dtype_name(workload, settings),
         )
-        with np.load(outputs) as results:
-            verdict = case.judge(list(results.values()))
-        row["check"] = asdict(verdict)
+        if entrant.name != CONV2D:
+            with np.load(outputs) as results:
+                row["check"] = asdict(case.judge(list(results.values())))
         # A peer's wrong answers are shown beside its time. Ours get no time.
-        if entrant.name != OURS or verdict.wrong == 0:
+        if entrant.name != OURS or row["check"]["wrong"] == 0:
             samples = entrant.process.request("time", seconds=settings.seconds)["samples"]
             quartiles = np.percentile(samples, [25, 50, 75]).tolist()
             row["seconds"] = dict(zip(["q1", "median", "q3"], quartiles, strict=True))

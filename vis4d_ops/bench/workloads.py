@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .cases import Array, Case, Workload, attention_case, iou_case, nms_case
+from .cases import Array, Case, Workload, attention_case, conv_case, iou_case, nms_case
 
 # PyTorch3D's order of corners.
 _CUBE = np.array([[x, y, z] for z in (0, 1) for x, y in [(0, 0), (1, 0), (1, 1), (0, 1)]]) - 0.5
@@ -87,6 +88,43 @@ def _attention(
     )
 
 
+def _convolution(
+    shape: tuple[int, int, int, int], groups: int, backward: bool, dtype: torch.dtype
+) -> Case:
+    """3x3 and modulated, with as many channels out as in."""
+    rng = np.random.default_rng(0)
+    batch, channels, height, width = shape
+    arrays = [
+        rng.normal(size=shape),
+        _SCATTER_PIXELS * rng.normal(size=(batch, 18, height, width)),
+        rng.normal(size=(channels, channels // groups, 3, 3)) / math.sqrt(9 * channels / groups),
+        rng.normal(size=channels),
+        rng.random((batch, 9, height, width)),
+        *([rng.normal(size=shape)] if backward else []),
+    ]
+    return conv_case(*(_tensor(array, dtype) for array in arrays))
+
+
+def _both_ways(
+    name: str,
+    operator: str,
+    description: str,
+    make: Callable[[bool, torch.dtype], Case],
+    quick: bool,
+) -> list[Workload]:
+    return [
+        Workload(name, operator, f"{description}; forward", partial(make, False), quick=quick),
+        Workload(
+            f"{name}-backward",
+            operator,
+            f"{description}; forward and backward",
+            partial(make, True),
+            backward=True,
+            quick=quick,
+        ),
+    ]
+
+
 WORKLOADS = [
     Workload(
         "iou3d-overlapping",
@@ -122,19 +160,36 @@ WORKLOADS = [
         )
         for count in (2000, 20_000, 200_000)
     ),
+    *_both_ways(
+        "attention-encoder",
+        "ms_deform_attn",
+        "four levels from 100x167, a query per pixel",
+        partial(_attention, _ENCODER_LEVELS, 1, None),
+        quick=False,
+    ),
+    *_both_ways(
+        "attention-decoder",
+        "ms_deform_attn",
+        "batch 5, four 28x37 levels, 900 queries",
+        partial(_attention, _DECODER_LEVELS, 5, 900),
+        quick=True,
+    ),
     *(
-        Workload(
-            f"attention-{name}{'-backward' if backward else ''}",
-            "ms_deform_attn",
-            f"{description}; {'forward and backward' if backward else 'forward'}",
-            partial(_attention, levels, batch, queries, backward),
-            backward=backward,
-            quick=name == "decoder",
-        )
-        for name, description, levels, batch, queries in [
-            ("encoder", "four levels from 100x167, a query per pixel", _ENCODER_LEVELS, 1, None),
-            ("decoder", "batch 5, four 28x37 levels, 900 queries", _DECODER_LEVELS, 5, 900),
+        workload
+        for name, shape, groups in [
+            ("256", (1, 256, 50, 84), 1),
+            ("64", (1, 64, 128, 128), 1),
+            ("512", (1, 512, 25, 42), 1),
+            ("batch", (8, 128, 32, 32), 1),
+            ("grouped", (1, 256, 50, 84), 32),
         ]
-        for backward in (False, True)
+        for workload in _both_ways(
+            f"conv-{name}",
+            "deform_conv2d",
+            "batch {}, {} channels, {}x{}".format(*shape)
+            + (f", {groups} groups" if groups > 1 else ""),
+            partial(_convolution, shape, groups),
+            quick=name == "256",
+        )
     ),
 ]

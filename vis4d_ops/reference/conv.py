@@ -1,6 +1,6 @@
-"""Deformable convolution by gathering, one kernel point at a time. The caller has checked the inputs.
+"""Deformable convolution, one kernel point at a time. The caller has checked the inputs.
 
-Not by grid_sample: zero offsets lie on grid lines, and its rescaling would round them to either side.
+It gathers, because zero offsets lie on grid lines and grid_sample would round them to either side.
 The backward pass is spelled out because it runs inside an operator, where autograd is off.
 """
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -17,13 +18,15 @@ from unittest.mock import MagicMock
 import torch
 from torch import Tensor
 
-from . import plain_boxes
+from . import conv_contenders, plain_boxes
 
 Call = Callable[[], Any]
 
 OURS = "vis4d-ops"
 PLAIN = "plain PyTorch"
 GRID_SAMPLE = "grid_sample"
+# Not a peer but a yardstick: the same shapes with no offsets. Its results go unchecked.
+CONV2D = "conv2d"
 
 
 class Contender(NamedTuple):
@@ -66,7 +69,11 @@ def _ours() -> Contender:
     import vis4d_cuda_ops
     import vis4d_ops
 
-    operators = {**_legacy_boxes(vis4d_cuda_ops), **_attention(vis4d_ops.ms_deform_attn)}
+    operators = {
+        **_legacy_boxes(vis4d_cuda_ops),
+        **_attention(vis4d_ops.ms_deform_attn),
+        **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
+    }
     return Contender(vis4d_ops.__version__, operators, vis4d_ops._native.free_idle_memory)
 
 
@@ -78,7 +85,10 @@ def _upstream() -> Contender:
 
 
 def _plain() -> Contender:
-    from vis4d_ops.reference import attention
+    from vis4d_ops.reference import attention, conv
+
+    def convolve(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor) -> Tensor:
+        return conv.forward(x, offset, weight, bias, mask, conv.Geometry(*[(1, 1)] * 3))
 
     def forward(value: Tensor, shapes: Tensor, *samples: Tensor) -> Tensor:
         return attention.forward(value, attention.list_levels(shapes), *samples)
@@ -90,6 +100,7 @@ def _plain() -> Contender:
             "box_iou_rotated": _bound(plain_boxes.box_iou),
             "nms_rotated": _bound(plain_boxes.nms_rotated),
             **_attention(forward),
+            **conv_contenders.differentiable(convolve),
         },
     )
 
@@ -127,9 +138,12 @@ def _pytorch3d() -> Contender:
 def _torchvision() -> Contender:
     import torchvision
 
+    operators = conv_contenders.with_torchvision_arguments(torchvision.ops.deform_conv2d)
     iou = partial(torchvision.ops.box_iou, fmt="cxcywhr")
-    iou(torch.ones(1, 5), torch.ones(1, 5))  # older releases have no rotated boxes
-    return Contender(torchvision.__version__, {"box_iou_rotated": _bound(iou)})
+    with suppress(TypeError, ValueError):  # older releases have no rotated boxes
+        iou(torch.ones(1, 5), torch.ones(1, 5))
+        operators["box_iou_rotated"] = _bound(iou)
+    return Contender(torchvision.__version__, operators)
 
 
 def _mmcv() -> Contender:
@@ -149,13 +163,40 @@ def _mmcv() -> Contender:
         converted = clockwise_radians(boxes)
         return lambda: ops.nms_rotated(converted, scores, threshold)[1]
 
-    return Contender(mmcv.__version__, {"box_iou_rotated": iou, "nms_rotated": nms})
+    return Contender(
+        mmcv.__version__, {"box_iou_rotated": iou, "nms_rotated": nms, **conv_contenders.mmcv(ops)}
+    )
+
+
+def _onnx_runtime() -> Contender:
+    import onnx  # noqa: F401
+    import onnxruntime
+
+    return Contender(
+        onnxruntime.__version__, {conv_contenders.FORWARD: conv_contenders.onnx_runtime}
+    )
+
+
+def _openvino() -> Contender:
+    # Its model converter, which the package imports if it can, reports usage over the network.
+    sys.modules.setdefault("openvino.tools.ovc", MagicMock())
+    import openvino
+
+    return Contender(
+        openvino.__version__.split("-")[0], {conv_contenders.FORWARD: conv_contenders.openvino}
+    )
+
+
+def _conv2d() -> Contender:
+    return Contender(torch.__version__, conv_contenders.differentiable(conv_contenders.ordinary))
 
 
 PEERS = {
     "PyTorch3D": _pytorch3d,
     "torchvision": _torchvision,
     "mmcv": _mmcv,
+    "ONNX Runtime": _onnx_runtime,
+    "OpenVINO": _openvino,
     "vis4d_cuda_ops": _upstream,
 }
-LOADERS = {OURS: _ours, PLAIN: _plain, GRID_SAMPLE: _grid_sample, **PEERS}
+LOADERS = {OURS: _ours, PLAIN: _plain, GRID_SAMPLE: _grid_sample, CONV2D: _conv2d, **PEERS}
