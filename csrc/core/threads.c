@@ -1,5 +1,7 @@
 #include "core/threads.h"
 
+#include "core/scratch.h"
+
 #include <stdatomic.h>
 
 #if defined(_OPENMP) && !defined(_WIN32)
@@ -20,21 +22,30 @@ __attribute__((constructor)) static void watch_for_forks(void) {
 static const bool lost_team = false;
 #endif
 
+enum { MAX_RANGES = 64 };
+
+typedef struct task_range {
+    _Alignas(V4D_CACHE_LINE) _Atomic int64_t next;
+    int64_t end;
+} task_range;
+
 typedef struct task_queue {
+    task_range ranges[MAX_RANGES];
     v4d_task *run;
     const void *job;
-    int64_t tasks;
-    _Atomic int64_t next;
+    int range_count;
 } task_queue;
 
 static void take_tasks(void *argument, int worker) {
     task_queue *queue = argument;
-    for (;;) {
-        int64_t task = atomic_fetch_add_explicit(&queue->next, 1, memory_order_relaxed);
-        if (task >= queue->tasks) {
-            return;
+    for (int visit = 0; visit < queue->range_count; visit++) {
+        task_range *range = &queue->ranges[(worker + visit) % queue->range_count];
+        while (atomic_load_explicit(&range->next, memory_order_relaxed) < range->end) {
+            int64_t task = atomic_fetch_add_explicit(&range->next, 1, memory_order_relaxed);
+            if (task < range->end) {
+                queue->run(queue->job, task, worker);
+            }
         }
-        queue->run(queue->job, task, worker);
     }
 }
 
@@ -56,7 +67,16 @@ int v4d_workers(const v4d_call *call, int64_t tasks) {
 
 void v4d_parallel_for(const v4d_call *call, int workers, int64_t tasks, v4d_task *run,
                       const void *job) {
-    task_queue queue = {.run = run, .job = job, .tasks = tasks};
+    task_queue queue;
+    queue.run = run;
+    queue.job = job;
+    queue.range_count = workers < MAX_RANGES ? workers : MAX_RANGES;
+    int64_t begin = 0;
+    for (int r = 0; r < queue.range_count; r++) {
+        atomic_init(&queue.ranges[r].next, begin);
+        begin += (tasks - begin) / (queue.range_count - r);
+        queue.ranges[r].end = begin;
+    }
     if (workers == 1) {
         take_tasks(&queue, 0);
     } else if (call->host.parallel_for) {

@@ -10,7 +10,8 @@ typedef void v4d_task(const void *job, int64_t task, int worker);
 /// How many workers to use for so many tasks: at least 1.
 int v4d_workers(const v4d_call *call, int64_t tasks);
 
-/// Runs tasks [0, tasks). Workers take them in order, each as it becomes free.
+/// Runs tasks [0, tasks). Each worker starts on a range of its own, so that what neighbouring tasks
+/// share stays in one cache, and then helps with the others.
 void v4d_parallel_for(const v4d_call *call, int workers, int64_t tasks, v4d_task *run,
                       const void *job);
 

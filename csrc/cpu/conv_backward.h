@@ -52,16 +52,17 @@ static void write_band(const void *job, int64_t task, int worker) {
     write_band_tile(job, task * TILE_PIXELS);
 }
 
-/// The longest tasks come first.
+/// Two tasks for each block, and one for the bias.
 static void run_band(const void *argument, int64_t task, int worker) {
     const backward_job *job = argument;
-    const int64_t blocks = job->plan.blocks;
-    if (task < blocks && job->weights) {
-        add_sample_gradients(job, block_at(&job->plan, task), &job->workers[worker]);
-    } else if (task >= blocks && task < 2 * blocks && job->grad_weights) {
-        add_weight_gradients(job, block_at(&job->plan, task - blocks), &job->workers[worker]);
-    } else if (task == 2 * blocks && job->grad_bias) {
-        add_bias_gradients(job);
+    if (task / 2 == job->plan.blocks) {
+        if (job->grad_bias) {
+            add_bias_gradients(job);
+        }
+    } else if (task % 2 == 0 && job->weights) {
+        add_sample_gradients(job, block_at(&job->plan, task / 2), &job->workers[worker]);
+    } else if (task % 2 == 1 && job->grad_weights) {
+        add_weight_gradients(job, block_at(&job->plan, task / 2), &job->workers[worker]);
     }
 }
 

@@ -131,7 +131,7 @@ def new_targets(conv):
 
 
 def legacy_calls(conv, targets, scale=1.0):
-    """The drop-in's calls that fill the targets: with a mask the modulated ones, else the others."""
+    """The drop-in's calls that fill the targets: the modulated ones if there is a mask."""
     x, offset, weight, bias, mask = conv.tensors
     output, grad_x, grad_offset, grad_weight, grad_bias, grad_mask = targets
     ops, unused, grad = vis4d_cuda_ops, x.new_empty(0), conv.grad_output

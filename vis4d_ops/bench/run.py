@@ -60,6 +60,8 @@ def _find_entrants(settings: Settings, stack: ExitStack) -> Iterator[_Entrant]:
     # Ours is alone in its process, so that what others leave in the allocator can't help or hurt.
     yield _find(start(), OURS, settings)
     here = start()
+    # Next, because a shared machine's speed drifts, and this ratio is the closest.
+    yield _find(here, CONV2D, settings)
     yield from _peers_in(here, settings)[0]
     for python in settings.peer_pythons:
         found, reasons = _peers_in(start(python), settings)
@@ -69,7 +71,7 @@ def _find_entrants(settings: Settings, stack: ExitStack) -> Iterator[_Entrant]:
                 f"{', '.join(PEERS)}, got: {'; '.join(reasons)}"
             )
         yield from found
-    for name in (GRID_SAMPLE, PLAIN, CONV2D):
+    for name in (GRID_SAMPLE, PLAIN):
         yield _find(here, name, settings)
 
 
