@@ -37,6 +37,6 @@ def summary() -> str:
         "instruction set": f"{facts['instruction_set']} (available: {facts['instruction_sets']})",
         "threads": threads if facts["openmp"] else "1 (serial: built without OpenMP)",
         "back ends": "cpu: C kernels, through the torch-free module",
-        "": "other devices: attention in plain PyTorch, box operators through the CPU",
+        "": "other devices: plain PyTorch, and box operators through the CPU",
     }
     return "\n".join(f"{name:17}{text}" for name, text in rows.items())
