@@ -63,7 +63,7 @@ static void store_shares(const backward_job *job, const tile_places *places, int
 static void add_sample_gradients(const backward_job *job, channel_block block,
                                  const backward_worker *worker) {
     const conv_plan *plan = &job->plan;
-    const int64_t length = v4d_round_up(block.count, LANES);
+    const int64_t length = block.length;
     const int64_t channel_stride = plan->points * TILE_PIXELS;
     const tap_outputs wanted = !job->shares           ? TAP_SUMS
                                : job->grad_input.rows ? TAP_SUMS_AND_DOTS
@@ -73,7 +73,7 @@ static void add_sample_gradients(const backward_job *job, channel_block block,
     row_table sums = {0};
     if (wanted & TAP_SUMS) {
         real *rows = rows_of_block(&job->grad_input, block);
-        sums = table_of_sums(rows, plan->row_length * (int64_t)sizeof(real), discard, length);
+        sums = table_of_sums(rows, length * (int64_t)sizeof(real), discard, length);
         if (job->band.pixel == 0) {
             memset(rows, 0, (size_t)(plan->slab_images * plan->in_pixels * sums.stride));
         }

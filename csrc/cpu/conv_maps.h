@@ -22,7 +22,7 @@ static bool is_channels_last(const conv_plan *plan, const v4d_view *view) {
 
 static real *allocate_map_rows(v4d_call *call, const conv_plan *plan) {
     return v4d_scratch(call, plan->slab_images * plan->in_pixels,
-                       plan->blocks * plan->row_length * (int64_t)sizeof(real));
+                       plan->padded_channels * (int64_t)sizeof(real));
 }
 
 static conv_maps input_maps(v4d_call *call, const conv_plan *plan) {
@@ -33,7 +33,7 @@ static conv_maps input_maps(v4d_call *call, const conv_plan *plan) {
 
 V4D_INLINE real *rows_of_block(const conv_maps *maps, channel_block block) {
     const conv_plan *plan = maps->plan;
-    return maps->rows + block.index * plan->slab_images * plan->in_pixels * plan->row_length;
+    return maps->rows + block.padded_first * plan->slab_images * plan->in_pixels;
 }
 
 static row_table table_of_block(const conv_maps *maps, channel_block block) {
@@ -41,7 +41,7 @@ static row_table table_of_block(const conv_maps *maps, channel_block block) {
     row_table table = {.off_map = {zeros, zeros, zeros, zeros}};
     if (maps->rows) {
         table.first = (const char *)rows_of_block(maps, block);
-        table.stride = maps->plan->row_length * (int64_t)sizeof(real);
+        table.stride = block.length * (int64_t)sizeof(real);
     } else {
         const int64_t *strides = maps->view->strides;
         table.first = maps->view->data + maps->images.image * strides[0] + block.first * strides[1];
@@ -58,11 +58,11 @@ static void transfer_map_part(const void *job, int64_t task, int worker) {
     region part = {maps->images.image, block.first, block.count,
                    task / plan->blocks * COPY_TASK_PIXELS, 0};
     part.pixels = v4d_min(maps->images.images * plan->in_pixels - part.pixel, COPY_TASK_PIXELS);
-    real *rows = rows_of_block(maps, block) + part.pixel * plan->row_length;
-    if (maps->way == READ && block.count < plan->row_length) {
-        memset(rows, 0, (size_t)(part.pixels * plan->row_length) * sizeof(real));
+    real *rows = rows_of_block(maps, block) + part.pixel * block.length;
+    if (maps->way == READ && block.count < block.length) {
+        memset(rows, 0, (size_t)(part.pixels * block.length) * sizeof(real));
     }
-    transfer_pixels(maps->way, maps->view, part, matrix_of_reals(rows, 1, plan->row_length));
+    transfer_pixels(maps->way, maps->view, part, matrix_of_reals(rows, 1, block.length));
 }
 
 /// Turns to a slab, and copies it to or from the rows.

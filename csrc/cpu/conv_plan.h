@@ -28,7 +28,8 @@ typedef struct conv_plan {
     int64_t group_inputs, group_outputs; ///< channels
     int64_t shared_channels;             ///< of one offset group
     int64_t block_channels, blocks_per_offset_group, blocks;
-    int64_t row_length; ///< block_channels, padded to whole vectors
+    int64_t row_length;      ///< block_channels, padded to whole vectors
+    int64_t padded_channels; ///< of all blocks together
     int64_t slab_images;
     int64_t most_workers;
 } conv_plan;
@@ -36,6 +37,7 @@ typedef struct conv_plan {
 typedef struct channel_block {
     int64_t index, offset_group;
     int64_t first, count;
+    int64_t padded_first, length; ///< the same, with every block padded to whole vectors
 } channel_block;
 
 typedef struct slab {
@@ -58,11 +60,12 @@ static conv_plan plan_conv(const v4d_conv_problem *problem) {
     plan.blocks_per_offset_group = v4d_divide_up(plan.shared_channels, plan.block_channels);
     plan.blocks = plan.blocks_per_offset_group * problem->offset_groups;
     plan.row_length = v4d_round_up(plan.block_channels, LANES);
+    plan.padded_channels = problem->offset_groups * v4d_round_up(plan.shared_channels, LANES);
     int64_t images = SLAB_PIXELS / v4d_max(plan.in_pixels, plan.out_pixels);
     plan.slab_images = v4d_max(v4d_min(images, problem->batch), 1);
     // A sample costs about as much as 16 multiply-adds.
     double effort = (double)(plan.slab_images * plan.out_pixels) * (double)plan.points *
-                    (double)(plan.blocks * plan.row_length) * (double)(plan.group_outputs + 16);
+                    (double)plan.padded_channels * (double)(plan.group_outputs + 16);
     plan.most_workers = (int64_t)fmin(effort / THREAD_EFFORT, INT32_MAX);
     return plan;
 }
@@ -76,8 +79,15 @@ static void run_step(const v4d_call *call, const conv_plan *plan, int64_t tasks,
 V4D_INLINE channel_block block_at(const conv_plan *plan, int64_t index) {
     int64_t offset_group = index / plan->blocks_per_offset_group;
     int64_t skipped = index % plan->blocks_per_offset_group * plan->block_channels;
-    return (channel_block){index, offset_group, offset_group * plan->shared_channels + skipped,
-                           v4d_min(plan->block_channels, plan->shared_channels - skipped)};
+    int64_t count = v4d_min(plan->block_channels, plan->shared_channels - skipped);
+    return (channel_block){
+        .index = index,
+        .offset_group = offset_group,
+        .first = offset_group * plan->shared_channels + skipped,
+        .count = count,
+        .padded_first = offset_group * v4d_round_up(plan->shared_channels, LANES) + skipped,
+        .length = v4d_round_up(count, LANES),
+    };
 }
 
 /// The channels that a block and a group have in common. Kernel point i of channel c is at depth

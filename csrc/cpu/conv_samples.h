@@ -141,16 +141,15 @@ static void sample_tile(const conv_maps *input, conv_tile tile, channel_block bl
                         const tile_places *places, sample_matrix samples) {
     const conv_plan *plan = input->plan;
     const row_table table = table_of_block(input, block);
-    const int64_t length = v4d_round_up(block.count, LANES);
     tap_rows rows;
     for (int64_t point = 0; point < plan->points; point++) {
         const tap_block *taps = &places->taps[point];
         address_taps(taps, vectors_of(tile), table, &rows);
         // Twice, so that a full block gets unrolled loops.
-        if (length == BLOCK_CHANNELS) {
+        if (block.length == BLOCK_CHANNELS) {
             sample_point(plan, taps, &rows, vectors_of(tile), BLOCK_CHANNELS, point, samples);
         } else {
-            sample_point(plan, taps, &rows, vectors_of(tile), length, point, samples);
+            sample_point(plan, taps, &rows, vectors_of(tile), block.length, point, samples);
         }
     }
 }

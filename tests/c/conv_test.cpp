@@ -161,4 +161,12 @@ TEST(Conv, ScratchStaysWithinTwiceTheInputsAndOutputs) {
     }
 }
 
+TEST(Conv, AShortLastBlockTakesOnlyItsOwnScratch) {
+    Host two_blocks;
+    Host one_and_a_half;
+    ASSERT_OK(Conv<float>({1, 64, 1, 100, 100}).forward(two_blocks.get()));
+    ASSERT_OK(Conv<float>({1, 48, 1, 100, 100}).forward(one_and_a_half.get()));
+    EXPECT_EQ(two_blocks.bytes - one_and_a_half.bytes, sizeof(float) * 16 * 100 * 100);
+}
+
 } // namespace
