@@ -196,5 +196,6 @@ def _run(name: str, operator: Kernel, *arguments: Any, **names: str) -> None:
     try:
         operator(*arguments)
     except RuntimeError as error:
+        error.args = (str(error).replace(": groups must", ": group must"),)
         rename(error, deform_conv2d=name, offset_groups="deformable_group", **names)
         raise

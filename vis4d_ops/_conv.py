@@ -1,7 +1,7 @@
 """Deformable convolution: the function and its autograd rule."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -47,7 +47,7 @@ def deform_conv2d(
 
 def pair(name: str, value: Any) -> tuple[int, int]:
     try:
-        sides = list(value) if isinstance(value, Sequence) else [value]
+        sides = list(value) if isinstance(value, Iterable) else [value]
         height, width = map(operator.index, sides * 2 if len(sides) == 1 else sides)
     except (TypeError, ValueError):
         raise RuntimeError(

@@ -53,6 +53,9 @@ class ConvCall(NamedTuple):
         if not has_symbolic_size(*named.values()):
             targets = [tuple(map(outline, gradients.targets))] if gradients else []
             _native.check_deform_conv2d(self._for_c(outline), outline(result), *targets)
+            written = [f"grad_{name}" for name in _NAMES] if gradients else ["output"]
+            for name in written:
+                _refuse_expanded(name, named[name])
 
     def forward_on_cpu(self, output: Tensor) -> None:
         _native.deform_conv2d_forward(
@@ -73,10 +76,12 @@ class ConvCall(NamedTuple):
         return reference.forward(*self[:5], reference.Geometry(*self[5:8]))
 
     def plain_backward(self, grad_output: Tensor, gradients: Gradients) -> None:
-        results = reference.backward(*self[:5], reference.Geometry(*self[5:8]), grad_output)
-        for name, target, result in zip(_NAMES, gradients.targets, results, strict=True):
+        wanted = [target is not None for target in gradients.targets]
+        results = reference.backward(*self[:5], reference.Geometry(*self[5:8]), grad_output, wanted)
+        for name, target in zip(_NAMES, gradients.targets, strict=True):
             if target is None:
                 continue
+            result = results[name]
             if gradients.accumulate and name in ("input", "weight", "bias"):
                 target.add_(result, alpha=gradients.weight_scale if name == "weight" else 1)
             else:
@@ -84,3 +89,15 @@ class ConvCall(NamedTuple):
 
     def _for_c(self, convert: Callable[[Tensor | None], Any]) -> tuple[Any, ...]:
         return tuple(map(convert, self.tensors)), *self[5:]
+
+
+def _refuse_expanded(name: str, target: Tensor | None) -> None:
+    """torch would too, but only after other targets had been written."""
+    if target is None or target.numel() == 0:
+        return
+    if any(
+        size > 1 and stride == 0 for size, stride in zip(target.shape, target.stride(), strict=True)
+    ):
+        raise RuntimeError(
+            f"deform_conv2d: {name} must not overlap itself, got strides {target.stride()}"
+        )

@@ -103,21 +103,24 @@ static bool check_offset_and_mask(v4d_call *call, const v4d_conv_inputs *in,
     const int64_t per_group = 2 * problem->kernel[0] * problem->kernel[1];
     const int64_t planes = in->offset->shape[1];
     problem->offset_groups = in->offset_groups ? in->offset_groups : planes / per_group;
-    const char *name = in->offset_groups ? "offset_groups" : "the number of groups in offset";
-    if (planes == 0 || planes % per_group != 0 || planes / per_group != problem->offset_groups) {
-        return (!in->offset_groups || check_divides(call, name, in->offset_groups,
-                                                    "channels of input", problem->channels)) &&
-               v4d_fail(call, V4D_INVALID_ARGUMENT,
-                        "offset must have %" PRId64
-                        " channels for each offset group (of which there %s %" PRId64
-                        "), got %" PRId64,
-                        per_group, in->offset_groups ? "are" : "is at least",
-                        in->offset_groups ? in->offset_groups : 1, planes);
+    if (!in->offset_groups && (planes == 0 || planes % per_group != 0)) {
+        return v4d_fail(call, V4D_INVALID_ARGUMENT,
+                        "offset must have %" PRId64 " channels for each offset group, got %" PRId64,
+                        per_group, planes);
     }
-    return check_divides(call, name, problem->offset_groups, "channels of input",
-                         problem->channels) &&
-           (!in->mask ||
-            v4d_check_floats(call, "mask", in->mask, on_output_grid(problem, planes / 2, mask)));
+    const char *name = in->offset_groups ? "offset_groups" : "the number of groups in offset";
+    if (!check_divides(call, name, problem->offset_groups, "channels of input",
+                       problem->channels)) {
+        return false;
+    }
+    if (planes % per_group != 0 || planes / per_group != problem->offset_groups) {
+        return v4d_fail(call, V4D_INVALID_ARGUMENT,
+                        "offset must have offset_groups * kernel points * 2 = %" PRId64
+                        " * %" PRId64 " channels, got %" PRId64,
+                        problem->offset_groups, per_group, planes);
+    }
+    return !in->mask ||
+           v4d_check_floats(call, "mask", in->mask, on_output_grid(problem, planes / 2, mask));
 }
 
 static bool check_inputs(v4d_call *call, const v4d_conv_inputs *in, v4d_conv_problem *problem) {

@@ -29,13 +29,8 @@ V4D_INLINE v4d_placement v4d_place(vreal location, vreal size) {
     return (v4d_placement){pixel, offset + back, past_start & (pixel < size)};
 }
 
-/// Places pixel + offset as double arithmetic would. In float the two are split first, so that the
-/// fraction keeps all the offset's digits.
+/// Places pixel + offset without rounding their sum, so the fraction keeps the offset's digits.
 V4D_INLINE v4d_placement v4d_place_offset(vreal pixel, vreal offset, vreal size) {
-    if (sizeof(real) == 8) {
-        offset += pixel;
-        pixel = v_splat(0);
-    }
     vreal nearest = v_round(offset);
     vreal whole = nearest - v_select(offset < nearest, v_splat(1), v_splat(0));
     return (v4d_placement){pixel + whole, offset - whole,

@@ -45,7 +45,8 @@ static inline uint16_t v4d_to_float16(float x) {
         // Floats next to 0.5 are spaced as float16's subnormals are, so the sum does the rounding.
         result = v4d_float_bits(v4d_bits_float(size) + 0.5F) - v4d_float_bits(0.5F);
     } else if (size >= v4d_float_bits(0x1p16F)) {
-        result = size > 0x7F800000 ? 0x7E00 : 0x7C00;
+        // A NaN keeps its payload, as it does in the vector conversions.
+        result = size > 0x7F800000 ? 0x7E00 | (size >> 13 & 0x3FF) : 0x7C00;
     }
     return (uint16_t)(result | (v4d_float_bits(x) >> 16 & 0x8000));
 }

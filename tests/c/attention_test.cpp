@@ -123,7 +123,7 @@ TEST(Attention, HalfPrecisionPassesThroughAndRoundsToEven) {
                 ASSERT_TRUE(bits >= 2 * one || halved[bits] == (bits + (bits >> 1 & 1)) / 2);
             }
             for (unsigned nan = infinity + 1; nan < 0x8000; nan++) {
-                ASSERT_GT(same[nan] & 0x7FFFU, infinity);
+                ASSERT_EQ(same[nan], code == kDLFloat ? nan | 0x200 : 0x7FC0);
             }
         }
     }

@@ -116,10 +116,11 @@ def public(conv):
 
 def plain(conv):
     arguments = (*conv.tensors, reference.Geometry(*conv.geometry))
-    gradients = zip(reference.backward(*arguments, conv.grad_output), conv.tensors, strict=True)
+    gradients = reference.backward(*arguments, conv.grad_output)
+    named = zip(NAMES, conv.tensors, strict=True)
     return [
         reference.forward(*arguments),
-        *(None if t is None else g.to(t.dtype) for g, t in gradients),
+        *(None if t is None else gradients[name].to(t.dtype) for name, t in named),
     ]
 
 

@@ -94,15 +94,26 @@ def test_gradcheck():
     )
 
 
-def test_each_choice_of_gradients_gives_the_same_bits():
+@pytest.mark.parametrize("key", ["CPU", "CUDA"])
+def test_each_choice_of_gradients_gives_the_same_bits(key):
     conv = make(channels=40, offset_groups=2)
-    expected = public(conv)[1:]
+    expected = (public if key == "CPU" else plain)(conv)[1:]
+    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
     for wanted in itertools.product([False, True], repeat=5):
-        results = torch.ops.vis4d.deform_conv2d_backward(
-            conv.grad_output, wanted, *conv.tensors, *conv.geometry
+        results = torch.ops.vis4d.deform_conv2d_backward.default.redispatch(
+            keys, conv.grad_output, wanted, *conv.tensors, *conv.geometry
         )
         for want, result, right in zip(wanted, results, expected, strict=True):
             assert torch.equal(result, right) if want else result.numel() == 0
+
+
+@each_way
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_smallest_offset_decides_the_side(way, dtype):
+    conv = make(1, 1, 1, (1, 3), (1, 1), (1, 1), (0, 0), dtype=dtype).changed(torch.ones_like)
+    conv.input[:] = torch.tensor([0, 1, 10])
+    conv.offset[0, :, 0] = torch.tensor([[0], [-1e-20]])
+    assert way(conv)[2][0, 1, 0].tolist() == [0, 1, 9]
 
 
 @each_way

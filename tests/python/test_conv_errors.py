@@ -75,6 +75,13 @@ def test_sizes_that_do_not_fit(name, change, message):
         public(make().changed(change, [name]))
 
 
+def test_an_offset_for_too_few_groups_is_explained():
+    conv = make(mask=False, bias=False)
+    function, arguments = legacy_calls(conv, new_targets(conv))[0]
+    with refusal("offset must have deformable_group * kernel points * 2 = 2 * 12 channels, got 12"):
+        function(*arguments[:-2], 2, 32)
+
+
 def test_the_module_refuses_groups_and_channels_that_do_not_fit():
     with pytest.raises(ValueError, match=re.escape("in_channels, 6, and out_channels, 4, got 3")):
         vis4d_ops.nn.DeformConv2d(6, 4, 3, groups=3)

@@ -69,6 +69,11 @@ def test_the_in_place_convolutions_on_the_path_for_cuda():
     as_cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
     inputs = (*CONV.tensors, *CONV.geometry, (3, 2), 2, 3)
     output, *gradients = targets = [target + 1 for target in new_targets(CONV)]
+    expanded = gradients[4][:1].expand_as(gradients[4])
+    with pytest.raises(RuntimeError, match="grad_mask must not overlap itself"):
+        torch.ops.vis4d.deform_conv2d_backward_into.default.redispatch(
+            as_cuda, *gradients[:4], expanded, 1.0, CONV.grad_output, *inputs
+        )
     torch.ops.vis4d.deform_conv2d_into.default.redispatch(as_cuda, output, *inputs)
     torch.ops.vis4d.deform_conv2d_backward_into.default.redispatch(
         as_cuda, *gradients, 1.0, CONV.grad_output, *inputs

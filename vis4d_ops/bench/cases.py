@@ -138,6 +138,7 @@ def conv_case(
     inputs = (input.double(), offset, weight, bias, mask, conv.Geometry(*[(1, 1)] * 3))
     truth = [conv.forward(*inputs)]
     if grad_output:
-        truth += conv.backward(*inputs, *grad_output)
+        gradients = conv.backward(*inputs, grad_output[0])
+        truth += [gradients[name] for name in ("input", "offset", "weight", "bias", "mask")]
     call = (input, offset, weight, bias, mask, *grad_output)
     return _relative_case(call, truth, _near_grid_lines(offset.double(), truth))

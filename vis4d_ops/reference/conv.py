@@ -86,6 +86,15 @@ def _indices(tap: _Tap, maps: Tensor) -> Tensor:
     return tap.pixel.expand(-1, -1, maps.shape[2], -1)
 
 
+def _tap_values(point: _Point, maps: Tensor) -> list[Tensor]:
+    return [maps.gather(3, _indices(tap, maps)) for tap in point.taps]
+
+
+def _samples(point: _Point, values: list[Tensor], groups: int) -> Tensor:
+    terms = (tap.weight * value for tap, value in zip(point.taps, values, strict=True))
+    return _regroup(point.mask * sum(terms), groups)
+
+
 def _arrange(
     input: Tensor, offset: Tensor, weight: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
@@ -112,12 +121,21 @@ def forward(
     with without_autocast(input.device):
         points = _each_point(input, offset.to(dtype), mask, weight.shape[2:], geometry)
         for number, point in enumerate(points):
-            terms = (tap.weight * maps.gather(3, _indices(tap, maps)) for tap in point.taps)
-            samples = _regroup(point.mask * sum(terms), weights.shape[0])
+            samples = _samples(point, _tap_values(point, maps), weights.shape[0])
             output = output + (weights[..., number] @ samples).reshape(shape)
     if bias is not None:
         output = output + bias.to(dtype)[:, None, None]
     return output.to(input.dtype)
+
+
+def _through_places(point: _Point, values: list[Tensor], grad_samples: Tensor) -> Tensor:
+    """(B, offset groups, 3, out pixels): the gradients of dy, dx and the mask."""
+    terms = [
+        (value * grad_samples).sum(2, keepdim=True)
+        * torch.cat([point.mask * tap.slope_y, point.mask * tap.slope_x, tap.weight], 2)
+        for tap, value in zip(point.taps, values, strict=True)
+    ]
+    return torch.where(point.inside, torch.stack(terms).sum(0), 0.0)
 
 
 def backward(
@@ -128,38 +146,37 @@ def backward(
     mask: Tensor | None,
     geometry: Geometry,
     grad_output: Tensor,
-) -> list[Tensor]:
-    """The gradients of input, offset, weight, bias and mask, in the working precision."""
+    wanted: Sequence[bool] = (True,) * 5,
+) -> dict[str, Tensor]:
+    """The five tensors' gradients, or at least those wanted, by name. In the working precision."""
+    to_input, to_places, to_weight = wanted[0], wanted[1] or wanted[4], wanted[2]
     dtype = working_dtype(input, offset, weight, bias, mask)
     maps, weights = _arrange(input, offset, weight, dtype)
     grad = _regroup(grad_output.to(dtype).flatten(2)[:, None], weights.shape[0])
     grad_maps = torch.zeros_like(maps)
-    grad_offsets, grad_weights, grad_masks = [], [], []
+    grad_places, grad_weights = [], []
     with without_autocast(input.device):
         points = _each_point(input, offset.to(dtype), mask, weight.shape[2:], geometry)
         for number, point in enumerate(points):
-            grad_samples = _regroup(weights[..., number].mT @ grad, maps.shape[1])
-            samples, sums = torch.zeros_like(grad_samples), []
-            for tap in point.taps:
-                indices = _indices(tap, maps)
-                values = maps.gather(3, indices)
-                samples = samples + tap.weight * values
-                grad_maps = grad_maps.scatter_add(
-                    3, indices, point.mask * tap.weight * grad_samples
-                )
-                dots = (values * grad_samples).sum(2, keepdim=True)
-                sums.append(
-                    dots
-                    * torch.cat([point.mask * tap.slope_y, point.mask * tap.slope_x, tap.weight], 2)
-                )
-            total = torch.where(point.inside, torch.stack(sums).sum(0), 0.0)
-            grad_offsets.append(total[:, :, :2])
-            grad_masks.append(total[:, :, 2])
-            grad_weights.append((grad @ _regroup(point.mask * samples, weights.shape[0]).mT).sum(0))
-    return [
-        grad_maps[..., :-1].reshape(input.shape),
-        torch.stack(grad_offsets, 2).reshape(offset.shape),
-        torch.stack(grad_weights, 3).reshape(weight.shape),
-        grad.sum((0, 3)).flatten(),
-        torch.stack(grad_masks, 2).flatten(1, 2).unflatten(2, offset.shape[2:]),
-    ]
+            values = _tap_values(point, maps) if to_places or to_weight else []
+            if to_input or to_places:
+                grad_samples = _regroup(weights[..., number].mT @ grad, maps.shape[1])
+            if to_input:
+                for tap in point.taps:
+                    share = point.mask * tap.weight * grad_samples
+                    grad_maps = grad_maps.scatter_add(3, _indices(tap, maps), share)
+            if to_places:
+                grad_places.append(_through_places(point, values, grad_samples))
+            if to_weight:
+                grad_weights.append((grad @ _samples(point, values, weights.shape[0]).mT).sum(0))
+    gradients = {
+        "input": grad_maps[..., :-1].reshape(input.shape),
+        "bias": grad.sum((0, 3)).flatten(),
+    }
+    if to_places:
+        places = torch.stack(grad_places, 2)
+        gradients["offset"] = places[:, :, :, :2].reshape(offset.shape)
+        gradients["mask"] = places[:, :, :, 2].flatten(1, 2).unflatten(2, offset.shape[2:])
+    if to_weight:
+        gradients["weight"] = torch.stack(grad_weights, 3).reshape(weight.shape)
+    return gradients
