@@ -1,16 +1,25 @@
-"""Builds the C kernels into vis4d_ops._native. Needs a C compiler, and neither torch nor CMake."""
+"""Builds the C kernels into vis4d_ops._native, which needs a C compiler and nothing else.
+
+Where the build can see torch 2.10 or later, it also links them into the libtorch extension.
+"""
 
 import json
 import os
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
+
+INCLUDES = ["csrc", "csrc/include"]
+# The one file with OpenMP in it. The libtorch extension runs on torch's threads, and needs none.
+THREADS = "csrc/core/threads.c"
 
 # These come after the user's CFLAGS and win: fast math would break the kernels' exactness.
 FLAGS = [
@@ -22,6 +31,7 @@ FLAGS = [
     "-fno-math-errno",
     "-fvisibility=hidden",
 ]
+CXX_FLAGS = ["-std=c++17", "-O2", "-g0", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
 
 OPENMP_PROBE = """
 #include <omp.h>
@@ -45,30 +55,76 @@ def version() -> str:
     return str(re.findall(r'#define V4D_VERSION "(.+)"', header)[0])
 
 
+def find_libtorch() -> Path | None:
+    """torch's folder, if it has the stable ABI of 2.10. Importing torch is slow, and may fail."""
+    spec = find_spec("torch")
+    folder = Path(spec.origin).parent if spec and spec.origin else None
+    return folder if folder and (folder / "include/torch/csrc/stable/c/shim.h").exists() else None
+
+
 class BuildKernels(build_ext):
     """Compiles csrc/cpu once per instruction set, and everything else once."""
 
-    def build_extension(self, ext: Extension) -> None:
-        openmp = self.openmp_flags()
-        jobs = [(source, "common", openmp) for source in files("core/*.c", "math/*.c")]
-        for name, flags in self.instruction_sets().items():
-            isa_flags = [f"-DV4D_ISA={name}", *flags.split()]
-            jobs += [(source, name, isa_flags) for source in files("cpu/*.c")]
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            ext.extra_objects = list(pool.map(lambda job: self.compile_object(ext, *job), jobs))
-        ext.extra_link_args = openmp
+    def build_extensions(self) -> None:
         # Fresh objects, and the flags in them, must not be passed over for an older module.
         self.force = True
-        super().build_extension(ext)
+        shared = [source for source in files("core/*.c", "math/*.c") if source != THREADS]
+        jobs = [(source, "common", FLAGS) for source in shared]
+        for name, flags in self.instruction_sets().items():
+            isa_flags = [*FLAGS, f"-DV4D_ISA={name}", *flags.split()]
+            jobs += [(source, name, isa_flags) for source in files("cpu/*.c")]
+        kernels = self.compile_objects(jobs)
 
-    def compile_object(self, ext: Extension, source: str, folder: str, flags: list[str]) -> str:
-        objects = self.compiler.compile(
-            [source],
-            output_dir=os.path.join(self.build_temp, folder),
-            include_dirs=ext.include_dirs,
-            extra_postargs=[*FLAGS, *flags],
-        )
-        return str(objects[0])
+        native, libtorch = self.extensions
+        native.extra_link_args = self.openmp_flags()
+        threads = self.compile_objects([(THREADS, "openmp", FLAGS + native.extra_link_args)])
+        native.extra_objects = kernels + threads
+        self.build_extension(native)
+        self.try_libtorch(libtorch, kernels)
+
+    def run(self) -> None:
+        if self.inplace:
+            self.remove_earlier(self.extensions[1])
+        super().run()
+
+    def remove_earlier(self, ext: Extension) -> None:
+        """If this build makes none, an earlier build's would run with its older kernels."""
+        Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
+
+    def try_libtorch(self, ext: Extension, kernels: list[str]) -> None:
+        self.remove_earlier(ext)
+        setting, torch = os.environ.get("VIS4D_OPS_LIBTORCH"), find_libtorch()
+        if setting == "1" and not torch:
+            sys.exit(
+                "VIS4D_OPS_LIBTORCH is 1, but this build can't see torch 2.10 or later: "
+                "install it, and pass --no-build-isolation"
+            )
+        if setting == "0" or not torch:
+            return
+        flags = [*CXX_FLAGS, "-isystem", str(torch / "include")]
+        # No run path: the libtorch to bind to is the one that is running, not this one.
+        ext.library_dirs, ext.extra_compile_args = [str(torch / "lib")], flags
+        jobs = [
+            (source, "torch", flags) for source in files("torch/*.cpp") if source not in ext.sources
+        ]
+        try:
+            ext.extra_objects = kernels + self.compile_objects([*jobs, (THREADS, "serial", FLAGS)])
+            self.build_extension(ext)
+        except CCompilerError as error:
+            if setting == "1":
+                raise
+            print(
+                f"warning: vis4d-ops goes without its libtorch extension: {error}", file=sys.stderr
+            )
+
+    def compile_objects(self, jobs: Sequence[tuple[str, str, list[str]]]) -> list[str]:
+        def compile_one(source: str, folder: str, flags: list[str]) -> str:
+            output = os.path.join(self.build_temp, folder)
+            objects = self.compiler.compile([source], output, [], INCLUDES, extra_postargs=flags)
+            return str(objects[0])
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            return list(pool.map(lambda job: compile_one(*job), jobs))
 
     def instruction_sets(self) -> dict[str, str]:
         """Asks the compiler, which may be building for another machine than this."""
@@ -108,12 +164,21 @@ setup(
         Extension(
             "vis4d_ops._native",
             sources=files("python/*.c"),
-            include_dirs=["csrc", "csrc/include"],
+            include_dirs=INCLUDES,
             libraries=["m"],
             define_macros=[("Py_LIMITED_API", "0x030A0000")],
             extra_compile_args=FLAGS,
             py_limited_api=True,
-        )
+        ),
+        # A plain library, for ctypes. An abi3 name lets one wheel serve every Python.
+        Extension(
+            "vis4d_ops._libtorch_kernels",
+            sources=["csrc/torch/register.cpp"],
+            include_dirs=INCLUDES,
+            libraries=["torch_cpu", "m"],
+            py_limited_api=True,
+            optional=True,
+        ),
     ],
     cmdclass={"build_ext": BuildKernels},
     options={"bdist_wheel": {"py_limited_api": "cp310"}},

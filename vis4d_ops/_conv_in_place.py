@@ -11,18 +11,6 @@ from ._library import define
 _SCHEMA = f"{SCHEMA}, int[2] kernel, int groups, int offset_groups"
 
 
-def _note_writes(*tensors: Tensor | None) -> None:
-    """Lets autograd notice if it has saved a tensor that the C library has since written."""
-    for tensor in tensors:
-        if tensor is not None and not tensor.is_inference():
-            torch.autograd.graph.increment_version(tensor)
-
-
-def _forward_cpu(output: Tensor, *arguments: Any) -> None:
-    ConvCall(*arguments).forward_on_cpu(output)
-    _note_writes(output)
-
-
 @torch.no_grad()
 def _forward_elsewhere(output: Tensor, *arguments: Any) -> None:
     output.copy_(ConvCall(*arguments).plain_forward())
@@ -33,11 +21,6 @@ def _parse_backward(*arguments: Any) -> tuple[ConvCall, Tensor, Gradients]:
     return ConvCall(*call), grad_output, Gradients(arguments[:5], True, weight_scale)
 
 
-def _backward_cpu(*arguments: Any) -> None:
-    ConvCall.backward_on_cpu(*_parse_backward(*arguments))
-    _note_writes(*arguments[:5])
-
-
 @torch.no_grad()
 def _backward_elsewhere(*arguments: Any) -> None:
     ConvCall.plain_backward(*_parse_backward(*arguments))
@@ -46,7 +29,7 @@ def _backward_elsewhere(*arguments: Any) -> None:
 conv_forward_into = define(
     f"deform_conv2d_into(Tensor(a!) output, {_SCHEMA}) -> ()",
     check=lambda output, *arguments: ConvCall(*arguments).check(output),
-    cpu=_forward_cpu,
+    cpu=lambda output, *arguments: ConvCall(*arguments).forward_on_cpu(output),
     elsewhere=_forward_elsewhere,
     fake=lambda *arguments: None,
 )
@@ -56,7 +39,7 @@ conv_backward_into = define(
     "Tensor(c!)? grad_weight, Tensor(d!)? grad_bias, Tensor(e!)? grad_mask, float weight_scale, "
     f"Tensor grad_output, {_SCHEMA}) -> ()",
     check=lambda *arguments: ConvCall.check(*_parse_backward(*arguments)),
-    cpu=_backward_cpu,
+    cpu=lambda *arguments: ConvCall.backward_on_cpu(*_parse_backward(*arguments)),
     elsewhere=_backward_elsewhere,
     fake=lambda *arguments: None,
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import _native
+from . import _libtorch, _native
 
 
 def _processor() -> str:
@@ -20,6 +20,7 @@ def _processor() -> str:
 def describe() -> dict[str, Any]:
     return {
         **_native.info(),
+        "libtorch": _libtorch.in_use(),
         "torch": str(torch.__version__),
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}",
@@ -29,14 +30,18 @@ def describe() -> dict[str, Any]:
 
 def summary() -> str:
     facts = describe()
-    threads = f"{torch.get_num_threads()} (OpenMP; follows torch.set_num_threads)"
+    source = "torch's own" if facts["libtorch"] else "OpenMP"
+    threads = f"{torch.get_num_threads()} ({source}; follows torch.set_num_threads)"
+    threaded = facts["openmp"] or facts["libtorch"]
+    adapter = "libtorch extension" if facts["libtorch"] else "torch-free module"
     rows = {
         "version": facts["version"],
         "torch": f"{facts['torch']}, on Python {facts['python']}",
         "machine": f"{facts['processor']}, {facts['system']}",
         "instruction set": f"{facts['instruction_set']} (available: {facts['instruction_sets']})",
-        "threads": threads if facts["openmp"] else "1 (serial: built without OpenMP)",
-        "back ends": "cpu: C kernels, through the torch-free module",
+        "threads": threads if threaded else "1 (serial: built without OpenMP)",
+        "back ends": f"cpu: C kernels, through the {adapter}",
         "": "other devices: plain PyTorch, and box operators through the CPU",
+        "libtorch": _libtorch.explain(),
     }
     return "\n".join(f"{name:17}{text}" for name, text in rows.items())

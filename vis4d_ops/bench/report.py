@@ -102,7 +102,12 @@ def table(report: Report) -> str:
         [
             f"vis4d-ops {where['version']}, torch {where['torch']}, {where['processor']}; "
             f"device {where['device']}, {where['instruction_set']}, threads: {where['threads']}"
-            + ("" if where["openmp"] else " (ours has 1: built without OpenMP)"),
+            + (", libtorch extension" if where.get("libtorch") else "")
+            + (
+                ""
+                if where["openmp"] or where.get("libtorch")
+                else " (ours has 1: built without OpenMP)"
+            ),
             "",
             *(line if isinstance(line, str) else aligned(line) for line in lines),
             "",

@@ -74,7 +74,7 @@ def _ours() -> Contender:
         **_attention(vis4d_ops.ms_deform_attn),
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
     }
-    return Contender(vis4d_ops.__version__, operators, vis4d_ops._native.free_idle_memory)
+    return Contender(vis4d_ops.__version__, operators, vis4d_ops._libtorch.free_idle_memory)
 
 
 def _upstream() -> Contender:
