@@ -3,6 +3,7 @@
 from torch import Tensor, no_grad
 
 import vis4d_ops
+from vis4d_ops._arrays import call
 from vis4d_ops._attention import attention_backward, attention_forward
 from vis4d_ops._box_iou import box_volume_iou_3d
 
@@ -34,7 +35,7 @@ _ATTENTION_NAMES = {"sampling_locations": "sampling_loc", "attention_weights": "
 def iou_box3d(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
     """The shared volume and the IoU of every pair: (N, 8, 3) and (M, 8, 3) give two (N, M)."""
     try:
-        volume, iou = box_volume_iou_3d(_trim(boxes1, 8, 3), _trim(boxes2, 8, 3))
+        volume, iou = call(box_volume_iou_3d, _trim(boxes1, 8, 3), _trim(boxes2, 8, 3))
     except RuntimeError as error:
         rename(error, box_iou_3d="iou_box3d", box_volume_iou_3d="iou_box3d")
         raise
@@ -48,7 +49,7 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
 def nms_rotated(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The int64 indices of the rotated boxes to keep, by falling score."""
-    if isinstance(scores, Tensor) and scores.dim() == 2 and scores.shape[1] == 1:
+    if hasattr(scores, "shape") and len(scores.shape) == 2 and scores.shape[1] == 1:
         scores = scores[:, 0]
     try:
         return vis4d_ops.nms_rotated(_trim(dets, 5), scores, iou_threshold)
@@ -88,7 +89,7 @@ def ms_deform_attn_backward(
     inputs = (value, spatial_shapes, level_start_index, sampling_loc, attn_weight, grad_output)
     try:
         with no_grad():
-            return list(attention_backward(*inputs))
+            return list(call(attention_backward, *inputs))
     except RuntimeError as error:
         rename(error, ms_deform_attn="ms_deform_attn_backward", **_ATTENTION_NAMES)
         raise
@@ -96,7 +97,7 @@ def ms_deform_attn_backward(
 
 def _trim(boxes: Tensor, *box_shape: int) -> Tensor:
     """Drops extra trailing columns, and reads (0,) as no boxes. The operator judges the rest."""
-    if not isinstance(boxes, Tensor):
+    if not hasattr(boxes, "shape"):
         return boxes
     shape = boxes.shape
     if len(shape) == 1 and shape[0] == 0:

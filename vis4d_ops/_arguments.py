@@ -19,6 +19,9 @@ _EXPORTABLE = {
     torch.int32,
 }
 
+#: The attribute in which a tensor holds a NumPy array, with negative strides, that it stands for.
+STANDS_FOR = "_vis4d_ops_array"
+
 # DLPack's type codes, by the start of the dtype's name.
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _OPAQUE = 3
@@ -36,7 +39,8 @@ def outline(tensor: Tensor | None) -> Any:
 def capsule(tensor: Tensor | None) -> Any:
     """A CPU tensor as a capsule. One that no kernel takes still gets the library's own error."""
     if tensor is not None and tensor.dtype in _EXPORTABLE:
-        return to_dlpack(tensor)
+        array = getattr(tensor, STANDS_FOR, None)
+        return to_dlpack(tensor) if array is None else array.__dlpack__()
     return outline(tensor)
 
 
@@ -71,7 +75,7 @@ def check_placement(operator: str, **tensors: Tensor | None) -> None:
             )
 
 
-def refuse_tangents(operator: str, *tensors: Tensor | None) -> None:
+def refuse_tangents(operator: str, *tensors: object) -> None:
     """torch would drop them without a word, and report a derivative of zero."""
     for tensor in tensors:
         if isinstance(tensor, Tensor) and unpack_dual(tensor).tangent is not None:

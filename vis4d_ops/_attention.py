@@ -13,18 +13,20 @@ from torch import Tensor
 
 from . import _native
 from ._arguments import capsule, check_outlines, check_placement, outline, refuse_tangents, size
+from ._arrays import Array, SupportsDLPack, call
 from ._library import define, refuse_second_derivative
 from .reference import attention as reference
 
+Shapes = Tensor | Sequence[Sequence[int]]
 Gradients = tuple[Tensor, Tensor, Tensor]
 
 
 def ms_deform_attn(
-    value: Tensor,
-    spatial_shapes: Tensor | Sequence[Sequence[int]],
-    sampling_locations: Tensor,
-    attention_weights: Tensor,
-) -> Tensor:
+    value: Array,
+    spatial_shapes: SupportsDLPack | Sequence[Sequence[int]],
+    sampling_locations: Array,
+    attention_weights: Array,
+) -> Array:
     """Weighted sums of bilinear samples from several maps. Differentiable once.
 
     Args:
@@ -36,20 +38,25 @@ def ms_deform_attn(
     Returns:
         (B, Q, heads * C), of the dtype of `value`. The maps are zero outside.
     """
-    if not isinstance(spatial_shapes, Tensor):
-        spatial_shapes = _shapes_tensor(spatial_shapes)
-    return attention_forward(value, spatial_shapes, None, sampling_locations, attention_weights)
+    shapes = shapes_tensor(spatial_shapes)
+    return attention_forward(value, shapes, None, sampling_locations, attention_weights)
 
 
-def attention_forward(*inputs: Tensor | None) -> Tensor:
-    refuse_tangents("ms_deform_attn", *inputs)
-    output: Tensor = _forward(*inputs)
+def attention_forward(value: Array, *inputs: SupportsDLPack | None) -> Array:
+    refuse_tangents("ms_deform_attn", value, *inputs)
+    output: Array = call(_forward, value, *inputs)
     return output
 
 
-def _shapes_tensor(shapes: Sequence[Sequence[int]]) -> Tensor:
+def shapes_tensor(shapes: Any) -> Any:
+    """A list of (height, width) as a tensor. An array is left as it is."""
+    if not isinstance(shapes, list | tuple) and hasattr(shapes, "__dlpack__"):
+        return shapes
     try:
         rows = [[_whole_number(height), _whole_number(width)] for height, width in shapes]
+        sides = [side for row in rows for side in row]
+        if any(isinstance(side, Tensor) for side in sides):
+            return torch.stack([torch.as_tensor(side, device="cpu") for side in sides]).view(-1, 2)
         return torch.tensor(rows, dtype=torch.int64, device="cpu").reshape(len(rows), 2)
     except (TypeError, ValueError, RuntimeError):
         raise RuntimeError(
@@ -59,8 +66,8 @@ def _shapes_tensor(shapes: Sequence[Sequence[int]]) -> Tensor:
 
 
 def _whole_number(side: Any) -> Any:
-    # operator.index would pin a symbolic size to its present value.
-    return side if isinstance(side, int | torch.SymInt) else operator.index(side)
+    # operator.index would pin a symbolic size, or a trace's tensor, to its present value.
+    return side if isinstance(side, int | torch.SymInt | Tensor) else operator.index(side)
 
 
 def _new_output(value: Tensor, _shapes: Tensor, _starts: Any, locations: Tensor, _: Any) -> Tensor:

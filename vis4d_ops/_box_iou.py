@@ -5,26 +5,27 @@ from torch import Tensor
 
 from . import _native
 from ._arguments import capsule, check_outlines, check_placement, size
+from ._arrays import Array, call
 from ._library import Kernel, define
 
 
-def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+def box_iou_rotated(boxes1: Array, boxes2: Array) -> Array:
     """IoU of every pair of rotated boxes: (N, 5) and (M, 5) give (N, M).
 
     A box is (cx, cy, w, h, degrees), counter-clockwise with y down. An empty or non-finite box
     overlaps nothing. The result is float64 if an input is, otherwise float32, and has no gradient.
     """
-    iou: Tensor = _box_iou_rotated(boxes1, boxes2)
+    iou: Array = call(_box_iou_rotated, boxes1, boxes2)
     return iou
 
 
-def box_iou_3d(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+def box_iou_3d(boxes1: Array, boxes2: Array) -> Array:
     """IoU of every pair of 3D boxes: (N, 8, 3) and (M, 8, 3) give (N, M).
 
     A box is the convex hull of its corners, which may come in any order. A flat or non-finite box
     overlaps nothing. The result is float64 if an input is, otherwise float32, and has no gradient.
     """
-    iou: Tensor = _box_iou_3d(boxes1, boxes2)
+    iou: Array = call(_box_iou_3d, boxes1, boxes2)
     return iou
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ._arguments import refuse_tangents, size
+from ._arrays import Array, call
 from ._conv_call import SCHEMA, ConvCall, Gradients
 from ._library import define, refuse_second_derivative
 
@@ -15,15 +16,15 @@ Pair = int | Sequence[int]
 
 
 def deform_conv2d(
-    input: Tensor,
-    offset: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
+    input: Array,
+    offset: Array,
+    weight: Array,
+    bias: Array | None = None,
     stride: Pair = 1,
     padding: Pair = 0,
     dilation: Pair = 1,
-    mask: Tensor | None = None,
-) -> Tensor:
+    mask: Array | None = None,
+) -> Array:
     """A convolution whose kernel points are moved, as torchvision's. Differentiable once.
 
     Args:
@@ -39,9 +40,8 @@ def deform_conv2d(
     """
     tensors = (input, offset, weight, bias, mask)
     refuse_tangents("deform_conv2d", *tensors)
-    output: Tensor = _forward(
-        *tensors, pair("stride", stride), pair("padding", padding), pair("dilation", dilation)
-    )
+    geometry = (pair("stride", stride), pair("padding", padding), pair("dilation", dilation))
+    output: Array = call(_forward, *tensors, *geometry)
     return output
 
 
@@ -89,11 +89,11 @@ def _new_gradients(grad_output: Tensor, wanted: list[bool], *arguments: Any) -> 
 
 def _backward_by(method: Any) -> Any:
     def backward(grad_output: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
-        call = ConvCall(*arguments)
+        conv = ConvCall(*arguments)
         results = _new_gradients(grad_output, wanted, *arguments)
-        rows = zip(results, wanted, call.tensors, strict=True)
+        rows = zip(results, wanted, conv.tensors, strict=True)
         targets = [result if want and tensor is not None else None for result, want, tensor in rows]
-        method(call, grad_output, Gradients(targets))
+        method(conv, grad_output, Gradients(targets))
         return results
 
     return backward

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 
@@ -33,14 +33,15 @@ def _open() -> ctypes.CDLL:
         raise _UnfitError("VIS4D_OPS_LIBTORCH is 0")
     if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_TORCH:
         raise _UnfitError(f"it needs torch 2.10 or later, and this is {torch.__version__}")
-    spec = find_spec(f"{__package__}._libtorch_kernels")
-    if not spec or not spec.origin:
+    native = Path(_native.__file__)
+    path = native.with_name(native.name.replace("_native", "_libtorch_kernels"))
+    if not path.exists():
         raise _UnfitError(
             "it wasn't built; that takes a C++ compiler and `pip install --no-build-isolation`"
         )
     try:
         # ctypes resolves every symbol now, so none can turn out to be missing during a call.
-        library = ctypes.CDLL(spec.origin)
+        library = ctypes.CDLL(str(path))
         library.v4d_get_info.restype = library.v4d_torch_implement.restype = _Status
     except (OSError, AttributeError) as error:
         raise _UnfitError(f"it doesn't load beside torch {torch.__version__}: {error}") from None

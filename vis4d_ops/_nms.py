@@ -5,16 +5,17 @@ from torch import Tensor
 
 from . import _native
 from ._arguments import capsule, check_outlines, check_placement, size
+from ._arrays import Array, call
 from ._library import define
 
 
-def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+def nms_rotated(boxes: Array, scores: Array, iou_threshold: float) -> Array:
     """The int64 indices of the rotated boxes to keep, by falling score.
 
     `boxes` is (N, 5) as for `box_iou_rotated`, and `scores` is (N,). A box is dropped if its IoU
     with a kept one is greater than the threshold. NaN scores rank first, and ties go by index.
     """
-    keep: Tensor = _nms_rotated(boxes, scores, iou_threshold)
+    keep: Array = call(_nms_rotated, boxes, scores, iou_threshold)
     return keep
 
 
@@ -37,7 +38,13 @@ def _through_cpu(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 
 def _fake(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    return boxes.new_empty((torch.library.get_ctx().new_dynamic_size(),), dtype=torch.int64)
+    try:
+        context = torch.library.get_ctx()
+    except RuntimeError:
+        raise RuntimeError(
+            "nms_rotated: the result's size depends on the data, and meta tensors hold none"
+        ) from None
+    return boxes.new_empty((context.new_dynamic_size(),), dtype=torch.int64)
 
 
 _nms_rotated = define(

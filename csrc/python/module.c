@@ -207,6 +207,18 @@ static PyObject *make_outline(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return capsule;
 }
 
+static PyObject *has_negative_stride(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const DLTensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
+    if (!tensor) {
+        return NULL;
+    }
+    bool negative = false;
+    for (int axis = 0; tensor->strides && axis < tensor->ndim; axis++) {
+        negative |= tensor->strides[axis] < 0;
+    }
+    return PyBool_FromLong(negative);
+}
+
 static PyObject *get_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     v4d_info info;
     v4d_status status = v4d_get_info(&info);
@@ -241,6 +253,7 @@ static PyMethodDef methods[] = {
     {"check_nms_rotated", check_nms_rotated, METH_VARARGS, NULL},
     {"check_ms_deform_attn", check_ms_deform_attn, METH_VARARGS, NULL},
     {"outline", make_outline, METH_VARARGS, NULL},
+    {"has_negative_stride", has_negative_stride, METH_O, NULL},
     {"free_idle_memory", free_idle_memory, METH_NOARGS, NULL},
     {"info", get_info, METH_NOARGS, NULL},
     {0},

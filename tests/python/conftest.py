@@ -36,3 +36,19 @@ def other_device():
     backend = pytest.importorskip("torch._lazy.ts_backend")
     backend.init()
     return torch.device("lazy:0")
+
+
+@pytest.fixture
+def fresh_compiler():
+    # Releases before 2.6 need telling that a result's size, as that of NMS, may depend on data.
+    settings = {"capture_dynamic_output_shape_ops": True} if torch.__version__ < "2.6" else {}
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(settings):
+        yield
+
+
+@pytest.fixture
+def jit_trace():
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch no longer has jit.trace")
+    return torch.jit.trace

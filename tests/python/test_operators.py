@@ -81,10 +81,14 @@ def test_the_in_place_convolutions_on_the_path_for_cuda():
     torch.testing.assert_close(targets, legacy(CONV, [target + 1 for target in new_targets(CONV)]))
 
 
-def test_autograd_notices_what_the_drop_in_writes():
-    targets = new_targets(CONV)
-    legacy(CONV, targets)
-    assert all(target._version > 0 for target in targets)
+def test_opcheck_of_the_in_place_operators():
+    inputs = (*CONV.tensors, *CONV.geometry, (3, 2), 2, 3)
+    output, *gradients = new_targets(CONV)
+    for operator, arguments in [
+        (torch.ops.vis4d.deform_conv2d_into, (output, *inputs)),
+        (torch.ops.vis4d.deform_conv2d_backward_into, (*gradients, 0.5, CONV.grad_output, *inputs)),
+    ]:
+        assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
 
 
 def test_inputs_that_reach_past_2_to_the_31():

@@ -1,13 +1,11 @@
-"""Modules over the operators."""
+"""Deformable convolution as a layer."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from ._conv import Pair, deform_conv2d, pair
-
-__all__ = ["DeformConv2d"]
+from .._conv import Pair, deform_conv2d, pair
 
 
 class DeformConv2d(torch.nn.Module):

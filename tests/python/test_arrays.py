@@ -1,0 +1,129 @@
+"""NumPy, JAX and other DLPack arrays."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from calls import LEGACY, PUBLIC, assert_same, outcome
+from inputs import rectangles
+
+import vis4d_ops
+from vis4d_ops import _arrays
+
+CALLS = PUBLIC | LEGACY
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+def backwards(array):
+    return np.flip(np.flip(array).copy())
+
+
+def packed(array):
+    """A field of records, whose strides and address are no multiple of its elements' size."""
+    records = np.zeros(array.shape, [("flag", "u1"), ("number", array.dtype)])
+    records["number"] = array
+    return records["number"]
+
+
+VIEWS = {
+    "plain": lambda array: array,
+    "read-only": read_only,
+    "Fortran": np.asfortranarray,
+    "negative strides": backwards,
+    "read-only, one negative stride": lambda array: read_only(array[::-1].copy()[::-1]),
+}
+COPIES = {"big-endian": lambda array: array.astype(array.dtype.newbyteorder()), "packed": packed}
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize("layout", VIEWS | COPIES)
+@pytest.mark.parametrize("name", CALLS)
+def test_numpy_in_gives_numpy_out(name, layout):
+    call = CALLS[name]
+    results = call.function(*((VIEWS | COPIES)[layout](t.numpy()) for t in call.make(0)))
+    results = results if isinstance(results, tuple) else [results]
+    assert all(type(result) is np.ndarray and result.flags.writeable for result in results)
+    assert_same(list(map(torch.from_numpy, results)), outcome(call.function, call.make(0)))
+
+
+@pytest.mark.parametrize("layout", VIEWS)
+def test_numpy_is_read_where_it_lies(layout):
+    many = VIEWS[layout](np.tile(rectangles(100).numpy(), (2000, 1)))
+    assert np.shares_memory(_arrays._borrow(many).numpy(), many)
+    tracemalloc.start()
+    try:
+        vis4d_ops.box_iou_rotated(many[:1], many)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < many.nbytes / 10
+
+
+def test_broadcast_and_empty_arrays():
+    box = rectangles(1).numpy()
+    assert vis4d_ops.box_iou_rotated(np.broadcast_to(box, (3, 5)), box).tolist() == [[1]] * 3
+    assert vis4d_ops.box_iou_rotated(box[:0][::-1], box).shape == (0, 1)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_jax_in_gives_jax_out(name):
+    jax = pytest.importorskip("jax")
+    call = PUBLIC[name]
+    arrays = [jax.numpy.asarray(tensor.numpy()) for tensor in call.make(0)]
+    assert _arrays._borrow(arrays[0]).data_ptr() == arrays[0].unsafe_buffer_pointer()
+    result = call.function(*arrays)
+    assert isinstance(result, jax.Array)
+    assert np.array_equal(result, call.function(*call.make(0)))
+
+
+def test_jax_in_bfloat16():
+    jax = pytest.importorskip("jax")
+    call = PUBLIC["deform_conv2d"]
+    result = call.function(*(jax.numpy.asarray(t.numpy(), "bfloat16") for t in call.make(0)))
+    assert result.dtype == "bfloat16"
+    expected = call.function(*(tensor.bfloat16() for tensor in call.make(0)))
+    assert np.array_equal(result.astype("float32"), expected.float())
+
+
+def test_an_array_of_no_known_library_gives_a_tensor():
+    boxes = rectangles(5)
+    foreign = OnlyDLPack(backwards(boxes.numpy())), OnlyDLPack(boxes.bfloat16())
+    expected = vis4d_ops.box_iou_rotated(boxes, boxes.bfloat16())
+    assert_same(vis4d_ops.box_iou_rotated(*foreign), expected)
+
+
+def test_a_tensor_among_arrays_keeps_its_gradient():
+    call = PUBLIC["ms_deform_attn"]
+    value, *others = call.make(0)
+    arrays = [backwards(tensor.numpy()) for tensor in others]
+    assert_same(
+        outcome(lambda value: call.function(value, *arrays), [value.requires_grad_()]),
+        outcome(call.function, [value, *others]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("boxes", "message"),
+    [
+        (np.ones((2, 4)), r"boxes2 must have shape \(N, 5\) .*, got \(2, 4\)"),
+        (np.ones((2, 4))[::-1], r"boxes2 must have shape \(N, 5\) .*, got \(2, 4\)"),
+        (np.ones((2, 5), np.int64)[::-1], "boxes2 must have dtype .*, got int64"),
+        (np.ones((2, 5), np.uint8)[::-1], "boxes2 must have dtype .*, got uint8"),
+        (np.ones((2, 5), object), "can't read this ndarray of dtype object"),
+        (np.full((2, 5), "1"), "can't read this ndarray of dtype <U1"),
+        (np.ma.masked_less(np.eye(5), 1), "can't read this MaskedArray .*: it has masked elements"),
+    ],
+)
+def test_bad_arrays(boxes, message):
+    with pytest.raises(RuntimeError, match=message):
+        vis4d_ops.box_iou_rotated(np.ones((1, 5)), boxes)

@@ -1,0 +1,169 @@
+"""Every function under PyTorch's compilers, tracers and modes."""
+
+import io
+
+import pytest
+import torch
+from calls import ALL, DIFFERENTIABLE, LEGACY, PUBLIC, assert_same, outcome
+from conv_cases import legacy, make, new_targets
+from inputs import attention_inputs
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils.checkpoint import checkpoint
+
+import vis4d_ops
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_one_compiled_graph_serves_every_size(name):
+    call, backend = ALL[name], CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(call.function, backend=backend, fullgraph=True, dynamic=True)
+    for size in (30, 41, 55):
+        assert_same(outcome(compiled, call.leaves(size)), outcome(call.function, call.leaves(size)))
+    assert backend.frame_count == 1
+
+
+def test_inductor_with_strides_of_its_own_choosing():
+    def everything(inputs):
+        results = []
+        for call, tensors in zip(ALL.values(), inputs, strict=True):
+            result = call.function(*(t * 1 for t in tensors))
+            results += result if isinstance(result, tuple) else [result]
+        return [result * 2 for result in results]
+
+    def run(function, size):
+        inputs = [call.leaves(size) for call in ALL.values()]
+        conv = inputs[list(ALL).index("deform_conv2d")]
+        conv[0] = conv[0].detach().contiguous(memory_format=torch.channels_last).requires_grad_()
+        results = function(inputs)
+        leaves = [tensor for tensors in inputs for tensor in tensors if tensor.requires_grad]
+        total = sum(result.sum() for result in results if result.requires_grad)
+        return [*results, *torch.autograd.grad(total, leaves)]
+
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True)
+    for size in (30, 41):
+        assert_same(run(compiled, size), run(everything, size))
+
+
+@pytest.mark.parametrize("tracer", ["compile", "jit_trace"])
+def test_a_list_of_sizes_stays_dynamic(tracer, request):
+    def attend(image, locations, weights):
+        return vis4d_ops.ms_deform_attn(image.flatten(1, 2), [image.shape[1:3]], locations, weights)
+
+    def inputs(shape):
+        value, _, _, locations, weights, _ = attention_inputs([shape])
+        return value.unflatten(1, shape).clone(), locations, weights
+
+    backend = CompileCounterWithBackend("aot_eager")
+    if tracer == "compile":
+        graph = torch.compile(attend, backend=backend, fullgraph=True, dynamic=True)
+    else:
+        graph = request.getfixturevalue(tracer)(attend, inputs((5, 7)))
+    for shape in ((5, 7), (11, 4)):
+        assert_same(graph(*inputs(shape)), attend(*inputs(shape)))
+    assert backend.frame_count <= 1
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_an_exported_program_is_saved_loaded_and_run(name):
+    call, stored = ALL[name], io.BytesIO()
+    torch.export.save(torch.export.export(Wrapped(call.function), tuple(call.make(0))), stored)
+    stored.seek(0)
+    program = torch.export.load(stored)
+    assert "vis4d." in str(program)
+    assert_same(outcome(program.module(), call.leaves()), outcome(call.function, call.leaves()))
+
+
+@pytest.mark.skipif(not hasattr(torch.export.Dim, "AUTO"), reason="this torch has no Dim.AUTO")
+@pytest.mark.parametrize("name", PUBLIC | LEGACY)
+def test_an_export_with_dynamic_sizes(name):
+    call = ALL[name]
+    small, large = call.make(30), call.make(41)
+    dynamic = tuple(
+        {axis: torch.export.Dim.AUTO for axis in range(a.dim()) if a.shape[axis] != b.shape[axis]}
+        for a, b in zip(small, large, strict=True)
+    )
+    program = torch.export.export(Wrapped(call.function), tuple(small), dynamic_shapes=(dynamic,))
+    assert_same(program.module()(*large), call.function(*large))
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_a_trace_holds_the_operator_and_not_its_result(name, jit_trace):
+    call = ALL[name]
+    traced = jit_trace(Wrapped(call.function), tuple(call.make(0)))
+    assert "vis4d::" in str(traced.graph)
+    assert_same(outcome(traced, call.leaves(3)), outcome(call.function, call.leaves(3)))
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_meta_tensors(name):
+    call = ALL[name]
+    tensors = [t.detach().to("meta").requires_grad_(t.requires_grad) for t in call.leaves()]
+    if "nms" in name:
+        with pytest.raises(RuntimeError, match="size depends on the data"):
+            call.function(*tensors)
+        return
+    results, expected = outcome(call.function, tensors), outcome(call.function, call.leaves())
+    for result, real in zip(results, expected, strict=True):
+        assert result.is_meta
+        assert (result.shape, result.stride(), result.dtype) == (
+            real.shape,
+            real.stride(),
+            real.dtype,
+        )
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_autocast_lowers_nothing(name):
+    call = ALL[name]
+    with torch.autocast("cpu", torch.bfloat16):
+        results = outcome(call.function, call.leaves())
+    assert_same(results, outcome(call.function, call.leaves()))
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_inference_mode(name):
+    call = ALL[name]
+    expected, outside = outcome(call.function, call.make(0)), call.leaves()
+    with torch.inference_mode():
+        assert_same(outcome(call.function, call.make(0)), expected)
+        assert_same(outcome(call.function, outside), expected)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_activation_checkpointing(name, reentrant):
+    call = ALL[name]
+    plain, recomputed = call.leaves(), call.leaves()
+    call.function(*plain).square().sum().backward()
+    checkpoint(call.function, *recomputed, use_reentrant=reentrant).square().sum().backward()
+    assert_same([leaf.grad for leaf in recomputed], [leaf.grad for leaf in plain])
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_a_second_derivative_is_refused(name):
+    leaves = ALL[name].leaves()
+    output = ALL[name].function(*leaves)
+    (gradient,) = torch.autograd.grad(output.square().sum(), leaves[0], create_graph=True)
+    with pytest.raises(RuntimeError, match="a second derivative is not supported"):
+        gradient.sum().backward()
+
+
+def test_autograd_notices_what_the_drop_in_writes():
+    conv = make()
+    targets = new_targets(conv)
+    products = [(torch.ones((), requires_grad=True) * target).sum() for target in targets]
+    legacy(conv, targets)
+    for product in products:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            product.backward()

@@ -1,0 +1,113 @@
+"""Lets the functions take any DLPack array where it lies, and answer in the same kind."""
+
+import sys
+from types import SimpleNamespace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.dlpack import from_dlpack
+
+from . import _native
+from ._arguments import STANDS_FOR
+from ._library import Kernel, torch_free_kernels
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+
+#: A torch tensor, a NumPy or JAX array, or any other array with DLPack.
+Array = TypeVar("Array", bound=SupportsDLPack)
+
+_PLAIN = (Tensor, int, float, str, tuple, list, type(None))
+_DLPACK_CPU = 1
+
+
+def call(function: Kernel, *arguments: Any) -> Any:
+    """Calls a function of tensors. Its results are of the first argument's kind."""
+    for argument in arguments:
+        if not isinstance(argument, _PLAIN) and _is_foreign(argument):
+            return _call_on_arrays(function, arguments)
+    return function(*arguments)
+
+
+def _is_foreign(argument: Any) -> bool:
+    return not isinstance(argument, Tensor) and hasattr(argument, "__dlpack__")
+
+
+def _call_on_arrays(function: Kernel, arguments: tuple[Any, ...]) -> Any:
+    tensors = [_borrow(argument) if _is_foreign(argument) else argument for argument in arguments]
+    if any(hasattr(tensor, STANDS_FOR) for tensor in tensors):
+        # The dispatcher can't pass on negative strides, but only torch's own tensors need it.
+        on_cpu = all(tensor.is_cpu for tensor in tensors if isinstance(tensor, Tensor))
+        if function in torch_free_kernels and on_cpu and not isinstance(arguments[0], Tensor):
+            function = torch_free_kernels[function]
+        else:
+            tensors = [_in_true_order(tensor) for tensor in tensors]
+    results = function(*tensors)
+    if isinstance(results, Tensor):
+        return _like(arguments[0], results)
+    return type(results)(_like(arguments[0], result) for result in results)
+
+
+def _borrow(array: Any) -> Tensor:
+    try:
+        if isinstance(array, np.ndarray):
+            return _borrow_numpy(array)
+        if array.__dlpack_device__()[0] == _DLPACK_CPU:
+            try:
+                return _borrow_numpy(np.from_dlpack(array))
+            except (RuntimeError, BufferError):
+                pass  # NumPy has no bfloat16.
+        # torch would end the process.
+        if _native.has_negative_stride(array.__dlpack__()):
+            raise ValueError("it has negative strides, and NumPy can't view it")
+        return from_dlpack(array)
+    except (TypeError, ValueError, BufferError) as error:
+        kind = f"{type(array).__name__} of dtype {getattr(array, 'dtype', 'unknown')}"
+        raise RuntimeError(f"vis4d_ops can't read this {kind}: {error}") from None
+
+
+def _borrow_numpy(array: NDArray[Any]) -> Tensor:
+    """With negative strides, the tensor is only a stand-in: its axes run the other way."""
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        raise ValueError("it has masked elements")
+    array = np.asarray(array)
+    if array.dtype.kind not in "biufc":
+        raise TypeError("DLPack has no such dtype")
+    whole_steps = all(stride % array.itemsize == 0 for stride in array.strides)
+    if not (whole_steps and array.flags.aligned and array.dtype.isnative):
+        # No tensor can describe these, such as a field of packed records.
+        array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    if not array.flags.writeable:
+        # Inputs are never written, but torch would warn, and older NumPy won't export them.
+        interface = array.__array_interface__
+        interface["data"] = (interface["data"][0], False)
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    backward = tuple(axis for axis, stride in enumerate(array.strides) if stride < 0)
+    if not backward:
+        return torch.from_numpy(array)
+    stand_in = torch.from_numpy(np.flip(array, backward))
+    setattr(stand_in, STANDS_FOR, array)
+    return stand_in
+
+
+def _in_true_order(argument: Any) -> Any:
+    array = getattr(argument, STANDS_FOR, None)
+    return argument if array is None else torch.from_numpy(array.copy())
+
+
+def _like(array: Any, result: Tensor) -> Any:
+    if isinstance(array, np.ndarray):
+        return result.detach().numpy()
+    if not _is_foreign(array):
+        return result
+    if hasattr(array, "__array_namespace__"):
+        library = array.__array_namespace__()
+    else:
+        library = sys.modules.get(type(array).__module__.partition(".")[0])
+    # Failing that, a tensor is a DLPack array too.
+    return library.from_dlpack(result.detach()) if hasattr(library, "from_dlpack") else result

@@ -1,0 +1,130 @@
+"""Deformable attention as a layer."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .._attention import Shapes, attention_forward, shapes_tensor
+
+
+class MultiScaleDeformableAttention(torch.nn.Module):
+    """Each query samples `n_points` places near its reference point, per head and level.
+
+    It takes the arguments of Deformable DETR's module and loads its state dicts.
+    """
+
+    def __init__(
+        self, d_model: int = 256, n_levels: int = 4, n_heads: int = 8, n_points: int = 4
+    ) -> None:
+        super().__init__()
+        if min(d_model, n_levels, n_heads, n_points) < 1 or d_model % n_heads:
+            raise ValueError(
+                "all sizes must be at least 1 and n_heads must divide d_model, "
+                f"got {d_model=}, {n_levels=}, {n_heads=}, {n_points=}"
+            )
+        self.d_model, self.n_levels = d_model, n_levels
+        self.n_heads, self.n_points = n_heads, n_points
+        samples = n_heads * n_levels * n_points
+        self.sampling_offsets = torch.nn.Linear(d_model, 2 * samples)
+        self.attention_weights = torch.nn.Linear(d_model, samples)
+        self.value_proj = torch.nn.Linear(d_model, d_model)
+        self.output_proj = torch.nn.Linear(d_model, d_model)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Each head starts with equal weights on points along a ray of its own, a pixel apart."""
+        for layer in (self.sampling_offsets, self.attention_weights):
+            layer.weight.zero_()
+        for layer in (self.value_proj, self.output_proj):
+            torch.nn.init.xavier_uniform_(layer.weight)
+        for layer in (self.attention_weights, self.value_proj, self.output_proj):
+            layer.bias.zero_()
+        angles = torch.arange(self.n_heads) * (math.tau / self.n_heads)
+        rays = torch.stack([angles.cos(), angles.sin()], 1)
+        rays /= rays.abs().amax(1, keepdim=True)
+        steps = torch.arange(1, self.n_points + 1).repeat(self.n_levels)
+        self.sampling_offsets.bias.copy_((rays[:, None] * steps[:, None]).flatten())
+
+    def forward(
+        self,
+        query: Tensor,
+        reference_points: Tensor,
+        input_flatten: Tensor,
+        input_spatial_shapes: Shapes,
+        input_level_start_index: Tensor | None = None,
+        input_padding_mask: Tensor | None = None,
+    ) -> Tensor:
+        """Gives (B, Q, d_model).
+
+        Args:
+            query: (B, Q, d_model).
+            reference_points: (B, Q, n_levels, 2) as (x, y), with [0, 1] spanning the map, or with 4
+                numbers as (x, y, w, h) of a box. B and n_levels may be 1, to serve all.
+            input_flatten: (B, S, d_model), the maps' pixels, one level after another.
+            input_spatial_shapes: each level's (h, w), as an (n_levels, 2) tensor or a list.
+            input_level_start_index: each level's first pixel, if they don't simply follow.
+            input_padding_mask: (B, S), true for pixels that are padding.
+        """
+        shapes = shapes_tensor(input_spatial_shapes)
+        self._check(query, reference_points, input_flatten, shapes, input_padding_mask)
+        value = self.value_proj(input_flatten)
+        if input_padding_mask is not None:
+            value = value.masked_fill(input_padding_mask.unsqueeze(2), 0)
+        samples = (self.n_heads, self.n_levels, self.n_points)
+        weights = self.attention_weights(query).unflatten(2, (self.n_heads, -1)).softmax(3)
+        offsets = self.sampling_offsets(query).unflatten(2, (*samples, 2))
+        output = attention_forward(
+            value.unflatten(2, (self.n_heads, -1)),
+            shapes,
+            input_level_start_index,
+            self._locations(reference_points[:, :, None, :, None], offsets, shapes),
+            weights.unflatten(3, samples[1:]),
+        )
+        projected: Tensor = self.output_proj(output)
+        return projected
+
+    def _locations(self, references: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
+        # In 16 bits, a location on a wide map would be a pixel off.
+        offsets = offsets.to(torch.promote_types(offsets.dtype, torch.float32))
+        if references.shape[-1] == 2:
+            return references + offsets / shapes.to(offsets.device).flip(1)[:, None]
+        return references[..., :2] + offsets * references[..., 2:] / (2 * self.n_points)
+
+    def _check(
+        self, query: Tensor, references: Tensor, pixels: Tensor, shapes: Tensor, mask: Tensor | None
+    ) -> None:
+        """Broadcasting would let some of these through, and torch names no argument."""
+        if isinstance(query.shape[0], Tensor):
+            return  # In jit.trace, where every comparison would warn.
+        width, levels = self.d_model, self.n_levels
+        if query.dim() != 3 or query.shape[2] != width:
+            raise _wrong_shape("query", f"(B, Q, {width})", query)
+        batch, queries = query.shape[:2]
+        if pixels.dim() != 3 or pixels.shape[0] != batch or pixels.shape[2] != width:
+            raise _wrong_shape("input_flatten", f"({batch}, S, {width})", pixels)
+        if shapes.shape != (levels, 2):
+            raise _wrong_shape("input_spatial_shapes", f"({levels}, 2)", shapes)
+        if mask is not None and mask.shape != pixels.shape[:2]:
+            raise _wrong_shape("input_padding_mask", f"({batch}, {pixels.shape[1]})", mask)
+        if not (
+            references.dim() == 4
+            and (references.shape[0] == batch or references.shape[0] == 1)
+            and references.shape[1] == queries
+            and (references.shape[2] == levels or references.shape[2] == 1)
+            and (references.shape[3] == 2 or references.shape[3] == 4)
+        ):
+            expected = f"({batch}, {queries}, {levels}, 2 or 4)"
+            raise _wrong_shape("reference_points", expected, references)
+
+    def extra_repr(self) -> str:
+        settings = ("d_model", "n_levels", "n_heads", "n_points")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in settings)
+
+
+def _wrong_shape(name: str, expected: str, tensor: Tensor) -> RuntimeError:
+    return RuntimeError(
+        f"MultiScaleDeformableAttention: {name} must have shape {expected}, "
+        f"got {tuple(tensor.shape)}"
+    )
