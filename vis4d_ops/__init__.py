@@ -12,6 +12,7 @@ except ModuleNotFoundError:
     ) from None
 
 from . import nn
+from ._accelerate import accelerate
 from ._attention import ms_deform_attn
 from ._box_iou import box_iou_3d, box_iou_rotated
 from ._conv import deform_conv2d
@@ -19,6 +20,7 @@ from ._nms import nms_rotated
 
 __all__ = [
     "__version__",
+    "accelerate",
     "box_iou_3d",
     "box_iou_rotated",
     "deform_conv2d",

@@ -1,0 +1,102 @@
+"""The functions of other packages that `accelerate` routes, and the way from each to our kernels.
+
+A route takes the arguments of its target, in the target's order and with its defaults filled in.
+It returns None for a call that the kernels can't answer.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._attention import Shapes, attention_forward, shapes_tensor
+from .._conv import deform_conv2d
+
+
+class Route(NamedTuple):
+    #: A function with other parameters than these is left alone.
+    parameters: str
+    run: Callable[..., Tensor | None]
+
+
+class Target(NamedTuple):
+    module: str  # a pattern, as for fnmatch
+    name: str  # of a function, or of a class and its method
+    route: Route
+
+
+def _attend(
+    value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor, starts: Tensor | None = None
+) -> Tensor | None:
+    if not value.is_cpu:
+        return None
+    if torch.is_autocast_enabled("cpu") and value.dtype != torch.float64:
+        value = value.float()  # as autocast does for grid_sample
+    return attention_forward(value, shapes_tensor(shapes), starts, locations, weights)
+
+
+def _attend_as_method(
+    _self: Any,
+    value: Tensor,
+    _shapes: Any,
+    shapes_list: Shapes,
+    _starts: Any,
+    locations: Tensor,
+    weights: Tensor,
+    _step: Any,
+) -> Tensor | None:
+    return _attend(value, shapes_list, locations, weights)
+
+
+def _attend_with_counts(
+    value: Tensor,
+    shapes: Shapes,
+    locations: Tensor,
+    weights: Tensor,
+    counts: Sequence[int],
+    method: str,
+) -> Tensor | None:
+    """A level with more points than others is listed several times over, so nothing is copied."""
+    if method != "default" or len(counts) != len(shapes) or not value.is_cpu:
+        return None
+    points = math.gcd(*counts)
+    levels = [level for level, count in enumerate(counts) for _ in range(count // points)]
+    table = shapes_tensor(shapes)
+    areas = table.prod(1)
+    samples = (len(levels), points)
+    return _attend(
+        value,
+        table[levels],
+        locations.unflatten(3, samples),
+        weights.flatten(3).unflatten(3, samples),
+        (areas.cumsum(0) - areas)[levels],
+    )
+
+
+def _convolve(input: Tensor, *arguments: Any) -> Tensor | None:
+    return deform_conv2d(input, *arguments) if input.is_cpu and input.is_floating_point() else None
+
+
+_SAMPLES = "sampling_locations attention_weights"
+_ATTENTION = Route(f"value value_spatial_shapes {_SAMPLES}", _attend)
+_ATTENTION_V2 = Route(f"{_ATTENTION.parameters} num_points_list method", _attend_with_counts)
+_ATTENTION_METHOD = Route(
+    "self value value_spatial_shapes value_spatial_shapes_list level_start_index "
+    f"{_SAMPLES} im2col_step",
+    _attend_as_method,
+)
+_CONVOLUTION = Route("input offset weight bias stride padding dilation mask", _convolve)
+_TRANSFORMERS = "transformers.models.*.modeling_*"
+
+# Copies that `from ... import` has made, as in Vis4D's BEVFormer, are found by their name.
+TARGETS = (
+    Target("vis4d.op.layer.ms_deform_attn", "ms_deformable_attention_cpu", _ATTENTION),
+    Target("mapdet3d.op.layer.ms_deform_attn", "ms_deformable_attention_cpu", _ATTENTION),
+    Target("mmcv.ops.multi_scale_deform_attn", "multi_scale_deformable_attn_pytorch", _ATTENTION),
+    Target(_TRANSFORMERS, "MultiScaleDeformableAttention.forward", _ATTENTION_METHOD),
+    Target(_TRANSFORMERS, "multi_scale_deformable_attention", _ATTENTION),
+    Target(_TRANSFORMERS, "multi_scale_deformable_attention_v2", _ATTENTION_V2),
+    Target("torchvision.ops.deform_conv", "deform_conv2d", _CONVOLUTION),
+)
