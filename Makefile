@@ -5,15 +5,24 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BIN := $(VENV)/bin
 C_FILES := $(wildcard csrc/*/*.[ch])
+TORCH_FILES := $(wildcard csrc/torch/*.cpp)
 C_TESTS := $(wildcard tests/c/*.cpp)
+FORMATTED := $(C_FILES) $(TORCH_FILES) $(C_TESTS) $(wildcard tests/c/*.h examples/*/*.c examples/*/*.cpp)
+SOURCES := pyproject.toml setup.py $(C_FILES) $(TORCH_FILES) csrc/cpu/instruction_sets.json
+TORCH = $(shell $(BIN)/python -c \
+	'from importlib.util import find_spec; print(*find_spec("torch").submodule_search_locations)')
 
-.PHONY: demo test test-c test-python test-neon lint format peers bench clean
+# Compiling every module of torch takes minutes. Those in use are compiled as they are imported.
+PIP_INSTALL := $(BIN)/python -m pip install --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-c test-examples test-python test-wheel test-neon lint format peers bench clean
 
 demo: $(VENV)/.package
 	$(BIN)/vis4d-ops info
 	$(BIN)/vis4d-ops bench --quick
 
-test: test-c test-python
+test: test-c test-examples test-python
 
 # $(call c-tests,FOLDER,OPTIONS)
 define c-tests
@@ -24,11 +33,34 @@ endef
 
 # As shipped, and then under ASan and UBSan with the 16-lane kernels made to run without AVX-512.
 test-c: $(VENV)/.tools
-	$(call c-tests,release,)
+	$(call c-tests,release,-DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH))
 	$(call c-tests,sanitized,-DV4D_SANITIZE=ON -DV4D_EMULATE_AVX512=ON)
 
+# $(call example,FOLDER)
+define example
+$(BIN)/cmake -S examples/$(1) -B build/examples/$(1) '-DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed;$(TORCH)'
+$(BIN)/cmake --build build/examples/$(1)
+$(BIN)/ctest --test-dir build/examples/$(1) --output-on-failure
+endef
+
+test-examples: test-c
+	$(BIN)/cmake --install build/release --prefix build/installed
+	$(call example,c)
+	$(call example,libtorch)
+
+# Through the libtorch extension, and then through the torch-free module.
 test-python: $(VENV)/.tools $(VENV)/.package
-	$(BIN)/pytest
+	VIS4D_OPS_LIBTORCH=1 $(BIN)/pytest -n $(JOBS) --dist worksteal
+	VIS4D_OPS_LIBTORCH=0 $(BIN)/pytest -n $(JOBS) --dist worksteal -m 'not once'
+
+# One wheel, built beside the newest torch, in each of these as SOURCE-PYTHON-TORCH. Needs micromamba.
+TORCHES ?= conda-3.10-2.4 pypi-3.12-2.4 pypi-3.10-2.8 conda-3.13-2.8 \
+	pypi-3.12-2.10 conda-3.11-2.10 pypi-3.13-newest conda-3.12-newest
+
+test-wheel: $(VENV)/.build
+	rm -rf build/wheel
+	VIS4D_OPS_LIBTORCH=1 $(BIN)/python -m pip wheel --no-build-isolation --no-deps -w build/wheel .
+	tests/wheel.sh build/wheel/*.whl $(TORCHES)
 
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
 test-neon: $(VENV)/.tools
@@ -46,14 +78,15 @@ lint: $(VENV)/.tools $(VENV)/.package
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(C_TESTS) tests/c/*.h
-	ls $(filter %.c,$(C_FILES)) | $(TIDY) -std=c11 $(TIDY_ISA) -isystem $(PYTHON_HEADERS)
+	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	ls $(filter %.c,$(FORMATTED)) | $(TIDY) -std=c11 $(TIDY_ISA) -isystem $(PYTHON_HEADERS)
+	ls examples/*/*.cpp $(TORCH_FILES) | $(TIDY) -std=c++20 -isystem $(TORCH)/include
 	$(BIN)/cmake -S . -B build/release --log-level=ERROR
 	ls $(C_TESTS) | $(TIDY) -std=c++17 -isystem build/release/_deps/googletest-src/googletest/include
 
 format: $(VENV)/.tools
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(C_FILES) $(C_TESTS) tests/c/*.h
+	$(BIN)/clang-format -i $(FORMATTED)
 
 # The published figures: every workload, beside peers that micromamba installs.
 PEERS := $(patsubst benchmarks/peers/%.yml,build/peers/%/bin/python,$(wildcard benchmarks/peers/*.yml))
@@ -64,18 +97,25 @@ build/peers/%/bin/python: benchmarks/peers/%.yml
 	micromamba create --yes --quiet --prefix $(CURDIR)/build/peers/$* --file $<
 	touch $@
 
-bench: $(VENV)/.package $(PEERS)
+bench: $(VENV)/.package $(VENV)/.tools $(PEERS)
 	$(BIN)/vis4d-ops bench --threads 2 $(addprefix --peer-python ,$(PEERS)) $(BENCH)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.package: pyproject.toml setup.py $(C_FILES) csrc/cpu/instruction_sets.json | $(BIN)/python
-	$(BIN)/python -m pip install --editable .
+$(VENV)/.build: | $(BIN)/python
+	$(PIP_INSTALL) 'pip>=25.1'
+	$(PIP_INSTALL) --group build
 	touch $@
 
-$(VENV)/.tools: pyproject.toml | $(VENV)/.package
-	$(BIN)/python -m pip install --editable '.[test,lint]'
+# Without isolation, so that the build sees torch and makes the libtorch extension.
+$(VENV)/.package: $(SOURCES) $(VENV)/.build
+	$(PIP_INSTALL) --no-build-isolation --editable .
+	touch $@
+
+$(VENV)/.tools: pyproject.toml $(VENV)/.build
+	$(PIP_INSTALL) --group test --group lint
+	$(PIP_INSTALL) --no-deps --group test-bare
 	touch $@
 
 clean:

@@ -17,6 +17,8 @@ from vis4d_ops.bench.box_file import read_workloads
 from vis4d_ops.bench.remote import plain_boxes
 from vis4d_ops.cli import main
 
+pytestmark = pytest.mark.once
+
 STORED = Path(__file__).parents[1] / "data" / "bench_format_1.json"
 
 

@@ -9,6 +9,8 @@ import torch
 from vis4d_ops.bench.box_file import read_workloads
 from vis4d_ops.bench.errors import UsageError
 
+pytestmark = pytest.mark.once
+
 BOXES = np.array([[0, 0, 4, 2, 0], [0, 0, 4, 1, 0], [9, 9, 1, 1, 0]], "float32")
 IOU = np.array([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])
 

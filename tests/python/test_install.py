@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from inputs import run_python
 
+pytestmark = pytest.mark.once
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 USE = """
@@ -23,45 +25,56 @@ print(vis4d_ops._info.summary())
 """
 
 
-def install_and_use(source, target, **environment):
-    install = run_python(
-        *("-m", "pip", "install", "-v", "--no-deps", "--no-cache-dir", "--target", target, source),
-        env={**os.environ, **environment},
+def compiler(folder, refusing="nothing-at-all"):
+    """These tests are about packaging, and an optimising build takes a minute."""
+    script = folder / "cc"
+    script.write_text(
+        f'#!/bin/sh\ncase "$*" in *{refusing}*) exit 1;; esac\n'
+        f'exec {sysconfig.get_config_var("CC")} "$@" -O0\n'
     )
+    script.chmod(0o755)
+    return str(script)
+
+
+def install_and_use(source, target, *options, **environment):
+    environment = {**os.environ, "VIS4D_OPS_LIBTORCH": "", **environment}
+    command = ["pip", "install", "-v", "--no-deps", "--no-cache-dir", *options]
+    install = run_python("-m", *command, "--target", target, source, env=environment)
     assert install.returncode == 0, install.stdout + install.stderr
-    use = run_python("-c", USE, cwd=target)
+    use = run_python("-c", USE, cwd=target, env=environment)
     assert use.stdout.startswith(f"0.75\n{target}/vis4d_ops/_native.abi3"), use.stdout + use.stderr
     return install.stdout + install.stderr, use.stdout
 
 
 @pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="not a git checkout")
 def test_from_a_git_url(tmp_path):
-    install_and_use(f"git+{CHECKOUT.as_uri()}", tmp_path)
+    _, info = install_and_use(f"git+{CHECKOUT.as_uri()}", tmp_path, CC=compiler(tmp_path))
+    assert "extension not in use: it wasn't built" in info
+    assert all((tmp_path / name / "py.typed").exists() for name in ("vis4d_ops", "vis4d_cuda_ops"))
     bench = run_python(
         "bin/vis4d-ops",
         "bench",
         "--quick",
         "nms-2k",
         cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(tmp_path)},
+        env={**os.environ, "PYTHONPATH": str(tmp_path), "VIS4D_OPS_LIBTORCH": ""},
     )
     assert bench.returncode == 0, bench.stderr
 
 
-def test_from_an_sdist_with_a_compiler_that_has_no_openmp(tmp_path):
+def test_from_an_sdist_with_a_compiler_that_has_no_openmp_and_no_cxx(tmp_path):
     source = shutil.copytree(
         CHECKOUT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
     )
     assert run_python("-m", "build", "--sdist", "-n", "-o", tmp_path, source).returncode == 0
-    compiler = tmp_path / "cc"
-    compiler.write_text(
-        '#!/bin/sh\ncase "$*" in *-fopenmp*) exit 1;; esac\n'
-        f'exec {sysconfig.get_config_var("CC")} "$@"\n'
-    )
-    compiler.chmod(0o755)
     log, info = install_and_use(
-        next(tmp_path.glob("*.tar.gz")), tmp_path / "site", CC=str(compiler)
+        next(tmp_path.glob("*.tar.gz")),
+        tmp_path / "site",
+        "--no-build-isolation",
+        CC=compiler(tmp_path, refusing="-fopenmp*|*.cpp"),
+        CXX="false",
     )
+    assert "goes without its libtorch extension" in log
     assert "will run on one thread, because the compiler has no OpenMP" in log
     assert "1 (serial: built without OpenMP)" in info
 

@@ -8,6 +8,8 @@ from inputs import run_python
 
 from vis4d_ops import _native
 
+pytestmark = pytest.mark.once
+
 INFO = _native.info()
 KERNEL_TESTS = [
     "test_box_accuracy.py",

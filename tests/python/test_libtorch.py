@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -59,9 +58,8 @@ def use_with_extension(folder, source, **environment):
         ignore=shutil.ignore_patterns("_libtorch_kernels*"),
     )
     if source:
-        compiler = sysconfig.get_config_var("CC") if shutil.which("cc") is None else "cc"
         library = package / "_libtorch_kernels.abi3.so"
-        command = [compiler, "-shared", "-fPIC", "-o", library, "-x", "c", "-"]
+        command = ["cc", "-shared", "-fPIC", "-o", library, "-x", "c", "-"]
         subprocess.run(command, input=source, text=True, check=True)
     variables = {**os.environ, "VIS4D_OPS_LIBTORCH": "", **environment}
     return run_python("-c", USE, cwd=folder, env=variables)
@@ -70,12 +68,12 @@ def use_with_extension(folder, source, **environment):
 def stand_in(version):
     return f"""
         typedef struct {{ int code; char message[252]; }} status;
-        status v4d_get_info(const char **version) {{ *version = "{version}"; return (status){{0}}; }}
+        status v4d_get_info(const char **info) {{ *info = "{version}"; return (status){{0}}; }}
         status v4d_torch_implement(const char *schema) {{ return (status){{3}}; }}
     """
 
 
-@pytest.mark.skipif(torch.__version__ < "2.10", reason="the extension is never loaded")
+@needs_extension
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
@@ -92,9 +90,15 @@ def test_a_mismatch_falls_back_and_says_why(tmp_path, source, reason):
     assert reason in run.stdout
 
 
+@needs_extension
 def test_it_can_be_turned_off_or_demanded(tmp_path):
     off = run_python("-c", USE, env={**os.environ, "VIS4D_OPS_LIBTORCH": "0"}).stdout
     assert "through the torch-free module" in off
     assert "not in use: VIS4D_OPS_LIBTORCH is 0" in off
     error = use_with_extension(tmp_path, None, VIS4D_OPS_LIBTORCH="1").stderr
     assert "ImportError: VIS4D_OPS_LIBTORCH is 1, but the libtorch extension can't be used" in error
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.10", reason="this torch can load the extension")
+def test_an_older_torch_is_named_as_the_reason():
+    assert f"needs torch 2.10 or later, and this is {torch.__version__}" in _libtorch.explain()

@@ -33,6 +33,7 @@ def test_one_compiled_graph_serves_every_size(name):
     assert backend.frame_count == 1
 
 
+@pytest.mark.once
 def test_inductor_with_strides_of_its_own_choosing():
     def everything(inputs):
         results = []

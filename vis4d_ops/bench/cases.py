@@ -1,7 +1,7 @@
 """A workload's inputs, and how its results are judged."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..reference import attention, conv
-from .remote import plain_boxes
+from .remote import model_contenders, plain_boxes
 
 Array = NDArray[Any]
 
@@ -96,9 +96,9 @@ def nms_case(calls: list[tuple[Tensor, Tensor, float]]) -> Case:
     return Case(list(calls), judge)
 
 
-def _relative_case(call: tuple[Tensor, ...], truth: list[Tensor], undecided: Array) -> Case:
+def _relative_case(call: tuple[Any, ...], truth: list[Tensor], undecided: Array) -> Case:
     """Errors count relative to each result's largest entry. Undecided entries don't count."""
-    dtype = call[0].dtype
+    dtype = next(argument.dtype for argument in call if isinstance(argument, Tensor))
     # Positions that have been rounded to float32 are no better than this on a map of 200 pixels.
     tolerance = 1e-10 if dtype == torch.float64 else max(1e-4, torch.finfo(dtype).eps)
     scales = [float(tensor.abs().max()) for tensor in truth]
@@ -142,3 +142,10 @@ def conv_case(
         truth += [gradients[name] for name in ("input", "offset", "weight", "bias", "mask")]
     call = (input, offset, weight, bias, mask, *grad_output)
     return _relative_case(call, truth, _near_grid_lines(offset.double(), truth))
+
+
+def model_case(model: Any, images: Tensor, remark: str) -> Case:
+    """Judged against the model as it comes, in the same dtype: float64 would rank other queries."""
+    call = (type(model).__name__, model.config.to_json_string(), model.state_dict(), images)
+    truth = [result.double() for result in model_contenders.detect(model.to(images.dtype), images)]
+    return replace(_relative_case(call, truth, np.zeros(0, np.int64)), remark=remark)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from . import box_file, report
+from . import box_file, models, report
 from .cases import Workload
 from .errors import UsageError
 from .run import Settings, run
@@ -29,10 +29,15 @@ def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help="names from --list (default: all)")
+    add(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help="names from --list (default: all but the models)",
+    )
     add("--list", action="store_true", help="list the workloads and stop")
     add("--quick", action="store_true", help="a few workloads, briefly")
-    operators = sorted({workload.operator for workload in WORKLOADS})
+    operators = sorted({models.OPERATOR, *(workload.operator for workload in WORKLOADS)})
     add("--operator", action="append", choices=operators, help="only this operator; repeatable")
     add("--device", default="cpu", help="a torch device (default: cpu)")
     dtypes = ["float32", "float64", "float16", "bfloat16"]
@@ -55,6 +60,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="your own boxes in a .npz or .npy file, in place of the default workloads; repeatable",
     )
     add(
+        "--image",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a photo for the whole models, in place of noise; repeatable",
+    )
+    add("--pretrained", action="store_true", help="download the whole models' weights")
+    add(
         "--json",
         nargs="?",
         const=_STANDARD_OUTPUT,
@@ -66,17 +80,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
-    named = {workload.name: workload for workload in WORKLOADS}
+    detectors = models.model_workloads(options.image, options.pretrained)
+    named = {workload.name: workload for workload in WORKLOADS + detectors}
     for name in options.workloads:
         if name not in named:
             raise UsageError(f"a workload must be one of {', '.join(named)}, got '{name}'")
     chosen = [named[name] for name in options.workloads]
     chosen += [workload for path in options.boxes for workload in box_file.read_workloads(path)]
-    chosen = chosen or [workload for workload in WORKLOADS if workload.quick or not options.quick]
+    if not chosen:
+        chosen = [workload for workload in WORKLOADS if workload.quick or not options.quick]
+        # The models need transformers, and minutes, so they run only on request.
+        if options.list or models.OPERATOR in (options.operator or []):
+            chosen += detectors
     matching = [w for w in chosen if not options.operator or w.operator in options.operator]
     if not matching:
         present = ", ".join(sorted({workload.operator for workload in chosen}))
         raise UsageError(f"--operator leaves nothing to run: these workloads are for {present}")
+    if (options.image or options.pretrained) and not set(detectors) & set(matching):
+        raise UsageError("--image and --pretrained are for the models: add --operator accelerate")
     return matching
 
 
@@ -91,7 +112,9 @@ def _check_destination(path: Path) -> None:
     """Before the run, which may take minutes."""
     if path.suffix in (".npz", ".npy"):
         raise UsageError(f"--json {path} names a file of arrays; results go in a .json file")
-    if any(str(path) == workload.name for workload in WORKLOADS):
+    if any(
+        str(path) == workload.name for workload in WORKLOADS + models.model_workloads([], False)
+    ):
         raise UsageError(f"--json would take the workload {path} for a file: put it before --json")
     writable = os.access(path if path.exists() else path.parent, os.W_OK)
     if path.is_dir() or not path.parent.is_dir() or not writable:

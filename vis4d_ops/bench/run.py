@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from .cases import Case, Workload
 from .errors import UsageError, WorkerError
 from .process import WorkerProcess
 from .progress import Progress
-from .remote.contenders import CONV2D, GRID_SAMPLE, OURS, PEERS, PLAIN
+from .remote.contenders import CONV2D, GRID_SAMPLE, OURS, PEERS, PLAIN, UNACCELERATED
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ def _find_entrants(settings: Settings, stack: ExitStack) -> Iterator[_Entrant]:
         yield from found
     for name in (GRID_SAMPLE, PLAIN):
         yield _find(here, name, settings)
+    with suppress(WorkerError):
+        yield _find(here, UNACCELERATED, settings)
 
 
 def _dtype_name(workload: Workload, settings: Settings) -> str:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 from unittest.mock import MagicMock
@@ -18,13 +19,14 @@ from unittest.mock import MagicMock
 import torch
 from torch import Tensor
 
-from . import conv_contenders, plain_boxes
+from . import conv_contenders, model_contenders, plain_boxes
 
 Call = Callable[[], Any]
 
 OURS = "vis4d-ops"
 PLAIN = "plain PyTorch"
 GRID_SAMPLE = "grid_sample"
+UNACCELERATED = "transformers"
 # Not a peer but a yardstick: the same shapes with no offsets. Its results go unchecked.
 CONV2D = "conv2d"
 
@@ -69,7 +71,12 @@ def _ours() -> Contender:
     import vis4d_cuda_ops
     import vis4d_ops
 
+    def accelerated(*parts: Any) -> Call:
+        vis4d_ops.accelerate()
+        return model_contenders.detector(*parts)
+
     operators = {
+        model_contenders.ENTRY: accelerated,
         **_legacy_boxes(vis4d_cuda_ops),
         **_attention(vis4d_ops.ms_deform_attn),
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
@@ -191,6 +198,11 @@ def _conv2d() -> Contender:
     return Contender(torch.__version__, conv_contenders.differentiable(conv_contenders.ordinary))
 
 
+def _unaccelerated() -> Contender:
+    # Importing it takes seconds, and most runs have no use for it.
+    return Contender(version("transformers"), {model_contenders.ENTRY: model_contenders.detector})
+
+
 PEERS = {
     "PyTorch3D": _pytorch3d,
     "torchvision": _torchvision,
@@ -199,4 +211,11 @@ PEERS = {
     "OpenVINO": _openvino,
     "vis4d_cuda_ops": _upstream,
 }
-LOADERS = {OURS: _ours, PLAIN: _plain, GRID_SAMPLE: _grid_sample, CONV2D: _conv2d, **PEERS}
+LOADERS = {
+    OURS: _ours,
+    PLAIN: _plain,
+    GRID_SAMPLE: _grid_sample,
+    CONV2D: _conv2d,
+    UNACCELERATED: _unaccelerated,
+    **PEERS,
+}
