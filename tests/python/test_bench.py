@@ -9,11 +9,13 @@ import pytest
 import torch
 from families import CUBE, Rotated, Solid, draw, rotation
 from inputs import attention_inputs, rectangles
+from test_accelerate_targets import small_detector
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench import cases, workloads
+from vis4d_ops.bench import cases, models, workloads
 from vis4d_ops.bench.box_file import read_workloads
+from vis4d_ops.bench.errors import UsageError
 from vis4d_ops.bench.remote import plain_boxes
 from vis4d_ops.cli import main
 
@@ -190,3 +192,21 @@ def test_judges_notice_one_wrong_entry():
     call = (rectangles(30), torch.linspace(0, 1, 30), 0.3)
     keep = vis4d_ops.nms_rotated(*call).numpy()
     assert [cases.nms_case([call]).judge([k]).wrong for k in (keep, keep[:-1])] == [0, 1]
+
+
+def test_a_whole_model_from_a_checkpoint_and_a_photo(capsys, monkeypatch, tmp_path):
+    small_detector("DeformableDetr").save_pretrained(tmp_path)
+    detector = models._DETECTORS[0]._replace(checkpoint=str(tmp_path), size=(64, 96))
+    monkeypatch.setattr(models, "_DETECTORS", [detector])
+    photo = tmp_path / "grey.png"
+    pytest.importorskip("PIL.Image").linear_gradient("L").save(photo)
+    options = ["--operator", "accelerate", "--pretrained", "--json", "-", "--image"]
+    status, text, _ = bench(capsys, *options, photo)
+    assert status == 0
+    assert f"weights of {tmp_path}, on grey.png" in json.loads(text)["results"][0]["description"]
+    assert {name: row["check"]["wrong"] for name, row in rows(json.loads(text)).items()} == {
+        "vis4d-ops": 0,
+        "transformers": 0,
+    }
+    with pytest.raises(UsageError, match="must be a picture that Pillow reads"):
+        models.model_workloads([tmp_path / "config.json"], False)[0].make(torch.float32)
