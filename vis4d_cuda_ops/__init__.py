@@ -3,7 +3,7 @@
 from torch import Tensor, no_grad
 
 import vis4d_ops
-from vis4d_ops._arrays import call
+from vis4d_ops._arrays import call, is_array
 from vis4d_ops._attention import attention_backward, attention_forward
 from vis4d_ops._box_iou import box_volume_iou_3d
 
@@ -49,7 +49,7 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
 def nms_rotated(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The int64 indices of the rotated boxes to keep, by falling score."""
-    if hasattr(scores, "shape") and len(scores.shape) == 2 and scores.shape[1] == 1:
+    if is_array(scores) and len(scores.shape) == 2 and scores.shape[1] == 1:
         scores = scores[:, 0]
     try:
         return vis4d_ops.nms_rotated(_trim(dets, 5), scores, iou_threshold)
@@ -97,7 +97,7 @@ def ms_deform_attn_backward(
 
 def _trim(boxes: Tensor, *box_shape: int) -> Tensor:
     """Drops extra trailing columns, and reads (0,) as no boxes. The operator judges the rest."""
-    if not hasattr(boxes, "shape"):
+    if not is_array(boxes):
         return boxes
     shape = boxes.shape
     if len(shape) == 1 and shape[0] == 0:

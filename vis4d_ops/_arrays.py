@@ -29,13 +29,20 @@ _DLPACK_CPU = 1
 def call(function: Kernel, *arguments: Any) -> Any:
     """Calls a function of tensors. Its results are of the first argument's kind."""
     for argument in arguments:
-        if not isinstance(argument, _PLAIN) and _is_foreign(argument):
+        if not isinstance(argument, _PLAIN) and is_array(argument):
             return _call_on_arrays(function, arguments)
     return function(*arguments)
 
 
+def is_array(argument: Any) -> bool:
+    # In this order, because torch 2.4 can't compile `hasattr` of a tensor or a list.
+    return isinstance(argument, Tensor) or (
+        not isinstance(argument, _PLAIN) and hasattr(argument, "__dlpack__")
+    )
+
+
 def _is_foreign(argument: Any) -> bool:
-    return not isinstance(argument, Tensor) and hasattr(argument, "__dlpack__")
+    return not isinstance(argument, Tensor) and is_array(argument)
 
 
 def _call_on_arrays(function: Kernel, arguments: tuple[Any, ...]) -> Any:

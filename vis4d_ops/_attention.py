@@ -13,7 +13,7 @@ from torch import Tensor
 
 from . import _native
 from ._arguments import capsule, check_outlines, check_placement, outline, refuse_tangents, size
-from ._arrays import Array, SupportsDLPack, call
+from ._arrays import Array, SupportsDLPack, call, is_array
 from ._library import define, refuse_second_derivative
 from .reference import attention as reference
 
@@ -50,7 +50,7 @@ def attention_forward(value: Array, *inputs: SupportsDLPack | None) -> Array:
 
 def shapes_tensor(shapes: Any) -> Any:
     """A list of (height, width) as a tensor. An array is left as it is."""
-    if not isinstance(shapes, list | tuple) and hasattr(shapes, "__dlpack__"):
+    if is_array(shapes):
         return shapes
     try:
         rows = [[_whole_number(height), _whole_number(width)] for height, width in shapes]
@@ -67,7 +67,7 @@ def shapes_tensor(shapes: Any) -> Any:
 
 def _whole_number(side: Any) -> Any:
     # operator.index would pin a symbolic size, or a trace's tensor, to its present value.
-    return side if isinstance(side, int | torch.SymInt | Tensor) else operator.index(side)
+    return side if isinstance(side, (int, torch.SymInt, Tensor)) else operator.index(side)
 
 
 def _new_output(value: Tensor, _shapes: Tensor, _starts: Any, locations: Tensor, _: Any) -> Tensor:

@@ -27,7 +27,7 @@ def recognises(route: Route, function: Any) -> bool:
 def _needs_plain_torch() -> bool:
     """These work on the original function, and don't on an operator of ours."""
     return bool(
-        torch._C._are_functorch_transforms_active()
+        (not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active())
         or torch.autograd.forward_ad._current_level >= 0
         or ("torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export())
     )
