@@ -3,9 +3,9 @@
 from torch import Tensor, no_grad
 
 import vis4d_ops
-from vis4d_ops._arrays import call, is_array
+from vis4d_ops._arrays import call, shape_of
 from vis4d_ops._attention import attention_backward, attention_forward
-from vis4d_ops._box_iou import box_volume_iou_3d
+from vis4d_ops._box_iou import box_iou_rotated_detached, box_volume_iou_3d
 
 from ._conv import (
     deform_conv_backward_filter,
@@ -44,12 +44,13 @@ def iou_box3d(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """The IoU of every pair of (cx, cy, w, h, degrees): (N, 5) and (M, 5) give (N, M)."""
-    return vis4d_ops.box_iou_rotated(_trim(boxes1, 5), _trim(boxes2, 5))
+    iou: Tensor = call(box_iou_rotated_detached, _trim(boxes1, 5), _trim(boxes2, 5))
+    return iou
 
 
 def nms_rotated(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The int64 indices of the rotated boxes to keep, by falling score."""
-    if is_array(scores) and len(scores.shape) == 2 and scores.shape[1] == 1:
+    if shape_of(scores)[1:] == (1,):
         scores = scores[:, 0]
     try:
         return vis4d_ops.nms_rotated(_trim(dets, 5), scores, iou_threshold)
@@ -97,9 +98,7 @@ def ms_deform_attn_backward(
 
 def _trim(boxes: Tensor, *box_shape: int) -> Tensor:
     """Drops extra trailing columns, and reads (0,) as no boxes. The operator judges the rest."""
-    if not is_array(boxes):
-        return boxes
-    shape = boxes.shape
+    shape = shape_of(boxes)
     if len(shape) == 1 and shape[0] == 0:
         return boxes.reshape(0, *box_shape)
     if len(shape) > 1 and shape[-1] > box_shape[-1] and shape[1:-1] == box_shape[:-1]:

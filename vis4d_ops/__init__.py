@@ -16,15 +16,24 @@ from ._accelerate import accelerate
 from ._attention import ms_deform_attn
 from ._box_iou import box_iou_3d, box_iou_rotated
 from ._conv import deform_conv2d
-from ._nms import nms_rotated
+from ._corners import box_corners
+from ._join import overlapping_pairs_3d, overlapping_pairs_rotated
+from ._losses import iou_loss_3d, iou_loss_rotated
+from ._nms import nms_3d, nms_rotated
 
 __all__ = [
     "__version__",
     "accelerate",
+    "box_corners",
     "box_iou_3d",
     "box_iou_rotated",
     "deform_conv2d",
+    "iou_loss_3d",
+    "iou_loss_rotated",
     "ms_deform_attn",
+    "nms_3d",
     "nms_rotated",
     "nn",
+    "overlapping_pairs_3d",
+    "overlapping_pairs_rotated",
 ]

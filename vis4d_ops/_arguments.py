@@ -17,6 +17,12 @@ _EXPORTABLE = {
     torch.bfloat16,
     torch.int64,
     torch.int32,
+    torch.int16,
+    torch.int8,
+    torch.uint64,
+    torch.uint32,
+    torch.uint16,
+    torch.uint8,
 }
 
 #: The attribute in which a tensor holds a NumPy array, with negative strides, that it stands for.
@@ -48,6 +54,11 @@ def size(tensor: Tensor, axis: int) -> int:
     """For allocating a result before the check that will refuse a tensor without this axis."""
     shape = tensor.shape
     return shape[axis] if axis < len(shape) else 0
+
+
+def at_least_float32(*tensors: Tensor) -> torch.dtype:
+    """The dtype of a box operator's result."""
+    return torch.float64 if torch.float64 in [tensor.dtype for tensor in tensors] else torch.float32
 
 
 def has_symbolic_size(*tensors: Tensor | None) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
+import torch.fx
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
@@ -22,7 +23,7 @@ class SupportsDLPack(Protocol):
 #: A torch tensor, a NumPy or JAX array, or any other array with DLPack.
 Array = TypeVar("Array", bound=SupportsDLPack)
 
-_PLAIN = (Tensor, int, float, str, tuple, list, type(None))
+_PLAIN = (Tensor, int, float, str, tuple, list, type(None), torch.fx.Proxy)
 _DLPACK_CPU = 1
 
 
@@ -41,6 +42,13 @@ def is_array(argument: Any) -> bool:
     )
 
 
+def shape_of(argument: Any) -> tuple[int, ...]:
+    """() for anything that doesn't tell."""
+    if isinstance(argument, Tensor):
+        return argument.shape
+    return tuple(getattr(argument, "shape", ())) if is_array(argument) else ()
+
+
 def _is_foreign(argument: Any) -> bool:
     return not isinstance(argument, Tensor) and is_array(argument)
 
@@ -49,8 +57,9 @@ def _call_on_arrays(function: Kernel, arguments: tuple[Any, ...]) -> Any:
     tensors = [_borrow(argument) if _is_foreign(argument) else argument for argument in arguments]
     if any(hasattr(tensor, STANDS_FOR) for tensor in tensors):
         # The dispatcher can't pass on negative strides, but only torch's own tensors need it.
-        on_cpu = all(tensor.is_cpu for tensor in tensors if isinstance(tensor, Tensor))
-        if function in torch_free_kernels and on_cpu and not isinstance(arguments[0], Tensor):
+        if function in torch_free_kernels and _are_all_on_cpu_and_foreign(
+            function, arguments, tensors
+        ):
             function = torch_free_kernels[function]
         else:
             tensors = [_in_true_order(tensor) for tensor in tensors]
@@ -60,10 +69,24 @@ def _call_on_arrays(function: Kernel, arguments: tuple[Any, ...]) -> Any:
     return type(results)(_like(arguments[0], result) for result in results)
 
 
+def _are_all_on_cpu_and_foreign(
+    operator: Any, arguments: tuple[Any, ...], tensors: list[Any]
+) -> bool:
+    return all(
+        argument is None or (_is_foreign(argument) and tensor.is_cpu)
+        for argument, tensor, slot in zip(
+            arguments, tensors, operator._schema.arguments, strict=False
+        )
+        if "Tensor" in str(slot.type)
+    )
+
+
 def _borrow(array: Any) -> Tensor:
     try:
         if isinstance(array, np.ndarray):
             return _borrow_numpy(array)
+        if not hasattr(array, "__dlpack_device__"):
+            raise TypeError("it holds no data, as under JAX's jit and grad")
         if array.__dlpack_device__()[0] == _DLPACK_CPU:
             try:
                 return _borrow_numpy(np.from_dlpack(array))

@@ -8,13 +8,14 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import _native
 from ._arguments import capsule, check_outlines, check_placement, outline, refuse_tangents, size
 from ._arrays import Array, SupportsDLPack, call, is_array
-from ._library import define, refuse_second_derivative
+from ._library import define, refuse_second_derivative, save_inputs
 from .reference import attention as reference
 
 Shapes = Tensor | Sequence[Sequence[int]]
@@ -39,6 +40,8 @@ def ms_deform_attn(
         (B, Q, heads * C), of the dtype of `value`. The maps are zero outside.
     """
     shapes = shapes_tensor(spatial_shapes)
+    if isinstance(value, np.ndarray) and isinstance(shapes, Tensor):
+        shapes = shapes.cpu().numpy()  # With a tensor in the call, a reversed array is copied.
     return attention_forward(value, shapes, None, sampling_locations, attention_weights)
 
 
@@ -133,10 +136,6 @@ def _reference_inputs(*inputs: Any) -> tuple[Any, ...]:
     return value, levels, locations, weights, *grad_output
 
 
-def _save_inputs(ctx: Any, inputs: tuple[Tensor | None, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     grad_value, grad_locations, grad_weights = attention_backward(*ctx.saved_tensors, grad_output)
     return grad_value, None, None, grad_locations, grad_weights
@@ -153,7 +152,7 @@ _forward = define(
     elsewhere=lambda *inputs: reference.forward(*_reference_inputs(*inputs)),
     fake=_new_output,
     backward=_differentiate,
-    setup_context=_save_inputs,
+    setup_context=save_inputs(5),
 )
 attention_backward = define(
     f"ms_deform_attn_backward({_INPUTS}, Tensor grad_output) -> (Tensor, Tensor, Tensor)",

@@ -10,7 +10,7 @@ from torch import Tensor
 from ._arguments import refuse_tangents, size
 from ._arrays import Array, call
 from ._conv_call import SCHEMA, ConvCall, Gradients
-from ._library import define, refuse_second_derivative
+from ._library import define, refuse_second_derivative, save_inputs
 
 Pair = int | Sequence[int]
 
@@ -99,14 +99,9 @@ def _backward_by(method: Any) -> Any:
     return backward
 
 
-def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:5])
-    ctx.geometry = inputs[5:]
-
-
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     wanted = list(ctx.needs_input_grad[:5])
-    gradients = _backward(grad_output, wanted, *ctx.saved_tensors, *ctx.geometry)
+    gradients = _backward(grad_output, wanted, *ctx.saved_tensors, *ctx.settings)
     return (
         *(grad if want else None for grad, want in zip(gradients, wanted, strict=True)),
         None,
@@ -122,7 +117,7 @@ _forward = define(
     elsewhere=_forward_elsewhere,
     fake=_new_output,
     backward=_differentiate,
-    setup_context=_save_inputs,
+    setup_context=save_inputs(5),
 )
 _backward = define(
     f"deform_conv2d_backward(Tensor grad_output, bool[5] wanted, {SCHEMA})"

@@ -20,16 +20,16 @@ def define(
     *,
     check: Kernel,
     cpu: Kernel,
-    elsewhere: Kernel,
     fake: Kernel,
+    elsewhere: Kernel | None = None,
     backward: Kernel | None = None,
     setup_context: Kernel | None = None,
 ) -> Kernel:
     """Define an operator and return it. Without `backward`, its results carry no gradient.
 
-    `elsewhere` serves every device that has no kernel, and any mixture of devices. `check` runs
-    before it and before `fake`. The C library checks for `cpu`, which yields to the libtorch
-    extension's kernel.
+    `elsewhere` serves every device that has no kernel, and any mixture of devices; by default they
+    go through the CPU. `check` runs before it and before `fake`. The C library checks for `cpu`,
+    which yields to the libtorch extension's kernel.
     """
 
     def checked(kernel: Kernel) -> Kernel:
@@ -53,6 +53,7 @@ def define(
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.vis4d, name).default
     torch_free_kernels[operator] = on_cpu
+    elsewhere = elsewhere or _through_cpu(operator)
     if not _libtorch.implement(schema):
         _library.impl(name, on_cpu, "CPU")
     if operator._schema.is_mutable:
@@ -71,6 +72,16 @@ def define(
     return cast(Kernel, operator)
 
 
+def _through_cpu(operator: Kernel) -> Kernel:
+    def run(*arguments: Any) -> Any:
+        results = operator(*(a.cpu() if isinstance(a, torch.Tensor) else a for a in arguments))
+        if isinstance(results, torch.Tensor):
+            return results.to(arguments[0].device)
+        return tuple(result.to(arguments[0].device) for result in results)
+
+    return run
+
+
 def _noting_writes(operator: Any) -> Kernel:
     """Lets autograd notice if it has saved a tensor that the C library has since written."""
     arguments = enumerate(operator._schema.arguments)
@@ -83,6 +94,27 @@ def _noting_writes(operator: Any) -> Kernel:
                 torch.autograd.graph.increment_version(tensor)
 
     return run
+
+
+def new_dynamic_size(name: str) -> Any:
+    """For the `fake` of an operator whose result's size depends on the data."""
+    try:
+        context = torch.library.get_ctx()
+    except RuntimeError:
+        raise RuntimeError(
+            f"{name}: the result's size depends on the data, and meta tensors hold none"
+        ) from None
+    return context.new_dynamic_size()
+
+
+def save_inputs(tensors: int) -> Kernel:
+    """A `setup_context` that saves so many leading tensors, and the rest as `ctx.settings`."""
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        ctx.save_for_backward(*inputs[:tensors])
+        ctx.settings = inputs[tensors:]
+
+    return save
 
 
 def refuse_second_derivative(name: str) -> Kernel:

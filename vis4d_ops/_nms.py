@@ -4,53 +4,56 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._arguments import capsule, check_outlines, check_placement, size
-from ._arrays import Array, call
-from ._library import define
+from ._arguments import capsule, check_placement, has_symbolic_size, outline, size
+from ._arrays import Array, SupportsDLPack, call
+from ._box_kinds import ROTATED, SOLID, BoxKind
+from ._library import Kernel, define, new_dynamic_size
 
 
-def nms_rotated(boxes: Array, scores: Array, iou_threshold: float) -> Array:
+def nms_rotated(
+    boxes: Array, scores: Array, iou_threshold: float, *, labels: SupportsDLPack | None = None
+) -> Array:
     """The int64 indices of the rotated boxes to keep, by falling score.
 
     `boxes` is (N, 5) as for `box_iou_rotated`, and `scores` is (N,). A box is dropped if its IoU
     with a kept one is greater than the threshold. NaN scores rank first, and ties go by index.
+    With integer `labels`, (N,), a box drops only those of its own label.
     """
-    keep: Array = call(_nms_rotated, boxes, scores, iou_threshold)
+    keep: Array = call(_nms_rotated, boxes, scores, iou_threshold, labels)
     return keep
 
 
-def _cpu(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    keep = boxes.new_empty(size(boxes, 0), dtype=torch.int64)
-    kept = _native.nms_rotated(
-        torch.get_num_threads(), capsule(boxes), capsule(scores), iou_threshold, capsule(keep)
+def nms_3d(
+    boxes: Array, scores: Array, iou_threshold: float, *, labels: SupportsDLPack | None = None
+) -> Array:
+    """As `nms_rotated`, for corners (N, 8, 3)."""
+    keep: Array = call(_nms_3d, boxes, scores, iou_threshold, labels)
+    return keep
+
+
+def _define(kind: BoxKind) -> Kernel:
+    name = f"nms_{kind.suffix}"
+
+    def check(boxes: Tensor, scores: Tensor, _: float, labels: Tensor | None = None) -> None:
+        check_placement(name, boxes=boxes, scores=scores, labels=labels)
+        if not has_symbolic_size(boxes, scores, labels):
+            _native.check_nms((kind.code, outline(boxes), outline(scores), outline(labels)))
+
+    def cpu(
+        boxes: Tensor, scores: Tensor, threshold: float, labels: Tensor | None = None
+    ) -> Tensor:
+        keep = boxes.new_empty(size(boxes, 0), dtype=torch.int64)
+        inputs = (kind.code, capsule(boxes), capsule(scores), capsule(labels))
+        kept = _native.nms(torch.get_num_threads(), inputs, threshold, capsule(keep))
+        # A copy, so that the result doesn't hold on to an index for every box.
+        return keep.narrow_copy(0, 0, kept)
+
+    return define(
+        f"{name}(Tensor boxes, Tensor scores, float iou_threshold, Tensor? labels=None) -> Tensor",
+        check=check,
+        cpu=cpu,
+        fake=lambda boxes, *_: boxes.new_empty((new_dynamic_size(name),), dtype=torch.int64),
     )
-    # A copy, so that the result doesn't hold on to an index for every box.
-    return keep.narrow_copy(0, 0, kept)
 
 
-def _check(boxes: Tensor, scores: Tensor, iou_threshold: float) -> None:
-    check_placement("nms_rotated", boxes=boxes, scores=scores)
-    check_outlines(_native.check_nms_rotated, boxes, scores)
-
-
-def _through_cpu(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    return _cpu(boxes.cpu(), scores.cpu(), iou_threshold).to(boxes.device)
-
-
-def _fake(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    try:
-        context = torch.library.get_ctx()
-    except RuntimeError:
-        raise RuntimeError(
-            "nms_rotated: the result's size depends on the data, and meta tensors hold none"
-        ) from None
-    return boxes.new_empty((context.new_dynamic_size(),), dtype=torch.int64)
-
-
-_nms_rotated = define(
-    "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor",
-    check=_check,
-    cpu=_cpu,
-    elsewhere=_through_cpu,
-    fake=_fake,
-)
+_nms_rotated, _nms_3d = _define(ROTATED), _define(SOLID)

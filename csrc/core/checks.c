@@ -15,6 +15,9 @@ static const DLDataType known_dtypes[V4D_OTHER_DTYPE] = {
     [V4D_FLOAT16] = {kDLFloat, 16, 1}, [V4D_BFLOAT16] = {kDLBfloat, 16, 1},
     [V4D_FLOAT32] = {kDLFloat, 32, 1}, [V4D_FLOAT64] = {kDLFloat, 64, 1},
     [V4D_INT32] = {kDLInt, 32, 1},     [V4D_INT64] = {kDLInt, 64, 1},
+    [V4D_INT8] = {kDLInt, 8, 1},       [V4D_INT16] = {kDLInt, 16, 1},
+    [V4D_UINT8] = {kDLUInt, 8, 1},     [V4D_UINT16] = {kDLUInt, 16, 1},
+    [V4D_UINT32] = {kDLUInt, 32, 1},   [V4D_UINT64] = {kDLUInt, 64, 1},
 };
 
 v4d_dtype v4d_dtype_of(const DLTensor *tensor) {
@@ -101,6 +104,12 @@ bool v4d_check_integers(v4d_call *call, const char *name, const DLTensor *tensor
     return check_shape(call, name, tensor, shape) &&
            (v4d_dtype_of(tensor) == V4D_INT32 || v4d_dtype_of(tensor) == V4D_INT64 ||
             refuse_dtype(call, name, tensor, "int32 or int64"));
+}
+
+bool v4d_check_ids(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape) {
+    return check_shape(call, name, tensor, shape) &&
+           ((v4d_dtype_of(tensor) > V4D_FLOAT64 && v4d_dtype_of(tensor) < V4D_OTHER_DTYPE) ||
+            refuse_dtype(call, name, tensor, "int64 or that of other integers"));
 }
 
 bool v4d_check_exactly(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,

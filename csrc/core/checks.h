@@ -17,6 +17,7 @@ typedef struct v4d_shape {
 
 bool v4d_check_floats(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
 bool v4d_check_integers(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
+bool v4d_check_ids(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
 
 bool v4d_check_exactly(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,
                        v4d_dtype dtype);

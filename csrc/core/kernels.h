@@ -5,20 +5,43 @@
 #include "core/call.h"
 #include "core/view.h"
 
-typedef enum v4d_box_kind { V4D_ROTATED_BOXES, V4D_3D_BOXES } v4d_box_kind;
+// In every problem, the data of a tensor that is left out is NULL.
 
-typedef struct v4d_iou_problem {
+typedef struct v4d_overlap_problem {
     v4d_box_kind kind;
-    v4d_view boxes1, boxes2, iou;
-    v4d_view volume; ///< its data is NULL if it isn't wanted
-} v4d_iou_problem;
+    v4d_overlap_mode mode;
+    v4d_view boxes[2];
+    v4d_view result; ///< in the backward pass, its gradient
+    v4d_view volume; ///< beside an IoU matrix of 3D boxes
+    v4d_view grad_boxes[2];
+} v4d_overlap_problem;
 
 typedef struct v4d_nms_problem {
     v4d_box_kind kind;
-    v4d_view boxes, scores, keep;
+    v4d_view boxes, scores, labels, keep;
     double threshold;
     int64_t *kept;
 } v4d_nms_problem;
+
+typedef struct v4d_join_problem {
+    v4d_box_kind kind;
+    v4d_view boxes[2], frames[2];
+    double min_iou;
+    v4d_dtype iou_dtype;
+    v4d_reserve_pairs *reserve;
+    void *context;
+} v4d_join_problem;
+
+/// Asks the caller for a join's outputs. False if the call has failed.
+bool v4d_reserve_join(v4d_call *call, const v4d_join_problem *problem, int64_t count,
+                      v4d_view *pairs, v4d_view *iou);
+
+typedef struct v4d_corner_problem {
+    v4d_rotation_form form;
+    v4d_view centers, sizes, rotation;
+    v4d_view corners; ///< in the backward pass, their gradient
+    v4d_view grad_centers, grad_sizes, grad_rotation;
+} v4d_corner_problem;
 
 typedef struct v4d_level {
     int64_t height, width, start;
@@ -32,7 +55,7 @@ typedef struct v4d_attention_problem {
     v4d_view grad_value, grad_locations, grad_weights;
 } v4d_attention_problem;
 
-/// Pairs are (height, width). The data of a tensor that is left out is NULL.
+/// Pairs are (height, width).
 typedef struct v4d_conv_problem {
     int64_t batch, channels, out_channels, groups, offset_groups;
     int64_t in_size[2], out_size[2], kernel[2], stride[2], padding[2], dilation[2];
@@ -49,12 +72,16 @@ typedef enum v4d_precision { V4D_SINGLE, V4D_DOUBLE } v4d_precision;
 /// with 32-bit pixel indices, which reach a row past either end.
 enum { V4D_SINGLE_SIDE_LIMIT = 1 << 22, V4D_SINGLE_PIXEL_LIMIT = 1 << 30 };
 
+typedef void v4d_overlap_kernel(v4d_call *call, const v4d_overlap_problem *problem);
 typedef void v4d_conv_kernel(v4d_call *call, const v4d_conv_problem *problem);
 typedef void v4d_attention_kernel(v4d_call *call, const v4d_attention_problem *problem);
 
 /// A kernel takes all its scratch memory before it writes, and can fail in no other way.
 typedef struct v4d_kernels {
-    void (*box_iou)(v4d_call *call, const v4d_iou_problem *problem);
+    v4d_overlap_kernel *overlap_forward[2], *overlap_backward[2]; ///< pairwise, and aligned
+    /// Backward if the problem has gradients.
+    void (*corners)(v4d_call *call, const v4d_corner_problem *problem);
+    void (*join)(v4d_call *call, const v4d_join_problem *problem);
     void (*nms)(v4d_call *call, const v4d_nms_problem *problem);
     v4d_attention_kernel *attention_forward[2]; ///< by v4d_precision
     v4d_attention_kernel *attention_backward[2];

@@ -59,3 +59,18 @@ void v4d_sort(v4d_keyed *items, v4d_keyed *spare, int64_t count) {
         memcpy(items, from, (size_t)count * sizeof(v4d_keyed));
     }
 }
+
+v4d_range v4d_find_key(const v4d_keyed *items, int64_t count, uint64_t key) {
+    if (count == 0) {
+        return (v4d_range){0};
+    }
+    // Both ends at once and with no branch, so that their loads overlap.
+    v4d_range found = {0};
+    for (; count > 1; count -= count / 2) {
+        found.begin += items[found.begin + count / 2 - 1].key < key ? count / 2 : 0;
+        found.end += items[found.end + count / 2 - 1].key <= key ? count / 2 : 0;
+    }
+    found.begin += items[found.begin].key < key;
+    found.end += items[found.end].key <= key;
+    return found;
+}

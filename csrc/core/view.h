@@ -14,6 +14,13 @@ typedef enum v4d_dtype {
     V4D_FLOAT64,
     V4D_INT32,
     V4D_INT64,
+    // For ids only.
+    V4D_INT8,
+    V4D_INT16,
+    V4D_UINT8,
+    V4D_UINT16,
+    V4D_UINT32,
+    V4D_UINT64,
     V4D_OTHER_DTYPE,
 } v4d_dtype;
 
@@ -73,7 +80,22 @@ static inline int64_t v4d_float_bytes(v4d_dtype dtype) {
 }
 
 static inline int64_t v4d_read_integer(const void *item, v4d_dtype dtype) {
-    return dtype == V4D_INT32 ? *(const int32_t *)item : *(const int64_t *)item;
+    switch (dtype) {
+    case V4D_INT8:
+        return *(const int8_t *)item;
+    case V4D_INT16:
+        return *(const int16_t *)item;
+    case V4D_INT32:
+        return *(const int32_t *)item;
+    case V4D_UINT8:
+        return *(const uint8_t *)item;
+    case V4D_UINT16:
+        return *(const uint16_t *)item;
+    case V4D_UINT32:
+        return *(const uint32_t *)item;
+    default:
+        return *(const int64_t *)item;
+    }
 }
 
 #endif

@@ -84,9 +84,32 @@ static void sort_along_curve(const v4d_view *boxes, int axes, v4d_keyed *items, 
     }
 }
 
-void v4d_z_order(const v4d_view *boxes, int axes, v4d_keyed *order, v4d_keyed *spare) {
-    for (int64_t box = 0; box < boxes->shape[0]; box++) {
+void v4d_z_order(const v4d_view *boxes, int axes, const v4d_view *ids, v4d_keyed *order,
+                 v4d_keyed *spare) {
+    const int64_t count = boxes->shape[0];
+    for (int64_t box = 0; box < count; box++) {
         order[box].index = box;
     }
-    sort_along_curve(boxes, axes, order, spare, boxes->shape[0]);
+    if (!ids->data) {
+        sort_along_curve(boxes, axes, order, spare, count);
+        return;
+    }
+    bool sorted = true;
+    for (int64_t box = 0; box < count; box++) {
+        order[box].key = (uint64_t)v4d_read_integer(ids->data + box * ids->strides[0], ids->dtype);
+        sorted &= box == 0 || order[box - 1].key <= order[box].key;
+    }
+    if (!sorted) {
+        v4d_sort(order, spare, count);
+    }
+    for (int64_t begin = 0, end = 0; begin < count; begin = end) {
+        const uint64_t id = order[begin].key;
+        while (end < count && order[end].key == id) {
+            end++;
+        }
+        sort_along_curve(boxes, axes, order + begin, spare, end - begin);
+        for (int64_t place = begin; place < end; place++) {
+            order[place].key = id;
+        }
+    }
 }

@@ -7,6 +7,8 @@
 
 /// Fills `order` with the boxes' indices. Rotated boxes (2 axes) go by their centres and 3D boxes
 /// (3 axes) by their first corners. `order` and `spare` have an item for each box.
-void v4d_z_order(const v4d_view *boxes, int axes, v4d_keyed *order, v4d_keyed *spare);
+/// If `ids` has data, the boxes go by those first, and each item's key is its id.
+void v4d_z_order(const v4d_view *boxes, int axes, const v4d_view *ids, v4d_keyed *order,
+                 v4d_keyed *spare);
 
 #endif

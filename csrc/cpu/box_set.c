@@ -1,4 +1,5 @@
 #include "cpu/box_set.h"
+#include "cpu/convert.h"
 
 #include "core/integers.h"
 #include "core/scratch.h"
@@ -9,8 +10,11 @@ static void prepare_part(const void *job, int64_t task, int worker) {
     const box_set *set = job;
     int64_t begin = task * set->family->task_boxes;
     int64_t end = v4d_min(begin + set->family->task_boxes, set->count);
+    const int64_t bytes = set->family->numbers * set->source->item_bytes;
     for (int64_t index = begin; set->order && index < end; index++) {
-        __builtin_prefetch(source_of(set, index), 0, 2);
+        const char *box = source_of(set, index);
+        prefetch_run(box, bytes);
+        __builtin_prefetch(box + bytes - 1, 0, 2);
     }
     set->family->prepare(set, begin, end);
 }
@@ -51,4 +55,23 @@ bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set) {
     // The last vector has spilled into it.
     clear_padding(&set->bounds, family->axes, set->count);
     return true;
+}
+
+void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, box_chunk *chunk) {
+    chunk->source = *whole->source;
+    chunk->source.data += whole->order ? 0 : begin * whole->source->strides[0];
+    box_set *set = &chunk->set;
+    *set = (box_set){
+        .family = whole->family,
+        .source = &chunk->source,
+        .order = whole->order ? whole->order + begin : NULL,
+        .count = v4d_min(end - begin, CHUNK_BOXES),
+        .records = chunk->records,
+    };
+    for (int axis = 0; axis < MAX_AXES; axis++) {
+        set->bounds.lower[axis] = chunk->bounds[0][axis];
+        set->bounds.upper[axis] = chunk->bounds[1][axis];
+    }
+    prepare_part(set, 0, 0);
+    clear_padding(&set->bounds, set->family->axes, set->count);
 }

@@ -12,7 +12,7 @@
 #include <math.h>
 
 /// Bounds come in groups that are a whole number of vectors on every instruction set.
-enum { MAX_AXES = 3, BOUNDS_GROUP = 16 };
+enum { MAX_AXES = 3, BOUNDS_GROUP = 16, MAX_RECORD_DOUBLES = 16, MAX_GRADIENT_DOUBLES = 24 };
 
 /// Axis-aligned bounds, padded to whole groups. The padding and empty boxes meet nothing.
 typedef struct bounds_list {
@@ -32,25 +32,50 @@ typedef struct box_set {
 
 enum { BATCH_PAIRS = 256, RUN_PAIRS = 64 };
 
+typedef enum pair_value {
+    PAIR_IOU = V4D_IOU,
+    PAIR_IOF = V4D_IOF,
+    PAIR_INTERSECTION = V4D_INTERSECTION,
+    /// How much of the smaller box is shared, for `differentiate`. A family may leave the work to
+    /// that by giving a negative number.
+    PAIR_SHARE,
+} pair_value;
+
 /// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.
 typedef struct pair_batch {
     int count;
+    pair_value wanted;
     int64_t first[BATCH_PAIRS], second[BATCH_PAIRS];
-    double iou[BATCH_PAIRS], volume[BATCH_PAIRS];
+    double value[BATCH_PAIRS], volume[BATCH_PAIRS];
+    double slope[BATCH_PAIRS]; ///< in a backward pass, the gradient of each pair's result
 } pair_batch;
+
+/// For each of the two sets, a row of `gradient_doubles` for each box, or NULL.
+typedef struct gradient_sums {
+    double *rows[2];
+} gradient_sums;
 
 typedef struct box_family {
     int axes;
     int record_doubles;
+    /// The numbers of a box, and the same padded to whole vectors.
+    int numbers, gradient_doubles;
     /// So many overlapping pairs, or boxes to prepare, repay handing them to another thread.
     int64_t task_pairs, task_boxes;
     /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
-    /// Fills `iou`, and for 3D boxes `volume`. A pair's result doesn't depend on the other pairs.
+    /// Fills `value`, and for 3D boxes `volume`. A pair's result doesn't depend on the other pairs.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
     /// The same IoUs for one record and up to RUN_PAIRS consecutive ones, filling whole vectors.
     /// NULL where a pair costs so much that the queue doesn't matter.
     void (*measure_run)(const double *first, const double *second, int64_t count, double *iou);
+    /// Adds the gradients of a batch's pairs, in order. None of their shares is 0.
+    void (*differentiate)(const box_set *first, const box_set *second, const pair_batch *batch,
+                          v4d_overlap_mode mode, gradient_sums sums);
+    /// DIoU's penalty of box i and box i, in whole vectors. With `slopes` it adds the gradients to
+    /// `sums`, and otherwise the penalties to `values`.
+    void (*add_distances)(const box_set *first, const box_set *second, double *values,
+                          const double *slopes, gradient_sums sums);
 } box_family;
 
 extern const box_family V4D_CPU(rotated_boxes), V4D_CPU(solid_boxes);
@@ -59,11 +84,30 @@ V4D_INLINE const box_family *family_of(v4d_box_kind kind) {
     return kind == V4D_3D_BOXES ? &V4D_CPU(solid_boxes) : &V4D_CPU(rotated_boxes);
 }
 
+/// An IoU that equals a threshold, such as 1/2 or 3/10, must not land on either side of it by
+/// rounding. The allowance vanishes at 0 and 1, where IoUs are exact.
+V4D_INLINE double rounding_allowance(double threshold) {
+    return threshold > 0 && threshold < 1 ? 1e-12 * threshold * (1 - threshold) : 0;
+}
+
 /// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
 bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_list *bounds);
 
 /// Completes a set of which family, source and order are given. False if there is no memory.
 bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set);
+
+/// A few boxes, prepared where they are needed: a long set then takes no memory and stays in cache.
+enum { CHUNK_BOXES = 64 };
+
+typedef struct box_chunk {
+    box_set set;
+    v4d_view source;
+    _Alignas(V4D_VECTOR_BYTES) float bounds[2][MAX_AXES][CHUNK_BOXES];
+    double records[CHUNK_BOXES * MAX_RECORD_DOUBLES];
+} box_chunk;
+
+/// Prepares up to CHUNK_BOXES of a set of which family, source and order are given.
+void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, box_chunk *chunk);
 
 /// The input of a box. An index past the last box gives the last, to fill a vector.
 V4D_INLINE const char *source_of(const box_set *set, int64_t index) {
@@ -87,6 +131,7 @@ V4D_INLINE void fill_last_vector(pair_batch *batch) {
     for (int pair = batch->count; pair % DOUBLE_LANES != 0; pair++) {
         batch->first[pair] = batch->first[pair - 1];
         batch->second[pair] = batch->second[pair - 1];
+        batch->value[pair] = batch->slope[pair] = 0;
     }
 }
 

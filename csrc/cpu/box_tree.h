@@ -5,7 +5,9 @@
 
 #include "cpu/box_set.h"
 
-enum { TREE_FANOUT = BOUNDS_GROUP, TREE_MAX_LEVELS = 16 };
+#include "core/integers.h"
+
+enum { TREE_FANOUT = BOUNDS_GROUP, TREE_LEVEL_BITS = 4, TREE_MAX_LEVELS = 16 };
 
 /// Level 0 lists the set's boxes. Entry n of a higher level encloses group n of the one below, and
 /// the top level is one group.
@@ -40,6 +42,67 @@ V4D_INLINE unsigned tree_scan(const box_tree *tree, int axes, int level, int64_t
     return (unsigned)scan_bounds(&tree->bounds[level], axes, box, group * TREE_FANOUT,
                                  TREE_FANOUT) &
            tree->occupied[level][group];
+}
+
+/// Goes through the groups of boxes that meet a probe, within a range of the set that isn't empty.
+/// Boxes may be removed meanwhile.
+typedef struct tree_search {
+    probe box;
+    int64_t first, last;
+    int depth;
+    struct tree_node {
+        int level;
+        int64_t group;
+    } stack[TREE_MAX_LEVELS * TREE_FANOUT];
+} tree_search;
+
+V4D_INLINE void tree_start(tree_search *search, probe box, v4d_range range) {
+    search->box = box;
+    search->first = range.begin;
+    search->last = range.end - 1;
+    // The lowest group that spans the range.
+    const int level =
+        (63 - __builtin_clzll((uint64_t)(search->first ^ search->last) | 1)) / TREE_LEVEL_BITS;
+    search->stack[0] =
+        (struct tree_node){level, search->first >> level * TREE_LEVEL_BITS >> TREE_LEVEL_BITS};
+    search->depth = 1;
+}
+
+/// A bit for each box that is found in the next group, or 0 when there is none left.
+V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *search, int64_t *group) {
+    while (search->depth > 0) {
+        const struct tree_node node = search->stack[--search->depth];
+        const int64_t base = node.group * TREE_FANOUT;
+        const int64_t low = v4d_max((search->first >> node.level * TREE_LEVEL_BITS) - base, 0);
+        const int64_t high =
+            v4d_min((search->last >> node.level * TREE_LEVEL_BITS) - base, TREE_FANOUT - 1);
+        unsigned entries = tree_scan(tree, axes, node.level, node.group, &search->box) &
+                           ((2U << high) - (1U << low));
+        if (node.level == 0 && entries) {
+            *group = node.group;
+            return entries;
+        }
+        for (; entries; entries &= entries - 1) {
+            search->stack[search->depth++] =
+                (struct tree_node){node.level - 1, base + __builtin_ctz(entries)};
+        }
+    }
+    return 0;
+}
+
+/// Queues a box with each one found in a group. True if the batch may not hold another group.
+V4D_INLINE bool queue_found(pair_batch *batch, int64_t box, const box_set *set, int64_t group,
+                            unsigned found) {
+    const int64_t record_doubles = set->family->record_doubles;
+    int count = batch->count;
+    for (; found; found &= found - 1) {
+        const int64_t other = group * TREE_FANOUT + __builtin_ctz(found);
+        __builtin_prefetch(set->records + other * record_doubles);
+        batch->first[count] = box;
+        batch->second[count++] = other;
+    }
+    batch->count = count;
+    return count > BATCH_PAIRS - TREE_FANOUT;
 }
 
 #endif

@@ -1,7 +1,10 @@
 #include "cpu/kernels.h"
 
 const v4d_kernels V4D_CPU(kernels) = {
-    .box_iou = V4D_CPU(box_iou),
+    .overlap_forward = {V4D_CPU(pairwise_forward), V4D_CPU(aligned_forward)},
+    .overlap_backward = {V4D_CPU(pairwise_backward), V4D_CPU(aligned_backward)},
+    .corners = V4D_CPU(corners),
+    .join = V4D_CPU(join),
     .nms = V4D_CPU(nms),
     .attention_forward = {V4D_CPU(attention_forward_single), V4D_CPU(attention_forward_double)},
     .attention_backward = {V4D_CPU(attention_backward_single), V4D_CPU(attention_backward_double)},

@@ -31,20 +31,18 @@ typedef struct orders {
     v4d_keyed *spares[2];
 } orders;
 
-enum { THREADED_SORT_BOXES = 1024 };
-
 static void find_order(const void *job, int64_t task, int worker) {
     const orders *o = job;
     if (task == 0) {
-        v4d_z_order(&o->problem->boxes, family_of(o->problem->kind)->axes, o->by_place,
-                    o->spares[worker]);
+        v4d_z_order(&o->problem->boxes, family_of(o->problem->kind)->axes, &o->problem->labels,
+                    o->by_place, o->spares[worker]);
     } else {
         rank_by_score(&o->problem->scores, o->by_score, o->spares[worker]);
     }
 }
 
 static bool find_orders(v4d_call *call, orders *o, int64_t count) {
-    const int workers = v4d_workers(call, count < THREADED_SORT_BOXES ? 1 : 2);
+    const int workers = v4d_workers(call, count < V4D_THREADED_SORT_ITEMS ? 1 : 2);
     o->by_score = v4d_scratch(call, count, sizeof(v4d_keyed));
     o->by_place = v4d_scratch(call, count, sizeof(v4d_keyed));
     o->spares[0] = v4d_scratch(call, count, sizeof(v4d_keyed));
@@ -53,7 +51,7 @@ static bool find_orders(v4d_call *call, orders *o, int64_t count) {
         return false;
     }
     v4d_parallel_for(call, workers, 2, find_order, o);
-    // The keys have served. Each ranked box's becomes its place.
+    // The scores' keys have served. Each ranked box's becomes its place.
     uint64_t *place_of = (uint64_t *)o->spares[0];
     for (int64_t place = 0; place < count; place++) {
         place_of[o->by_place[place].index] = (uint64_t)place;
@@ -64,16 +62,11 @@ static bool find_orders(v4d_call *call, orders *o, int64_t count) {
     return true;
 }
 
-/// An IoU that equals the threshold, such as 1/2 or 3/10, must not pass it by rounding. The
-/// allowance vanishes at 0 and 1, where IoUs are exact.
-static double allow_for_rounding(double threshold) {
-    return threshold < 1 ? threshold + 1e-12 * threshold * (1 - threshold) : threshold;
-}
-
 typedef struct suppressor {
     box_set set;
     box_tree undecided;
     double threshold;
+    bool labelled;
     pair_batch batch;
 } suppressor;
 
@@ -81,48 +74,26 @@ static void flush(suppressor *s) {
     pair_batch *batch = &s->batch;
     s->set.family->measure(&s->set, &s->set, batch);
     for (int pair = 0; pair < batch->count; pair++) {
-        if (batch->iou[pair] > s->threshold) {
+        if (batch->value[pair] > s->threshold) {
             tree_remove(&s->undecided, (uint64_t)batch->second[pair]);
         }
     }
     batch->count = 0;
 }
 
-V4D_INLINE void queue_boxes(suppressor *s, int64_t kept, int64_t group, unsigned boxes) {
-    const int64_t record_doubles = s->set.family->record_doubles;
-    int count = s->batch.count;
-    for (; boxes; boxes &= boxes - 1) {
-        int64_t box = group * TREE_FANOUT + __builtin_ctz(boxes);
-        __builtin_prefetch(s->set.records + box * record_doubles);
-        s->batch.first[count] = kept;
-        s->batch.second[count++] = box;
-    }
-    s->batch.count = count;
-    if (count > BATCH_PAIRS - TREE_FANOUT) {
-        flush(s);
-    }
+/// The boxes of this one's label.
+V4D_INLINE v4d_range rivals_of(const suppressor *s, uint64_t box) {
+    return s->labelled ? v4d_find_key(s->set.order, s->set.count, s->set.order[box].key)
+                       : (v4d_range){0, s->set.count};
 }
 
 V4D_INLINE void suppress_around(suppressor *s, int axes, int64_t kept) {
-    const box_tree *tree = &s->undecided;
-    probe box = probe_of(&s->set, axes, kept);
-    struct {
-        int level;
-        int64_t group;
-    } stack[TREE_MAX_LEVELS * TREE_FANOUT];
-    stack[0].level = tree->levels - 1;
-    stack[0].group = 0;
-    for (int depth = 1; depth > 0;) {
-        int level = stack[--depth].level;
-        int64_t group = stack[depth].group;
-        unsigned entries = tree_scan(tree, axes, level, group, &box);
-        if (level == 0) {
-            queue_boxes(s, kept, group, entries);
-            continue;
-        }
-        for (; entries; entries &= entries - 1) {
-            stack[depth].level = level - 1;
-            stack[depth++].group = group * TREE_FANOUT + __builtin_ctz(entries);
+    tree_search search;
+    tree_start(&search, probe_of(&s->set, axes, kept), rivals_of(s, (uint64_t)kept));
+    int64_t group = 0;
+    for (unsigned found; (found = tree_next(&s->undecided, axes, &search, &group));) {
+        if (queue_found(&s->batch, kept, &s->set, group, found)) {
+            flush(s);
         }
     }
     if (s->batch.count > 0) {
@@ -153,11 +124,13 @@ static int64_t sweep(suppressor *s, const v4d_keyed *ranking, int64_t *keep) {
             continue;
         }
         keep[kept++] = ranking[rank].index;
-        if (s->threshold < 0) {
-            break; // even an IoU of 0 is greater
-        }
         tree_remove(&s->undecided, box);
-        if (s->threshold >= 1) {
+        if (s->threshold < 0) { // even an IoU of 0 is greater
+            for (v4d_range rest = rivals_of(s, box); rest.begin < rest.end; rest.begin++) {
+                tree_remove(&s->undecided, (uint64_t)rest.begin);
+            }
+        }
+        if (s->threshold < 0 || s->threshold >= 1) {
             continue;
         }
         if (s->set.family->axes == 2) {
@@ -182,7 +155,9 @@ void V4D_CPU(nms)(v4d_call *call, const v4d_nms_problem *problem) {
     }
     suppressor s;
     s.set = (box_set){.family = family, .source = &problem->boxes, .order = o.by_place};
-    s.threshold = allow_for_rounding(problem->threshold);
+    s.threshold = problem->threshold + rounding_allowance(problem->threshold);
+    s.labelled = problem->labels.data != NULL;
+    s.batch.wanted = PAIR_IOU;
     s.batch.count = 0;
     if (V4D_CPU(prepare_boxes)(call, &s.set) &&
         V4D_CPU(build_box_tree)(call, &s.set, &s.undecided)) {

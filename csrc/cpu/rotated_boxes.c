@@ -1,36 +1,12 @@
 // The family of rotated boxes.
-#include "cpu/box_set.h"
-#include "cpu/real.h"
+#include "cpu/rotated_boxes.h"
 
 #include "core/integers.h"
-#include "math/rectangle.h"
-
-V4D_INLINE void read_boxes(const box_set *set, int64_t first, v4d_dtype dtype, vreal box[]) {
-#pragma GCC unroll 5
-    for (int field = 0; field <= V4D_DEGREES; field++) {
-        vreal lanes = {0};
-#pragma GCC unroll 8
-        for (int lane = 0; lane < LANES; lane++) {
-            const char *item = source_of(set, first + lane) + field * set->source->strides[1];
-            lanes[lane] = v4d_read_float(item, dtype);
-        }
-        box[field] = lanes;
-    }
-}
 
 static void prepare(const box_set *set, int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += LANES) {
         vreal box[V4D_RECTANGLE_FIELDS];
-        if (set->source->dtype == V4D_FLOAT32) {
-            read_boxes(set, first, V4D_FLOAT32, box);
-        } else {
-            read_boxes(set, first, set->source->dtype, box);
-        }
-        if (v_any(v_abs(box[V4D_DEGREES]) > V4D_LARGEST_ANGLE)) {
-            for (int lane = 0; lane < LANES; lane++) {
-                box[V4D_DEGREES][lane] = fmod(box[V4D_DEGREES][lane], 360);
-            }
-        }
+        read_rectangles(set, lanes_from(first).at, box);
         vmask valid = v4d_normalise_rectangle(box);
         for (int field = 0; field < V4D_RECTANGLE_FIELDS; field++) {
             // A run also measures the empty boxes in it, so they get harmless records.
@@ -48,43 +24,11 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
     }
 }
 
-static __attribute__((noinline, cold)) void repose_extremes(const double *const first[],
-                                                            const double *const second[],
-                                                            vmask ordinary, vreal poses[]) {
-    for (int lane = 0; lane < LANES; lane++) {
-        if (!ordinary[lane]) {
-            double pose[V4D_POSE_FIELDS];
-            v4d_extreme_rectangle_pose(first[lane], second[lane], pose);
-            for (int field = 0; field < V4D_POSE_FIELDS; field++) {
-                poses[field][lane] = pose[field];
-            }
-        }
-    }
-}
-
-/// `a` holds the boxes of `firsts`.
-V4D_INLINE void pose_pairs(const vreal a[], const double *const firsts[],
-                           const double *const seconds[], vreal poses[V4D_POSE_FIELDS]) {
-    vreal b[V4D_RECTANGLE_FIELDS];
-    v_load_records(seconds, V4D_RECTANGLE_FIELDS, b);
-    v4d_rectangle_pose(a, b, poses);
-    vmask ordinary = v4d_rectangles_ordinary(a, b);
-    if (!v_all(ordinary)) {
-        // Copies, so that the lanes' addresses stay in registers otherwise.
-        const double *records[2][LANES];
-        for (int lane = 0; lane < LANES; lane++) {
-            records[0][lane] = firsts[lane];
-            records[1][lane] = seconds[lane];
-        }
-        repose_extremes(records[0], records[1], ordinary, poses);
-    }
-}
-
 enum { STEP_VECTORS = RUN_PAIRS / LANES };
 
 /// In short loops: a processor overlaps the rounds of those, but not the rounds of one long one.
 static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELDS], int64_t vectors,
-                                                    double *iou) {
+                                                    bool over_union, double *ratios) {
     v4d_span spans[STEP_VECTORS][4];
     vreal areas[STEP_VECTORS];
     for (int64_t v = 0; v < vectors; v++) {
@@ -94,12 +38,29 @@ static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELD
         areas[v] = v4d_area_within_spans(spans[v], poses[v][V4D_HALF_X]);
     }
     for (int64_t v = 0; v < vectors; v++) {
-        v_store(iou + v * LANES, v4d_pose_iou(poses[v], areas[v]));
+        v_store(ratios + v * LANES, v4d_pose_ratio(poses[v], areas[v], over_union));
+    }
+}
+
+/// Makes each pair's share of the smaller box the value that is wanted.
+static void convert_shares(const box_set *first, const box_set *second, pair_batch *batch) {
+    for (int pair = 0; pair < batch->count; pair++) {
+        const double *a = first->records + batch->first[pair] * V4D_RECTANGLE_FIELDS;
+        const double *b = second->records + batch->second[pair] * V4D_RECTANGLE_FIELDS;
+        const double *smaller = is_smaller(b, a) ? b : a;
+        double factor = smaller[V4D_AREA];
+        if (batch->wanted == PAIR_IOF) {
+            factor = smaller == a
+                         ? 1
+                         : fmin(b[V4D_WIDTH] / a[V4D_WIDTH] * (b[V4D_HEIGHT] / a[V4D_HEIGHT]), 1);
+        }
+        batch->value[pair] *= batch->value[pair] > 0 ? factor : 0;
     }
 }
 
 static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
     vreal poses[STEP_VECTORS][V4D_POSE_FIELDS];
+    const bool over_union = batch->wanted == PAIR_IOU;
     fill_last_vector(batch);
     for (int64_t step = 0; step < batch->count; step += RUN_PAIRS) {
         int64_t vectors = v4d_min(v4d_divide_up(batch->count - step, LANES), STEP_VECTORS);
@@ -110,9 +71,13 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
             find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, seconds);
             vreal a[V4D_RECTANGLE_FIELDS];
             v_load_records(firsts, V4D_RECTANGLE_FIELDS, a);
-            pose_pairs(a, firsts, seconds, poses[v]);
+            pose_pairs(a, firsts, seconds, over_union ? V4D_POSE_FOR_IOU : V4D_POSE_FOR_SHARE,
+                       poses[v]);
         }
-        measure_poses(poses, vectors, batch->iou + step);
+        measure_poses(poses, vectors, over_union, batch->value + step);
+    }
+    if (batch->wanted == PAIR_IOF || batch->wanted == PAIR_INTERSECTION) {
+        convert_shares(first, second, batch);
     }
 }
 
@@ -130,17 +95,21 @@ static void measure_run(const double *first, const double *second, int64_t count
         for (int lane = 0; lane < LANES; lane++) {
             seconds[lane] = second + (v * LANES + lane) * V4D_RECTANGLE_FIELDS;
         }
-        pose_pairs(a, firsts, seconds, poses[v]);
+        pose_pairs(a, firsts, seconds, V4D_POSE_FOR_IOU, poses[v]);
     }
-    measure_poses(poses, vectors, iou);
+    measure_poses(poses, vectors, true, iou);
 }
 
 const box_family V4D_CPU(rotated_boxes) = {
     .axes = 2,
     .record_doubles = V4D_RECTANGLE_FIELDS,
+    .numbers = V4D_DEGREES + 1,
+    .gradient_doubles = V4D_RECTANGLE_FIELDS,
     .task_pairs = 4096,
     .task_boxes = 1024,
     .prepare = prepare,
     .measure = measure,
     .measure_run = measure_run,
+    .differentiate = V4D_CPU(differentiate_rotated),
+    .add_distances = V4D_CPU(add_rotated_distances),
 };

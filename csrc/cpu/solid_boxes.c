@@ -1,43 +1,22 @@
 // The family of 3D boxes: parallelepipeds a vector of pairs at a time, and other hulls one by one.
-#include "cpu/box_set.h"
-#include "cpu/real.h"
-
-#include "math/box_fit.h"
-#include "math/hull.h"
-
-enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal) };
-
-typedef union record_lanes {
-    v4d_fitted_box box;
-    vreal fields[RECORD_DOUBLES];
-} record_lanes;
-
-V4D_INLINE void read_corners_as(const box_set *set, int64_t index, v4d_dtype dtype,
-                                v4d_corners *corners) {
-    const int64_t *strides = set->source->strides;
-    const char *corner = source_of(set, index);
-    for (int i = 0; i < V4D_CORNERS; i++) {
-        const char *x = corner + i * strides[1];
-        corners->at[i] = (v4d_xyz){v4d_read_float(x, dtype), v4d_read_float(x + strides[2], dtype),
-                                   v4d_read_float(x + 2 * strides[2], dtype)};
-    }
-}
-
-static void read_corners(const box_set *set, int64_t index, v4d_corners *corners) {
-    if (set->source->dtype == V4D_FLOAT32) {
-        read_corners_as(set, index, V4D_FLOAT32, corners);
-    } else {
-        read_corners_as(set, index, set->source->dtype, corners);
-    }
-}
+#include "cpu/solid_boxes.h"
 
 /// The corners of a vector of boxes, and for each the order in which they may be a parallelepiped.
 typedef struct box_lanes {
     v4d_corners corners[LANES];
     int orders[LANES][V4D_CORNERS];
+    bool one_order;
 } box_lanes;
 
 V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_CORNERS]) {
+    if (boxes->one_order) {
+        corner_lanes lanes;
+        transpose_corners(boxes->corners, &lanes);
+        for (int i = 0; i < V4D_CORNERS; i++) {
+            ordered[i] = lanes.corners[boxes->orders[0][i]];
+        }
+        return;
+    }
     for (int i = 0; i < V4D_CORNERS; i++) {
         v4d_point3 point = {0};
 #pragma GCC unroll 8
@@ -91,6 +70,7 @@ static __attribute__((noinline)) void fit_lanes(const box_lanes *boxes, v4d_dtyp
 static void prepare(const box_set *set, int64_t begin, int64_t end) {
     // Each lane first tries the order of its last box, and at the start PyTorch3D's.
     box_lanes boxes;
+    boxes.one_order = true;
     for (int lane = 0; lane < LANES; lane++) {
         memcpy(boxes.orders[lane], (int[]){0, 1, 3, 2, 4, 5, 7, 6}, sizeof boxes.orders[lane]);
     }
@@ -109,6 +89,8 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
                     v4d_find_corner_order(&boxes.corners[lane], boxes.orders[lane]);
                 }
             }
+            boxes.one_order =
+                memcmp(boxes.orders, boxes.orders + 1, (LANES - 1) * sizeof boxes.orders[0]) == 0;
             fit_lanes(&boxes, set->source->dtype, &bounds, &fit);
         }
         store_records(set, first, RECORD_DOUBLES, (record_lanes){.box = fit.box}.fields);
@@ -122,6 +104,10 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
 /// Finishes a pair from its corners: by its hulls, or by seeing whether the two are one box.
 static void settle(const box_set *first, const box_set *second, pair_batch *batch, int pair,
                    bool needs_hulls) {
+    if (batch->wanted == PAIR_SHARE) {
+        batch->value[pair] = needs_hulls ? NEEDS_HULLS : batch->value[pair];
+        return;
+    }
     v4d_corners a;
     v4d_corners b;
     read_corners(first, batch->first[pair], &a);
@@ -129,26 +115,27 @@ static void settle(const box_set *first, const box_set *second, pair_batch *batc
     if (needs_hulls) {
         v4d_overlap overlap = v4d_hull_overlap(&a, &b);
         batch->volume[pair] = overlap.volume;
-        batch->iou[pair] = overlap.iou;
-    } else if (v4d_same_corners(&a, &b)) {
-        batch->iou[pair] = 1;
+        batch->value[pair] = (double[]){overlap.iou, overlap.iof, overlap.volume}[batch->wanted];
+    } else if (batch->wanted != PAIR_INTERSECTION && v4d_same_corners(&a, &b)) {
+        batch->value[pair] = 1;
     }
 }
 
 static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
     fill_last_vector(batch);
     for (int pair = 0; pair < batch->count; pair += LANES) {
-        const double *records[LANES];
         record_lanes a;
         record_lanes b;
-        find_records(first->records, RECORD_DOUBLES, batch->first + pair, records);
-        v_load_records(records, RECORD_DOUBLES, a.fields);
-        find_records(second->records, RECORD_DOUBLES, batch->second + pair, records);
-        v_load_records(records, RECORD_DOUBLES, b.fields);
+        load_fits(first, batch->first + pair, &a);
+        load_fits(second, batch->second + pair, &b);
         v4d_fitted_overlap overlap = v4d_overlap_fitted_boxes(&a.box, &b.box);
         v_store(batch->volume + pair, overlap.volume);
-        v_store(batch->iou + pair, overlap.iou);
-        vmask unsettled = overlap.needs_hulls | (overlap.concentric & (overlap.iou != 1));
+        const vreal values[] = {[PAIR_IOU] = overlap.iou,
+                                [PAIR_IOF] = overlap.iof,
+                                [PAIR_INTERSECTION] = overlap.volume,
+                                [PAIR_SHARE] = overlap.share};
+        v_store(batch->value + pair, values[batch->wanted]);
+        vmask unsettled = overlap.needs_hulls | (overlap.concentric & (values[batch->wanted] != 1));
         if (v_any(unsettled)) {
             for (int lane = 0; lane < LANES && pair + lane < batch->count; lane++) {
                 if (unsettled[lane]) {
@@ -162,8 +149,12 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
 const box_family V4D_CPU(solid_boxes) = {
     .axes = 3,
     .record_doubles = RECORD_DOUBLES,
+    .numbers = 3 * V4D_CORNERS,
+    .gradient_doubles = 3 * V4D_CORNERS,
     .task_pairs = 256,
     .task_boxes = 512,
     .prepare = prepare,
     .measure = measure,
+    .differentiate = V4D_CPU(differentiate_solid),
+    .add_distances = V4D_CPU(add_solid_distances),
 };

@@ -4,6 +4,7 @@
 // - Tensors are in CPU memory. Inputs may have any strides. Outputs are allocated by the caller,
 //   overlap no other argument, and are contiguous unless the function says otherwise.
 // - "Float" means float16, bfloat16, float32 or float64, in any mixture.
+// - "Ids" are integers of any width, signed or not, of which only equality counts.
 // - A call that fails has written nothing.
 // - Calls may run at the same time. Results don't depend on the number of threads.
 #ifndef VIS4D_OPS_H
@@ -94,6 +95,92 @@ V4D_API v4d_status v4d_nms_rotated(const v4d_host *host, const DLTensor *boxes,
                                    const DLTensor *scores, double iou_threshold, DLTensor *keep,
                                    int64_t *kept);
 
+typedef enum v4d_box_kind {
+    V4D_ROTATED_BOXES = 0, ///< float (n, 5)
+    V4D_3D_BOXES = 1,      ///< float (n, 8, 3)
+} v4d_box_kind;
+
+/// The same for either kind of box. With `labels`, ids (n), a box drops only those of its label.
+V4D_API v4d_status v4d_nms(const v4d_host *host, v4d_box_kind kind, const DLTensor *boxes,
+                           const DLTensor *scores, const DLTensor *labels, double iou_threshold,
+                           DLTensor *keep, int64_t *kept);
+
+typedef enum v4d_overlap_mode {
+    V4D_IOU = 0,
+    V4D_IOF = 1,          ///< the intersection over the size of the first box
+    V4D_INTERSECTION = 2, ///< the shared area or volume
+    V4D_IOU_LOSS = 3,     ///< 1 - IoU; for aligned boxes only, as is the next
+    /// 1 - IoU + (d / c)^2, where d is the distance between the centres and c the diagonal of the
+    /// axis-aligned box round both. The last term is 0 if a box is not finite.
+    V4D_DIOU_LOSS = 4,
+} v4d_overlap_mode;
+
+typedef struct v4d_overlap_inputs {
+    v4d_box_kind kind;
+    const DLTensor *boxes1, *boxes2;
+    /// Pairs box i with box i, for a result of (n), in place of all with all, for one of (n, m).
+    bool aligned;
+    v4d_overlap_mode mode;
+} v4d_overlap_inputs;
+
+/// `result` is float64 if either input is, and float32 otherwise.
+V4D_API v4d_status v4d_box_overlap_forward(const v4d_host *host, const v4d_overlap_inputs *inputs,
+                                           DLTensor *result);
+
+/// Overwrites each gradient that is not NULL. They have the shapes and dtypes of the boxes, and
+/// `grad_result` is float. Where faces coincide, the derivative is between the one-sided ones. A
+/// parallelepiped's gradient holds for all motions of its corners that keep it one.
+V4D_API v4d_status v4d_box_overlap_backward(const v4d_host *host, const v4d_overlap_inputs *inputs,
+                                            const DLTensor *grad_result, DLTensor *grad_boxes1,
+                                            DLTensor *grad_boxes2);
+
+typedef struct v4d_join_inputs {
+    v4d_box_kind kind;
+    const DLTensor *boxes1, *boxes2;
+    /// Ids (n) and (m), both or neither. Only boxes of one frame are paired.
+    const DLTensor *frames1, *frames2;
+    double min_iou;
+} v4d_join_inputs;
+
+/// Supplies the outputs of a join once their size is known: `*pairs` int64 (count, 2) and `*iou`
+/// (count), float64 if either set of boxes is and float32 otherwise. False if there is no memory.
+/// It is called once, on the calling thread, and the tensors must last until the join returns.
+typedef bool v4d_reserve_pairs(void *context, int64_t count, DLTensor **pairs, DLTensor **iou);
+
+/// Every pair (i, j) whose IoU is above 0 and at least `min_iou`, by rising i and then j, with its
+/// IoU. Memory is linear in the boxes plus the pairs.
+V4D_API v4d_status v4d_overlapping_pairs(const v4d_host *host, const v4d_join_inputs *inputs,
+                                         v4d_reserve_pairs *reserve, void *context);
+
+typedef enum v4d_rotation_form {
+    /// (n) in radians. A positive angle about x turns y toward z; about y, z to x; about z, x to y.
+    V4D_YAW_ABOUT_X = 0,
+    V4D_YAW_ABOUT_Y = 1,
+    V4D_YAW_ABOUT_Z = 2,
+    /// (n, 4) as (w, x, y, z), of any length. All zeros is no rotation.
+    V4D_QUATERNION = 3,
+    /// (n, 3, 3), used as given: its columns are the box's axes.
+    V4D_MATRIX = 4,
+} v4d_rotation_form;
+
+typedef struct v4d_corner_inputs {
+    /// Float (n, 3). The sizes are whole edges, along the box's own x, y and z.
+    const DLTensor *centers, *sizes;
+    /// Float.
+    const DLTensor *rotation;
+    v4d_rotation_form form;
+} v4d_corner_inputs;
+
+/// `corners` is (n, 8, 3), float64 if any input is and float32 otherwise. Their order is that of
+/// the unit cube's 000 100 110 010 001 101 111 011.
+V4D_API v4d_status v4d_box_corners_forward(const v4d_host *host, const v4d_corner_inputs *inputs,
+                                           DLTensor *corners);
+
+/// Overwrites the three gradients, each of the shape and dtype of its input.
+V4D_API v4d_status v4d_box_corners_backward(const v4d_host *host, const v4d_corner_inputs *inputs,
+                                            const DLTensor *grad_corners, DLTensor *grad_centers,
+                                            DLTensor *grad_sizes, DLTensor *grad_rotation);
+
 /// The inputs of multi-scale deformable attention.
 typedef struct v4d_attention_inputs {
     /// Float (batch, pixels, heads, channels).
@@ -163,9 +250,14 @@ V4D_API v4d_status v4d_deform_conv2d_backward(const v4d_host *host, const v4d_co
 // The operators' checks of their inputs, for hosts that trace a call or run it elsewhere. They
 // look at shapes and dtypes only, so `data` may be NULL and the device any.
 
-V4D_API v4d_status v4d_check_box_iou_rotated(const DLTensor *boxes1, const DLTensor *boxes2);
-V4D_API v4d_status v4d_check_box_iou_3d(const DLTensor *boxes1, const DLTensor *boxes2);
-V4D_API v4d_status v4d_check_nms_rotated(const DLTensor *boxes, const DLTensor *scores);
+/// `grad_result` may be NULL, as may `labels` and `grad_corners` below.
+V4D_API v4d_status v4d_check_box_overlap(const v4d_overlap_inputs *inputs,
+                                         const DLTensor *grad_result);
+V4D_API v4d_status v4d_check_nms(v4d_box_kind kind, const DLTensor *boxes, const DLTensor *scores,
+                                 const DLTensor *labels);
+V4D_API v4d_status v4d_check_overlapping_pairs(const v4d_join_inputs *inputs);
+V4D_API v4d_status v4d_check_box_corners(const v4d_corner_inputs *inputs,
+                                         const DLTensor *grad_corners);
 
 /// `grad_output` may be NULL. Where the level tables have data on the CPU, this also checks that
 /// each level lies within `value`.

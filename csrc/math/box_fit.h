@@ -111,7 +111,8 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
 }
 
 typedef struct v4d_fitted_overlap {
-    vreal volume, iou;
+    vreal share; ///< of the smaller box
+    vreal volume, iou, iof;
     vmask needs_hulls; ///< lanes that the fits can't answer
     vmask concentric;  ///< lanes in which the two may be one box
 } v4d_fitted_overlap;
@@ -129,6 +130,11 @@ V4D_INLINE vreal v4d_fitted_size(const v4d_fitted_box *box) {
     const v4d_point3 *axes = box->shape.axes;
     return 2 * v_max(v_max(v4d_largest_magnitude(axes[0]), v4d_largest_magnitude(axes[1])),
                      v4d_largest_magnitude(axes[2]));
+}
+
+V4D_INLINE vreal v4d_fitted_aspect(const v4d_fitted_box *box) {
+    vreal size = v4d_fitted_size(box);
+    return size * size * size / v4d_fitted_volume(box);
 }
 
 V4D_INLINE v4d_point3 v4d_between_centres(const v4d_fitted_box *a, const v4d_fitted_box *b) {
@@ -166,9 +172,7 @@ V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
     // A hull stays within 4 * bend of its fit. Where the fits overlap by less than that, the hulls
     // may be apart, and that must give exactly 0.
     vreal bend = v_max(a->bend, b->bend);
-    vreal size_a = v4d_fitted_size(a);
-    vreal size_b = v4d_fitted_size(b);
-    vreal aspect = v_max(size_a * size_a * size_a / volume_a, size_b * size_b * size_b / volume_b);
+    vreal aspect = v_max(v4d_fitted_aspect(a), v4d_fitted_aspect(b));
     v4d_separation separation =
         v4d_separate_from_cube(&larger, v4d_touching_share(aspect), 4 * bend);
     vmask unfitted = bend == V4D_NO_FIT;
@@ -182,13 +186,16 @@ V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
         share = v_select(upright, share, v4d_parallelepiped_overlap(&larger));
     }
     vreal smaller = v_min(volume_a, volume_b);
-    vreal shared = smaller * v_min(share, v_splat(1));
+    share = v_min(share, v_splat(1));
+    vreal shared = smaller * share;
     return (v4d_fitted_overlap){
+        .share = v_select(overlapping, share, v_splat(0)),
         .volume = v_select(overlapping, shared, v_splat(0)),
         .iou = v_select(overlapping, shared / (v_max(volume_a, volume_b) + (smaller - shared)),
                         v_splat(0)),
+        .iof = v_select(overlapping, shared / volume_a, v_splat(0)),
         .needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart),
-        .concentric = v4d_largest_magnitude(v4d_between_centres(a, b)) < 1e-12 * size_a,
+        .concentric = v4d_largest_magnitude(v4d_between_centres(a, b)) < 1e-12 * v4d_fitted_size(a),
     };
 }
 

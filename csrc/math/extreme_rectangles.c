@@ -1,9 +1,11 @@
 // Where a needle lies across another depends on the last bits of a sine, times its length. So the
 // offset between their centres is turned in twice double's precision, and each axis is then scaled
-// by a power of two that makes the longer box about square.
+// by a power of two that makes one box about square.
 #include "math/rectangle_fields.h"
 
 #include <math.h>
+#include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 /// The unevaluated sum of two doubles: about 32 digits.
@@ -79,14 +81,7 @@ static twofold scaled_difference(double a, double b, int exponent) {
                      ldexp(difference.low, exponent - before)};
 }
 
-void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
-                                const double b[V4D_RECTANGLE_FIELDS],
-                                double pose[V4D_POSE_FIELDS]) {
-    if (fmax(b[V4D_WIDTH], b[V4D_HEIGHT]) > fmax(a[V4D_WIDTH], a[V4D_HEIGHT])) {
-        const double *longer = b;
-        b = a;
-        a = longer;
-    }
+static void pose_in_first(const double a[], const double b[], double pose[V4D_POSE_FIELDS]) {
     int shift_x = -ilogb(a[V4D_WIDTH]);
     int shift_y = -ilogb(a[V4D_HEIGHT]);
     pose[V4D_HALF_X] = ldexp(a[V4D_WIDTH], shift_x);
@@ -101,7 +96,8 @@ void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
     twofold cosine;
     twofold_sincos(a[V4D_DEGREES], &sine, &cosine);
     // The offset is turned at a scale where the longest side is about 2^1000: room for its digits.
-    int shift = 1000 + (shift_x < shift_y ? shift_x : shift_y);
+    int shift =
+        1000 - ilogb(fmax(fmax(a[V4D_WIDTH], a[V4D_HEIGHT]), fmax(b[V4D_WIDTH], b[V4D_HEIGHT])));
     twofold dx = scaled_difference(a[V4D_X], b[V4D_X], shift);
     twofold dy = scaled_difference(a[V4D_Y], b[V4D_Y], shift);
     double along = add(multiply(dx, cosine), negate(multiply(dy, sine))).high;
@@ -116,7 +112,42 @@ void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
     pose[V4D_U_Y] = scaled_product(b[V4D_WIDTH], -turn_sine, shift_y);
     pose[V4D_V_X] = scaled_product(b[V4D_HEIGHT], turn_sine, shift_x);
     pose[V4D_V_Y] = scaled_product(b[V4D_HEIGHT], turn_cosine, shift_y);
+}
 
+/// Cuts the rectangle down to where the other box is, so that a shared area is accurate relative to
+/// that box too. The areas stay those of the whole boxes.
+static void crop(double pose[V4D_POSE_FIELDS], int axis) {
+    const double reach = 2 * (fabs(pose[V4D_U_X + axis]) + fabs(pose[V4D_V_X + axis]));
+    const double low = fmax(-pose[V4D_HALF_X + axis] - pose[V4D_CENTRE_X + axis], -reach);
+    const double high = fmin(pose[V4D_HALF_X + axis] - pose[V4D_CENTRE_X + axis], reach);
+    if (reach < 0.5 && low < high) {
+        pose[V4D_HALF_X + axis] = 0.5 * (high - low);
+        pose[V4D_CENTRE_X + axis] = -0.5 * (high + low);
+        const int scaled[] = {V4D_HALF_X + axis, V4D_CENTRE_X + axis, V4D_U_X + axis,
+                              V4D_V_X + axis,    V4D_FIRST_AREA,      V4D_SECOND_AREA};
+        for (int i = 0; i < 6; i++) {
+            pose[scaled[i]] = ldexp(pose[scaled[i]], -ilogb(reach));
+        }
+    }
+}
+
+static double longer_side(const double box[]) {
+    return fmax(box[V4D_WIDTH], box[V4D_HEIGHT]);
+}
+
+static int aspect_bits(const double box[]) {
+    return abs(ilogb(box[V4D_WIDTH]) - ilogb(box[V4D_HEIGHT]));
+}
+
+void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
+                                const double b[V4D_RECTANGLE_FIELDS], v4d_pose_use use,
+                                double pose[V4D_POSE_FIELDS]) {
+    bool swap = use != V4D_POSE_IN_FIRST && longer_side(b) > longer_side(a);
+    // A needle keeps its width only in its own frame.
+    if (use == V4D_POSE_FOR_SHARE && abs(aspect_bits(a) - aspect_bits(b)) > 8) {
+        swap = aspect_bits(b) > aspect_bits(a);
+    }
+    pose_in_first(swap ? b : a, swap ? a : b, pose);
     // A box that reaches this far from the other shares next to nothing of its area with it.
     static const double apart[V4D_POSE_FIELDS] = {
         [V4D_HALF_X] = 1, [V4D_HALF_Y] = 1, [V4D_CENTRE_X] = 2, [V4D_FIRST_AREA] = 1};
@@ -124,5 +155,8 @@ void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
         if (!(fabs(pose[field]) < 1e60)) {
             memcpy(pose, apart, sizeof apart);
         }
+    }
+    for (int axis = 0; use == V4D_POSE_FOR_SHARE && axis < 2; axis++) {
+        crop(pose, axis);
     }
 }

@@ -34,11 +34,25 @@ bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull);
 v4d_xyz v4d_into_hull_frame(const v4d_hull *hull, v4d_xyz direction);
 
 typedef struct v4d_overlap {
-    double volume, iou;
+    double volume, iou, iof;
 } v4d_overlap;
 
 /// What the hulls of two sets of finite corners share. Good to about 1e-10 of the smaller.
 v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second);
+
+typedef struct v4d_hull_slopes {
+    int smaller;
+    /// The shared volume and the larger one, over the smaller.
+    double share, ratio;
+    double smaller_volume;
+    /// For each box, the gradient of the shared volume over the smaller volume, and that of its own
+    /// volume over itself. A flat face counts as one of its triangulations.
+    v4d_corners shared[2], own[2];
+} v4d_hull_slopes;
+
+/// False if the hulls share nothing.
+bool v4d_hull_overlap_slopes(const v4d_corners *first, const v4d_corners *second,
+                             v4d_hull_slopes *slopes);
 
 /// Whether the two have the same corners, in whatever order.
 bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second);

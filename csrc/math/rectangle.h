@@ -5,6 +5,9 @@
 #include "math/parallelogram.h"
 #include "math/rectangle_fields.h"
 
+#include <float.h>
+#include <stdbool.h>
+
 /// Angles must be reduced below this, by whole turns, before v4d_normalise_rectangle.
 #define V4D_LARGEST_ANGLE 1e14
 
@@ -23,6 +26,17 @@ V4D_INLINE void v4d_small_sincos(vreal degrees, vreal *sine, vreal *cosine) {
     *cosine = even;
 }
 
+/// The quarter turns that leave an angle in (-45, 45].
+V4D_INLINE vreal v4d_quarter_turns(vreal degrees) {
+    vreal quarters = v_round(degrees * (1.0 / 90));
+    quarters += v_select(degrees - 90 * quarters <= -45, v_splat(-1), v_splat(0));
+    return quarters + v_select(degrees - 90 * quarters > 45, v_splat(1), v_splat(0));
+}
+
+V4D_INLINE vmask v4d_is_odd(vreal whole) {
+    return 2 * v_round(0.5 * whole) != whole;
+}
+
 /// Fills in a box of which x, y, width, height and degrees are set, and says if it has an area.
 /// Quarter turns come off the angle exactly, so all spellings of one box end up the same.
 V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
@@ -35,10 +49,8 @@ V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     vmask valid =
         (zero_if_finite == 0) & (((width > 0) & (height > 0)) | ((width < 0) & (height < 0)));
 
-    vreal quarters = v_round(box[V4D_DEGREES] * (1.0 / 90));
-    quarters += v_select(box[V4D_DEGREES] - 90 * quarters <= -45, v_splat(-1), v_splat(0));
-    quarters += v_select(box[V4D_DEGREES] - 90 * quarters > 45, v_splat(1), v_splat(0));
-    vmask upended = 2 * v_round(0.5 * quarters) != quarters;
+    vreal quarters = v4d_quarter_turns(box[V4D_DEGREES]);
+    vmask upended = v4d_is_odd(quarters);
     box[V4D_DEGREES] -= 90 * quarters;
     box[V4D_WIDTH] = v_abs(v_select(upended, height, width));
     box[V4D_HEIGHT] = v_abs(v_select(upended, width, height));
@@ -69,10 +81,12 @@ V4D_INLINE void v4d_rectangle_pose(const vreal a[], const vreal b[], vreal pose[
 }
 
 /// Whether v4d_rectangle_pose is good for this pair. Its rounding moves the IoU by about
-/// 1e-16 * longest side^2 / larger area. Other pairs need v4d_extreme_rectangle_pose.
-V4D_INLINE vmask v4d_rectangles_ordinary(const vreal a[], const vreal b[]) {
+/// 1e-16 * longest side^2 / larger area, and a share by that over the smaller area. Other pairs
+/// need v4d_extreme_rectangle_pose.
+V4D_INLINE vmask v4d_rectangles_ordinary(const vreal a[], const vreal b[], v4d_pose_use use) {
     vreal side = v_max(v_max(a[V4D_WIDTH], a[V4D_HEIGHT]), v_max(b[V4D_WIDTH], b[V4D_HEIGHT]));
-    vreal area = v_max(a[V4D_AREA], b[V4D_AREA]);
+    vreal area =
+        use == V4D_POSE_FOR_IOU ? v_max(a[V4D_AREA], b[V4D_AREA]) : v_min(a[V4D_AREA], b[V4D_AREA]);
     return (side * side < 1e7 * area) & (side < 1e50) & (side > 1e-40);
 }
 
@@ -84,23 +98,24 @@ V4D_INLINE v4d_parallelogram v4d_pose_parallelogram(const vreal pose[V4D_POSE_FI
     };
 }
 
-/// The IoU, given the area that the pose's two shapes share.
-V4D_INLINE vreal v4d_pose_iou(const vreal pose[V4D_POSE_FIELDS], vreal area) {
+/// The area that the pose's two shapes share, over that of their union or of the smaller.
+V4D_INLINE vreal v4d_pose_ratio(const vreal pose[V4D_POSE_FIELDS], vreal area, bool over_union) {
     vreal smaller = v_min(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
     vreal larger = v_max(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
     vreal shared = v_min(0.25 * area, smaller);
-    vreal iou = shared / (larger + (smaller - shared));
+    vreal ratio =
+        shared / (over_union ? larger + (smaller - shared) : v_max(smaller, v_splat(DBL_MIN)));
     // Boxes that are apart get rounding noise, and must get 0.
-    vmask doubtful = iou < 1e-7;
+    vmask doubtful = shared < 1e-7 * larger;
     if (!v_any(doubtful)) {
-        return iou;
+        return ratio;
     }
     v4d_point2 half = {pose[V4D_HALF_X], pose[V4D_HALF_Y]};
     v4d_parallelogram other = v4d_pose_parallelogram(pose);
     vreal side = v_max(v_max(half.x, half.y), v_max(v_abs(other.u.x) + v_abs(other.u.y),
                                                     v_abs(other.v.x) + v_abs(other.v.y)));
     vmask apart = v4d_parallelogram_apart(other, half, v4d_touching_share(side * side / larger));
-    return v_select(doubtful & apart, v_splat(0), iou);
+    return v_select(doubtful & apart, v_splat(0), ratio);
 }
 
 #endif

@@ -32,8 +32,15 @@ enum v4d_pose_field {
     V4D_POSE_FIELDS,
 };
 
+typedef enum v4d_pose_use {
+    V4D_POSE_FOR_IOU,
+    V4D_POSE_FOR_SHARE, ///< of the smaller box
+    V4D_POSE_IN_FIRST,  ///< the whole of the first box is the rectangle
+} v4d_pose_use;
+
 /// The pose of a pair of needles, or of boxes near the ends of double's range.
 void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
-                                const double b[V4D_RECTANGLE_FIELDS], double pose[V4D_POSE_FIELDS]);
+                                const double b[V4D_RECTANGLE_FIELDS], v4d_pose_use use,
+                                double pose[V4D_POSE_FIELDS]);
 
 #endif

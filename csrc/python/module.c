@@ -1,71 +1,10 @@
 // vis4d_ops._native: the C API for Python, over DLPack capsules. It uses only the limited API and
 // knows nothing of torch, so one build serves every Python and torch release.
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "python/binding.h"
 
-#include "vis4d_ops.h"
-
-/// For PyArg_ParseTuple's "O&". The capsule is only borrowed: it still frees its tensor.
-static int to_tensor(PyObject *capsule, void *tensor) {
-    // A DLManagedTensor starts with its DLTensor.
-    *(DLTensor **)tensor = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "dltensor");
-    return capsule == Py_None || *(DLTensor **)tensor != NULL;
-}
-
-#define TENSOR(pointer) to_tensor, (void *)&(pointer)
 #define ATTENTION_INPUTS(in)                                                                       \
     TENSOR((in).value), TENSOR((in).spatial_shapes), TENSOR((in).level_start_index),               \
         TENSOR((in).sampling_locations), TENSOR((in).attention_weights)
-
-static PyObject *none_or_error(v4d_status status) {
-    if (status.code != V4D_OK) {
-        // Formatting mends a message that quotes bytes which aren't UTF-8.
-        return PyErr_Format(PyExc_RuntimeError, "%s", status.message);
-    }
-    Py_RETURN_NONE;
-}
-
-static PyObject *finish(PyThreadState *released, v4d_status status) {
-    PyEval_RestoreThread(released);
-    return none_or_error(status);
-}
-
-static PyObject *box_iou_rotated(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
-    DLTensor *boxes1, *boxes2, *iou;
-    if (!PyArg_ParseTuple(arguments, "iO&O&O&", &host.threads, TENSOR(boxes1), TENSOR(boxes2),
-                          TENSOR(iou))) {
-        return NULL;
-    }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_box_iou_rotated(&host, boxes1, boxes2, iou));
-}
-
-static PyObject *box_iou_3d(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
-    DLTensor *boxes1, *boxes2, *volume, *iou;
-    if (!PyArg_ParseTuple(arguments, "iO&O&O&O&", &host.threads, TENSOR(boxes1), TENSOR(boxes2),
-                          TENSOR(volume), TENSOR(iou))) {
-        return NULL;
-    }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_box_iou_3d(&host, boxes1, boxes2, volume, iou));
-}
-
-static PyObject *nms_rotated(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
-    DLTensor *boxes, *scores, *keep;
-    double threshold = 0;
-    if (!PyArg_ParseTuple(arguments, "iO&O&dO&", &host.threads, TENSOR(boxes), TENSOR(scores),
-                          &threshold, TENSOR(keep))) {
-        return NULL;
-    }
-    int64_t kept = 0;
-    PyThreadState *released = PyEval_SaveThread();
-    v4d_status status = v4d_nms_rotated(&host, boxes, scores, threshold, keep, &kept);
-    PyEval_RestoreThread(released);
-    return status.code == V4D_OK ? PyLong_FromLongLong(kept) : none_or_error(status);
-}
 
 static PyObject *ms_deform_attn_forward(PyObject *Py_UNUSED(module), PyObject *arguments) {
     v4d_host host = {0};
@@ -143,27 +82,6 @@ static PyObject *check_deform_conv2d(PyObject *Py_UNUSED(module), PyObject *argu
     return none_or_error(v4d_check_deform_conv2d(&inputs, result, backward ? &gradients : NULL));
 }
 
-static PyObject *check_two(PyObject *arguments,
-                           v4d_status (*check)(const DLTensor *, const DLTensor *)) {
-    DLTensor *first, *second;
-    if (!PyArg_ParseTuple(arguments, "O&O&", TENSOR(first), TENSOR(second))) {
-        return NULL;
-    }
-    return none_or_error(check(first, second));
-}
-
-static PyObject *check_box_iou_rotated(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    return check_two(arguments, v4d_check_box_iou_rotated);
-}
-
-static PyObject *check_box_iou_3d(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    return check_two(arguments, v4d_check_box_iou_3d);
-}
-
-static PyObject *check_nms_rotated(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    return check_two(arguments, v4d_check_nms_rotated);
-}
-
 static PyObject *check_ms_deform_attn(PyObject *Py_UNUSED(module), PyObject *arguments) {
     v4d_attention_inputs inputs = {0};
     DLTensor *grad_output;
@@ -235,22 +153,19 @@ static PyObject *free_idle_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     Py_RETURN_NONE;
 }
 
-static int add_version(PyObject *module) {
+static int fill_module(PyObject *module) {
+    if (PyModule_AddFunctions(module, v4d_box_methods) < 0) {
+        return -1;
+    }
     return PyModule_AddStringConstant(module, "version", V4D_VERSION);
 }
 
 static PyMethodDef methods[] = {
-    {"box_iou_rotated", box_iou_rotated, METH_VARARGS, NULL},
-    {"box_iou_3d", box_iou_3d, METH_VARARGS, NULL},
-    {"nms_rotated", nms_rotated, METH_VARARGS, NULL},
     {"ms_deform_attn_forward", ms_deform_attn_forward, METH_VARARGS, NULL},
     {"ms_deform_attn_backward", ms_deform_attn_backward, METH_VARARGS, NULL},
     {"deform_conv2d_forward", deform_conv2d_forward, METH_VARARGS, NULL},
     {"deform_conv2d_backward", deform_conv2d_backward, METH_VARARGS, NULL},
     {"check_deform_conv2d", check_deform_conv2d, METH_VARARGS, NULL},
-    {"check_box_iou_rotated", check_box_iou_rotated, METH_VARARGS, NULL},
-    {"check_box_iou_3d", check_box_iou_3d, METH_VARARGS, NULL},
-    {"check_nms_rotated", check_nms_rotated, METH_VARARGS, NULL},
     {"check_ms_deform_attn", check_ms_deform_attn, METH_VARARGS, NULL},
     {"outline", make_outline, METH_VARARGS, NULL},
     {"has_negative_stride", has_negative_stride, METH_O, NULL},
@@ -259,7 +174,7 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyModuleDef_Slot slots[] = {{Py_mod_exec, __extension__(void *) add_version}, {0}};
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, __extension__(void *) fill_module}, {0}};
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,

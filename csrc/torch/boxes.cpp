@@ -1,68 +1,76 @@
+// What boxes share, and its gradients.
 #include "operators.h"
-
-#include <cstring>
 
 namespace v4d {
 namespace {
 
-Tensor new_matrix(const char *call, const Tensor &boxes1, const Tensor &boxes2) {
-    const int32_t float64 = aoti_torch_dtype_float64();
-    const bool wide = dtype_of(boxes1) == float64 || dtype_of(boxes2) == float64;
-    return allocate(call, {boxes1.size(0), boxes2.size(0)},
-                    wide ? float64 : aoti_torch_dtype_float32());
+const char *name_of(v4d_box_kind kind) {
+    return kind == V4D_3D_BOXES ? "box_iou_3d" : "box_iou_rotated";
 }
 
-Tensor box_iou_rotated(const Tensor &boxes1, const Tensor &boxes2) {
-    View first(boxes1), second(boxes2);
-    require(v4d_check_box_iou_rotated(first, second));
-    Tensor iou = new_matrix("box_iou_rotated", boxes1, boxes2);
-    require(v4d_box_iou_rotated(Host(), first, second, View(iou, View::WRITE)));
-    return iou;
+Tensor new_result(const v4d_overlap_inputs &inputs, const Tensor &boxes1, const Tensor &boxes2) {
+    require(v4d_check_box_overlap(&inputs, nullptr));
+    const int64_t sizes[] = {boxes1.size(0), boxes2.size(0)};
+    return allocate(name_of(inputs.kind), Sizes(sizes, inputs.aligned ? 1 : 2),
+                    at_least_float32(boxes1, boxes2));
 }
 
-Tensor box_iou_3d(const Tensor &boxes1, const Tensor &boxes2) {
+template <v4d_box_kind kind>
+Tensor forward(const Tensor &boxes1, const Tensor &boxes2, bool aligned, int64_t mode) {
     View first(boxes1), second(boxes2);
-    require(v4d_check_box_iou_3d(first, second));
-    Tensor iou = new_matrix("box_iou_3d", boxes1, boxes2);
-    require(v4d_box_iou_3d(Host(), first, second, nullptr, View(iou, View::WRITE)));
-    return iou;
+    const v4d_overlap_inputs inputs{kind, first, second, aligned, to_enum<v4d_overlap_mode>(mode)};
+    Tensor result = new_result(inputs, boxes1, boxes2);
+    require(v4d_box_overlap_forward(Host(), &inputs, View(result, View::WRITE)));
+    return result;
+}
+
+/// An operator can't return None, so a gradient that isn't wanted is empty.
+template <v4d_box_kind kind>
+std::tuple<Tensor, Tensor> backward(const Tensor &grad_result, const Tensor &boxes1,
+                                    const Tensor &boxes2, bool aligned, int64_t mode, bool want1,
+                                    bool want2) {
+    View first(boxes1), second(boxes2);
+    const v4d_overlap_inputs inputs{kind, first, second, aligned, to_enum<v4d_overlap_mode>(mode)};
+    require(v4d_check_box_overlap(&inputs, View(grad_result)));
+    const Tensor grad1 =
+        allocate(name_of(kind), want1 ? boxes1.sizes() : Sizes{0}, dtype_of(boxes1));
+    const Tensor grad2 =
+        allocate(name_of(kind), want2 ? boxes2.sizes() : Sizes{0}, dtype_of(boxes2));
+    View to1(want1 ? OptionalTensor(grad1) : std::nullopt, View::WRITE);
+    View to2(want2 ? OptionalTensor(grad2) : std::nullopt, View::WRITE);
+    require(v4d_box_overlap_backward(Host(), &inputs, View(grad_result), to1, to2));
+    return {grad1, grad2};
+}
+
+Tensor box_iou_rotated_detached(const Tensor &boxes1, const Tensor &boxes2) {
+    return forward<V4D_ROTATED_BOXES>(boxes1, boxes2, false, V4D_IOU);
 }
 
 std::tuple<Tensor, Tensor> box_volume_iou_3d(const Tensor &boxes1, const Tensor &boxes2) {
     View first(boxes1), second(boxes2);
-    require(v4d_check_box_iou_3d(first, second));
-    const Tensor volume = new_matrix("box_iou_3d", boxes1, boxes2);
-    const Tensor iou = new_matrix("box_iou_3d", boxes1, boxes2);
+    const v4d_overlap_inputs inputs{V4D_3D_BOXES, first, second, false, V4D_IOU};
+    const Tensor volume = new_result(inputs, boxes1, boxes2);
+    const Tensor iou = new_result(inputs, boxes1, boxes2);
     require(
         v4d_box_iou_3d(Host(), first, second, View(volume, View::WRITE), View(iou, View::WRITE)));
     return {volume, iou};
 }
 
-Tensor nms_rotated(const Tensor &boxes, const Tensor &scores, double iou_threshold) {
-    require(v4d_check_nms_rotated(View(boxes), View(scores)));
-    const Tensor room = allocate("nms_rotated", {boxes.size(0)}, aoti_torch_dtype_int64());
-    int64_t kept = 0;
-    require(v4d_nms_rotated(Host(), View(boxes), View(scores), iou_threshold,
-                            View(room, View::WRITE), &kept));
-    // A copy, so that the result doesn't hold on to an index for every box.
-    Tensor keep = allocate("nms_rotated", {kept}, aoti_torch_dtype_int64());
-    if (kept > 0) {
-        std::memcpy(keep.mutable_data_ptr(), room.const_data_ptr(),
-                    static_cast<size_t>(kept) * sizeof(int64_t));
-    }
-    return keep;
-}
-
 } // namespace
 
 std::vector<Operator> box_operators() {
+    const std::string boxes = "Tensor boxes1, Tensor boxes2";
+    const std::string overlap = "(" + boxes + ", bool aligned=False, int mode=0) -> Tensor";
+    const std::string gradients =
+        "_backward(Tensor grad_result, " + boxes +
+        ", bool aligned, int mode, bool want1, bool want2) -> (Tensor, Tensor)";
     return {
-        {"box_iou_rotated(Tensor boxes1, Tensor boxes2) -> Tensor", TORCH_BOX(box_iou_rotated)},
-        {"box_iou_3d(Tensor boxes1, Tensor boxes2) -> Tensor", TORCH_BOX(box_iou_3d)},
-        {"box_volume_iou_3d(Tensor boxes1, Tensor boxes2) -> (Tensor, Tensor)",
-         TORCH_BOX(box_volume_iou_3d)},
-        {"nms_rotated(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor",
-         TORCH_BOX(nms_rotated)},
+        {"box_iou_rotated" + overlap, TORCH_BOX(forward<V4D_ROTATED_BOXES>)},
+        {"box_iou_3d" + overlap, TORCH_BOX(forward<V4D_3D_BOXES>)},
+        {"box_iou_rotated" + gradients, TORCH_BOX(backward<V4D_ROTATED_BOXES>)},
+        {"box_iou_3d" + gradients, TORCH_BOX(backward<V4D_3D_BOXES>)},
+        {"box_iou_rotated_detached(" + boxes + ") -> Tensor", TORCH_BOX(box_iou_rotated_detached)},
+        {"box_volume_iou_3d(" + boxes + ") -> (Tensor, Tensor)", TORCH_BOX(box_volume_iou_3d)},
     };
 }
 

@@ -16,6 +16,8 @@ struct Operator {
 };
 
 std::vector<Operator> box_operators();
+std::vector<Operator> selection_operators();
+std::vector<Operator> corner_operators();
 std::vector<Operator> attention_operators();
 std::vector<Operator> conv_operators();
 

@@ -14,7 +14,8 @@ using Library = torch::stable::detail::StableLibrary;
 
 std::vector<v4d::Operator> all_operators() {
     std::vector<v4d::Operator> all;
-    for (const auto family : {v4d::box_operators, v4d::attention_operators, v4d::conv_operators}) {
+    for (const auto family : {v4d::box_operators, v4d::selection_operators, v4d::corner_operators,
+                              v4d::attention_operators, v4d::conv_operators}) {
         const std::vector<v4d::Operator> operators = family();
         all.insert(all.end(), operators.begin(), operators.end());
     }

@@ -40,6 +40,17 @@ enum class Layout { CONTIGUOUS, CHANNELS_LAST };
 /// One of the aoti_torch_dtype_*() codes.
 int32_t dtype_of(const Tensor &tensor);
 
+/// The dtype of a box operator's result.
+template <typename... Tensors> int32_t at_least_float32(const Tensors &...inputs) {
+    const int32_t float64 = aoti_torch_dtype_float64();
+    return ((dtype_of(inputs) == float64) || ...) ? float64 : aoti_torch_dtype_float32();
+}
+
+/// For an enumeration that spans three bits. The C API refuses the 7 that stands for all beyond.
+template <typename Enum> Enum to_enum(int64_t value) {
+    return static_cast<Enum>(value >= 0 && value < 7 ? value : 7);
+}
+
 /// Uninitialised, from torch's CPU allocator. Nothing if that has no room.
 OptionalTensor try_to_allocate(Sizes sizes, int32_t dtype, Layout layout = Layout::CONTIGUOUS);
 

@@ -14,12 +14,13 @@ int main() {
     }
     const auto nms = c10::Dispatcher::singleton()
                          .findSchemaOrThrow("vis4d::nms_rotated", "")
-                         .typed<at::Tensor(const at::Tensor &, const at::Tensor &, double)>();
+                         .typed<at::Tensor(const at::Tensor &, const at::Tensor &, double,
+                                           const std::optional<at::Tensor> &)>();
 
     // A box, its half, and one far away.
     const at::Tensor boxes =
         at::tensor({0, 0, 4, 2, 30, 0, 0, 4, 1, 30, 9, 9, 4, 2, 0}).view({3, 5}).to(at::kFloat);
-    const at::Tensor keep = nms.call(boxes, at::tensor({0.8, 0.9, 0.1}), 0.4);
+    const at::Tensor keep = nms.call(boxes, at::tensor({0.8, 0.9, 0.1}), 0.4, /*labels=*/{});
     for (int64_t i = 0; i < keep.numel(); i++) {
         std::cout << "keep " << keep[i].item<int64_t>() << '\n';
     }

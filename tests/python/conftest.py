@@ -40,8 +40,8 @@ def other_device():
 
 @pytest.fixture
 def fresh_compiler():
-    # Releases before 2.6 need telling that a result's size, as that of NMS, may depend on data.
-    settings = {"capture_dynamic_output_shape_ops": True} if torch.__version__ < "2.6" else {}
+    # Releases before 2.10 need telling that a result's size, as that of NMS, may depend on data.
+    settings = {"capture_dynamic_output_shape_ops": True} if torch.__version__ < "2.10" else {}
     torch.compiler.reset()
     with torch._dynamo.config.patch(settings):
         yield

@@ -3,6 +3,7 @@
 import importlib
 import pickle
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -116,6 +117,12 @@ def test_what_the_kernels_cannot_do_stays_with_the_original(package):
     vis4d_ops.accelerate()
     value, *others = ATTENTION.make(0)
     assert copy_in_user()(value.to("meta"), *others) == "own"
+    shapes, *samples = others
+    assert copy_in_user()(value, shapes - 1, *samples) == "own"
+    assert copy_in_user()(value, shapes.short(), *samples) == "own"
+    assert copy_in_user()(value.bfloat16(), *others) == "own"
+    with mock.patch("torch.onnx.is_in_onnx_export", return_value=True):
+        assert not is_routed(copy_in_user())
     with torch.autograd.forward_ad.dual_level():
         assert not is_routed(copy_in_user())
     slope = torch.func.grad(lambda x: x * is_routed(copy_in_user()))(torch.ones(()))
@@ -130,3 +137,12 @@ def test_a_routed_function_compiles_whole(package, fresh_compiler):
     torch.testing.assert_close(
         outcome(compiled, ATTENTION.leaves()), outcome(routed, ATTENTION.leaves())
     )
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="can't ask while compiling")
+def test_a_compiled_transform_stays_with_the_original(package, fresh_compiler):
+    package()
+    vis4d_ops.accelerate()
+    routed, (value, *others) = copy_in_user(), ATTENTION.make(0)
+    slope = torch.func.grad(lambda x: x.sum() * isinstance(routed(x, *others), str))
+    assert torch.compile(slope, backend="aot_eager", fullgraph=True)(value).eq(1).all()

@@ -106,6 +106,8 @@ def test_torchvision():
         return [*outcome(layer, inputs), *with_gradients(layer, layer(*inputs)), plain]
 
     assert "torchvision.ops.deform_conv2d" in assert_routed(run, "deform_conv2d")
+    with vis4d_ops.accelerate():
+        assert layer(conv.input.to(memory_format=torch.channels_last), conv.offset).is_contiguous()
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch no longer has jit.script")

@@ -81,9 +81,10 @@ def test_jax_in_gives_jax_out(name):
     call = PUBLIC[name]
     arrays = [jax.numpy.asarray(tensor.numpy()) for tensor in call.make(0)]
     assert _arrays._borrow(arrays[0]).data_ptr() == arrays[0].unsafe_buffer_pointer()
-    result = call.function(*arrays)
-    assert isinstance(result, jax.Array)
-    assert np.array_equal(result, call.function(*call.make(0)))
+    results = outcome(call.function, arrays)
+    for result, expected in zip(results, outcome(call.function, call.make(0)), strict=True):
+        assert isinstance(result, jax.Array)
+        assert np.array_equal(result, expected)
 
 
 def test_jax_in_bfloat16():
@@ -127,3 +128,31 @@ def test_a_tensor_among_arrays_keeps_its_gradient():
 def test_bad_arrays(boxes, message):
     with pytest.raises(RuntimeError, match=message):
         vis4d_ops.box_iou_rotated(np.ones((1, 5)), boxes)
+
+
+def test_a_tensor_among_reversed_arrays_goes_through_the_dispatcher():
+    boxes = rectangles(4)
+    negated_twice = torch.complex(boxes, -boxes).conj().imag
+    result = vis4d_ops.box_iou_rotated(backwards(boxes.numpy()), negated_twice)
+    assert np.array_equal(result, vis4d_ops.box_iou_rotated(boxes, boxes))
+    with pytest.raises(RuntimeError, match="boxes2"):
+        vis4d_ops.box_iou_rotated(backwards(boxes.numpy()), boxes.tolist())
+
+
+def test_attention_with_a_list_of_shapes_copies_no_reversed_array(monkeypatch):
+    monkeypatch.delattr(_arrays, "_in_true_order")
+    value, shapes, *samples = tensors = PUBLIC["ms_deform_attn"].make(0)
+    arrays = [backwards(tensor.numpy()) for tensor in (value, *samples)]
+    result = vis4d_ops.ms_deform_attn(arrays[0], shapes.tolist(), *arrays[1:])
+    assert np.array_equal(result, vis4d_ops.ms_deform_attn(*tensors))
+
+
+def test_the_drop_in_takes_an_array_that_has_nothing_but_dlpack():
+    call = LEGACY["legacy_nms_rotated"]
+    assert_same(call.function(*map(OnlyDLPack, call.make(0))), call.function(*call.make(0)))
+
+
+def test_a_jax_tracer_is_refused():
+    jax = pytest.importorskip("jax")
+    with pytest.raises(RuntimeError, match="it holds no data"):
+        jax.jit(vis4d_ops.box_iou_rotated)(np.ones((1, 5)), np.ones((1, 5)))

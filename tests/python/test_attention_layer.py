@@ -46,6 +46,7 @@ def test_lists_and_shared_reference_points():
     shared = references[:1, :, :1]
     expected = layer(query, shared.expand_as(references), pixels, shapes, starts)
     assert torch.equal(layer(query, shared, pixels, SHAPES), expected)
+    assert torch.equal(layer(query, shared, pixels, shapes.numpy()), expected)
     assert layer(query[:, :0], references[:, :0], pixels, SHAPES).shape == (2, 0, 32)
 
 

@@ -53,9 +53,14 @@ def test_no_boxes(function, make):
 
 
 @each_kind
-def test_results_have_no_gradient_and_can_be_written(function, make):
+def test_the_drop_ins_results_have_no_gradient_and_can_be_written(function, make):
     boxes = make(3).requires_grad_()
-    result = function(boxes, boxes)
+    is_3d = function is vis4d_ops.box_iou_3d
+    result = (
+        vis4d_cuda_ops.iou_box3d(boxes, boxes)[1]
+        if is_3d
+        else vis4d_cuda_ops.box_iou_rotated(boxes, boxes)
+    )
     result[0] = 0
     assert result.numpy()[:2].any(1).tolist() == [False, True]
 

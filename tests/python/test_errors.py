@@ -60,6 +60,51 @@ def refusal(message):
     return pytest.raises(RuntimeError, match=re.escape(message))
 
 
+def mistaken(function, name, *arguments, **keywords):
+    with pytest.raises(RuntimeError, match=rf"^{function.__name__}: .*\b{name}\b") as error:
+        function(*arguments, **keywords)
+    return str(error.value)
+
+
+@pytest.mark.parametrize(("kind", "boxes"), [("rotated", rectangles(3)), ("3d", cuboids(3))])
+def test_the_arguments_for_training_and_evaluation(kind, boxes):
+    iou, loss, nms, join = (
+        getattr(vis4d_ops, f"{name}_{kind}")
+        for name in ("box_iou", "iou_loss", "nms", "overlapping_pairs")
+    )
+    ids = torch.arange(3)
+    for wrong, quoted in mistakes(boxes):
+        if wrong.dim() <= boxes.dim():
+            assert quoted in mistaken(iou, "boxes2", boxes, wrong, aligned=True)
+            assert quoted in mistaken(loss, "boxes1", wrong, boxes)
+        assert quoted in mistaken(join, "boxes2", boxes, wrong)
+        assert quoted in mistaken(nms, "boxes", wrong, torch.ones(3), 0.5)
+    for wrong, quoted in [*mistakes(ids), (ids[:2], "(2,)")]:
+        if wrong.dtype != torch.uint8:
+            assert quoted in mistaken(nms, "labels", boxes, torch.ones(3), 0.5, labels=wrong)
+            assert quoted in mistaken(join, "frames2", boxes, boxes, frames1=ids, frames2=wrong)
+    assert "broadcast with (3,), got shape (2," in mistaken(loss, "boxes2", boxes, boxes[:2])
+    assert "got (1, 3, " in mistaken(iou, "boxes1", boxes[None, ..., :2], boxes, aligned=True)
+    assert "got 'diou'" in mistaken(iou, "mode", boxes, boxes, mode="diou")
+    assert "got 'giou'" in mistaken(loss, "mode", boxes, boxes, mode="giou")
+    assert "got 'max'" in mistaken(loss, "reduction", boxes, boxes, "max")
+    assert "got only frames1" in mistaken(join, "frames2", boxes, boxes, frames1=ids)
+    assert "got nan" in mistaken(join, "min_iou", boxes, boxes, min_iou=torch.nan)
+
+
+def test_the_arguments_of_box_corners():
+    corners, three = vis4d_ops.box_corners, torch.ones(2, 3)
+    assert "(2, 4)" in mistaken(corners, "sizes", three, torch.ones(2, 4), matrix=torch.eye(3))
+    assert "(2, 3)" in mistaken(corners, "quaternion", three, three, quaternion=three)
+    assert "(3,)" in mistaken(corners, "yaw", three, three, yaw=torch.ones(3), axis="z")
+    assert "float" in mistaken(corners, "yaw", three, three, yaw=0.5, axis="z")
+    assert "int64" in mistaken(corners, "centers", three.long(), three, matrix=torch.eye(3))
+    assert "None" in mistaken(corners, "axis", three, three, yaw=torch.ones(2))
+    assert "'z'" in mistaken(corners, "axis", three, three, matrix=torch.eye(3), axis="z")
+    assert "got 0" in mistaken(corners, "yaw", three, three)
+    assert "got 2" in mistaken(corners, "yaw", three, three, yaw=three[:, 0], matrix=torch.eye(3))
+
+
 def test_box_shapes():
     with refusal("boxes1 must have shape (N, 5) as (cx, cy, w, h, degrees), got (12, 4)"):
         legacy.box_iou_rotated(torch.ones(12, 4), rectangles(1))

@@ -14,6 +14,10 @@ INFO = _native.info()
 KERNEL_TESTS = [
     "test_box_accuracy.py",
     "test_box_iou.py",
+    "test_box_modes.py",
+    "test_box_gradients.py",
+    "test_box_corners.py",
+    "test_join.py",
     "test_nms.py",
     "test_attention.py",
     "test_conv.py",

@@ -25,7 +25,7 @@ print(vis4d_ops._info.summary())
 
 @needs_extension
 def test_it_supplies_every_operator():
-    assert len(_library.torch_free_kernels) >= len(ARGUMENTS)
+    assert len(_library.torch_free_kernels) == len(ARGUMENTS) + 2  # and the two in place
     for operator in _library.torch_free_kernels:
         table = torch._C._dispatch_dump(operator.name()).splitlines()
         assert "register.cpp" in next(line for line in table if line.startswith("CPU:"))

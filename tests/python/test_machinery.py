@@ -110,7 +110,7 @@ def test_a_trace_holds_the_operator_and_not_its_result(name, jit_trace):
 def test_meta_tensors(name):
     call = ALL[name]
     tensors = [t.detach().to("meta").requires_grad_(t.requires_grad) for t in call.leaves()]
-    if "nms" in name:
+    if "nms" in name or "pairs" in name:
         with pytest.raises(RuntimeError, match="size depends on the data"):
             call.function(*tensors)
         return
@@ -168,3 +168,10 @@ def test_autograd_notices_what_the_drop_in_writes():
     for product in products:
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             product.backward()
+
+
+@pytest.mark.parametrize("name", ["box_iou_rotated", "box_iou_3d"])
+def test_symbolic_trace(name):
+    call = ALL[name]
+    traced = torch.fx.symbolic_trace(lambda first, second: call.function(first, second))
+    assert_same(traced(*call.make(0)), call.function(*call.make(0)))

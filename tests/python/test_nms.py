@@ -1,8 +1,10 @@
+import functools
+
 import exact
 import numpy as np
 import pytest
 import torch
-from families import Rotated, draw
+from families import Rotated, Solid, draw
 from inputs import FLOATS, rectangles, scrambled
 
 import vis4d_cuda_ops
@@ -104,3 +106,53 @@ def test_the_forms_that_callers_pass():
         assert torch.equal(vis4d_cuda_ops.nms_rotated(dets, ranks, 0.4), expected)
     nothing = vis4d_cuda_ops.nms_rotated(torch.empty(0), torch.empty(0), 0.4)
     assert (nothing.shape, nothing.dtype) == ((0,), torch.int64)
+
+
+@pytest.mark.parametrize(
+    "family", [Solid.general, Solid.on_a_grid, Solid.shuffled_corners, Solid.frustums]
+)
+def test_3d_equals_a_greedy_loop_over_exact_ious(family):
+    boxes = np.concatenate(draw(family, 6, "float32"))
+    scores = np.random.default_rng(0).integers(5, size=len(boxes)).astype("float32")
+    iou = functools.cache(lambda a, b: exact.overlap_3d(boxes[a].tolist(), boxes[b].tolist())[1])
+    for threshold in (-0.1, 0, 0.1, 0.25, 1 / 3, 0.5, 1):
+        assert vis4d_ops.nms_3d(boxes, scores, threshold).tolist() == greedy(scores, iou, threshold)
+
+
+def test_3d_on_real_detections(real_boxes):
+    data = real_boxes("nuscenes")
+    boxes, scores = data["boxes1"], data["score1"]
+    iou = vis4d_ops.box_iou_3d(boxes, boxes)
+    dropped, expected = np.zeros(len(boxes), bool), []
+    for box in np.argsort(-scores, kind="stable"):
+        if not dropped[box]:
+            expected.append(box)
+            dropped |= iou[box] > 0.2
+    assert vis4d_ops.nms_3d(boxes, scores, 0.2).tolist() == expected
+
+
+@pytest.mark.parametrize("classes", [1, 3, 40, 5000])
+@pytest.mark.parametrize("threshold", [-1, 0.2])
+@pytest.mark.parametrize(
+    ("function", "family"),
+    [(vis4d_ops.nms_rotated, Rotated.general), (vis4d_ops.nms_3d, Solid.upright)],
+)
+def test_labels_give_each_class_an_nms_of_its_own(function, family, threshold, classes):
+    rng = np.random.default_rng(classes)
+    boxes = draw(family, 1500, "float32")[0]
+    scores = rng.integers(300, size=len(boxes)).astype("float32")
+    labels = rng.integers(-(2**63), 2**63, classes)[rng.integers(classes, size=len(boxes))]
+    groups = (np.flatnonzero(labels == label) for label in np.unique(labels))
+    kept = np.concatenate([ids[function(boxes[ids], scores[ids], threshold)] for ids in groups])
+    expected = sorted(kept, key=lambda box: (-scores[box], box))
+    assert function(boxes, scores, threshold, labels=labels).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"])
+def test_labels_of_any_integer_dtype(dtype):
+    labels = np.array([1, 0, 1, 0, -1]).astype(dtype)[::-1]
+    assert vis4d_ops.nms_rotated(np.ones((5, 5)), np.ones(5), 0.5, labels=labels).tolist() == [
+        0,
+        1,
+        2,
+    ]

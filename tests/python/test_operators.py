@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from calls import PUBLIC, outcome
 from conv_cases import legacy, make, new_targets, public
 from inputs import attention_inputs, cuboids, rectangles
 
@@ -9,11 +10,28 @@ import vis4d_cuda_ops
 import vis4d_ops
 
 CONV = make(groups=2, offset_groups=3, dtype=torch.float32)
+PARAMETERS = [rectangles(5)[:, axes].clone() for axes in (slice(3), slice(1, 4), 4)]
 ARGUMENTS = {
     "box_iou_rotated": (rectangles(4), rectangles(6)),
     "box_iou_3d": (cuboids(4), cuboids(6)),
     "box_volume_iou_3d": (cuboids(4), cuboids(6)),
+    "box_iou_rotated_detached": (rectangles(4), rectangles(6)),
+    "box_iou_rotated_backward": (
+        torch.ones(4, 6),
+        rectangles(4),
+        rectangles(6),
+        False,
+        1,
+        True,
+        False,
+    ),
+    "box_iou_3d_backward": (torch.ones(4), cuboids(4), cuboids(4, seed=1), True, 4, True, True),
+    "box_corners": (*PARAMETERS, 2),
+    "box_corners_backward": (cuboids(5), *PARAMETERS, 2),
     "nms_rotated": (rectangles(9), torch.linspace(0, 1, 9), 0.3),
+    "nms_3d": (cuboids(9), torch.linspace(0, 1, 9), 0.1, torch.arange(9) % 2),
+    "overlapping_pairs_rotated": (rectangles(4), rectangles(6), None, None, 0.1),
+    "overlapping_pairs_3d": (cuboids(4), cuboids(6), torch.arange(4) % 2, torch.arange(6) % 2, 0.0),
     "ms_deform_attn": attention_inputs()[:5],
     "ms_deform_attn_backward": attention_inputs(),
     "deform_conv2d": (*CONV.tensors, *CONV.geometry),
@@ -24,7 +42,7 @@ ARGUMENTS = {
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_opcheck(name):
     arguments = ARGUMENTS[name]
-    if name in ("ms_deform_attn", "deform_conv2d"):
+    if name in ("ms_deform_attn", "deform_conv2d", "box_iou_rotated", "box_iou_3d", "box_corners"):
         arguments = [
             a.clone().requires_grad_(a.is_floating_point()) if isinstance(a, torch.Tensor) else a
             for a in arguments
@@ -58,6 +76,14 @@ def test_attention_trains_on_a_device_without_kernels(other_device):
         value, shapes, starts, locations, weights, grad, 1
     )
     torch.testing.assert_close([leaf.grad.cpu() for leaf in leaves], expected)
+
+
+@pytest.mark.parametrize("name", ["box_iou_3d", "aligned", "iou_loss_rotated", "box_corners"])
+def test_boxes_train_on_a_device_without_kernels(name, other_device):
+    call = PUBLIC[name]
+    results = outcome(call.function, [t.to(other_device).requires_grad_() for t in call.make(0)])
+    assert all(result.device == other_device for result in results)
+    torch.testing.assert_close(results, outcome(call.function, call.leaves()), check_device=False)
 
 
 def test_convolution_trains_on_a_device_without_kernels(other_device):

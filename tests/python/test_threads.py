@@ -11,9 +11,11 @@ from conv_cases import legacy, make
 from inputs import attention_inputs, cuboids, rectangles, run_python
 
 import vis4d_cuda_ops as ops
+import vis4d_ops
 from vis4d_ops import _native
 
 RECTANGLES, CUBOIDS = rectangles(1500), cuboids(60)
+SLOPES = torch.ones(60, 60)
 ATTENTION = attention_inputs(queries=700, channels=32)
 CONV = make(channels=40, size=(16, 24), dtype=torch.float32)
 
@@ -27,6 +29,8 @@ def everything(_=None):
         ops.ms_deform_attn_forward(*ATTENTION[:5], 1),
         *ops.ms_deform_attn_backward(*ATTENTION, 1),
         *legacy(CONV),
+        *vis4d_ops.overlapping_pairs_rotated(RECTANGLES, RECTANGLES[:100]),
+        *torch.ops.vis4d.box_iou_3d_backward(SLOPES, CUBOIDS, CUBOIDS, False, 0, True, True),
     ]
     return b"".join(result.numpy().tobytes() for result in results)
 
@@ -86,7 +90,7 @@ def test_the_gil_is_released():
         ready.set()
         for _ in range(200):
             if not ran:
-                _native.box_iou_rotated(1, *capsules)
+                _native.box_overlap_forward(1, (0, *capsules[:2], False, 0), capsules[2])
         assert ran
     finally:
         sys.setswitchinterval(interval)

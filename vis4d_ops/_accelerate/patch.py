@@ -14,6 +14,9 @@ from .targets import Route
 
 Function = Callable[..., Any]
 
+# Whether a torch.func transform is active.
+_COMPILES_THE_QUESTION = bool(torch.__version__ >= "2.8")
+
 
 def recognises(route: Route, function: Any) -> bool:
     if not inspect.isfunction(function):
@@ -26,8 +29,9 @@ def recognises(route: Route, function: Any) -> bool:
 
 def _needs_plain_torch() -> bool:
     """These work on the original function, and don't on an operator of ours."""
+    can_ask = _COMPILES_THE_QUESTION or not torch.compiler.is_compiling()
     return bool(
-        (not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active())
+        (can_ask and torch._C._are_functorch_transforms_active())
         or torch.autograd.forward_ad._current_level >= 0
         or ("torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export())
     )

@@ -30,11 +30,22 @@ class Target(NamedTuple):
 def _attend(
     value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor, starts: Tensor | None = None
 ) -> Tensor | None:
-    if not value.is_cpu:
+    table = shapes_tensor(shapes)
+    if not value.is_cpu or table.dtype not in (torch.int32, torch.int64):
         return None
     if torch.is_autocast_enabled("cpu") and value.dtype != torch.float64:
         value = value.float()  # as autocast does for grid_sample
-    return attention_forward(value, shapes_tensor(shapes), starts, locations, weights)
+    if torch.promote_types(value.dtype, weights.dtype) != value.dtype:
+        return None  # The original's result has the wider dtype.
+    # The originals refuse levels that leave pixels over, which shows a model's mistake.
+    if starts is None and not _fill(table, value):
+        return None
+    return attention_forward(value, table, starts, locations, weights)
+
+
+def _fill(table: Tensor, value: Tensor) -> bool:
+    """A compiled graph can't branch on it, and goes without."""
+    return torch.compiler.is_compiling() or sum(h * w for h, w in table.tolist()) == value.shape[1]
 
 
 def _attend_as_method(
@@ -61,9 +72,11 @@ def _attend_with_counts(
     """A level with more points than others is listed several times over, so nothing is copied."""
     if method != "default" or len(counts) != len(shapes) or not value.is_cpu:
         return None
+    table = shapes_tensor(shapes)
+    if not _fill(table, value):
+        return None
     points = math.gcd(*counts)
     levels = [level for level, count in enumerate(counts) for _ in range(count // points)]
-    table = shapes_tensor(shapes)
     areas = table.prod(1)
     samples = (len(levels), points)
     return _attend(
@@ -76,7 +89,10 @@ def _attend_with_counts(
 
 
 def _convolve(input: Tensor, *arguments: Any) -> Tensor | None:
-    return deform_conv2d(input, *arguments) if input.is_cpu and input.is_floating_point() else None
+    if not input.is_cpu or not input.is_floating_point():
+        return None
+    # torchvision's result is never channels-last, and models rely on that when they call `view`.
+    return deform_conv2d(input, *arguments).contiguous()
 
 
 _SAMPLES = "sampling_locations attention_weights"

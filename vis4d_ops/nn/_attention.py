@@ -68,6 +68,7 @@ class MultiScaleDeformableAttention(torch.nn.Module):
             input_padding_mask: (B, S), true for pixels that are padding.
         """
         shapes = shapes_tensor(input_spatial_shapes)
+        shapes = shapes if isinstance(shapes, Tensor) else torch.tensor(shapes.tolist())
         self._check(query, reference_points, input_flatten, shapes, input_padding_mask)
         value = self.value_proj(input_flatten)
         if input_padding_mask is not None:

@@ -1,4 +1,5 @@
-// The IoU matrix, tile by tile: zero it, find the pairs whose bounds meet, and measure those.
+// The matrix of all pairs, tile by tile: zero it, find the pairs whose bounds meet, and measure
+// those.
 #include "cpu/box_set.h"
 #include "cpu/convert.h"
 #include "cpu/kernels.h"
@@ -10,7 +11,7 @@
 enum { TILE_COLUMNS = 1024, TILE_PAIRS = 1 << 15, TILES_PER_THREAD = 8 };
 
 typedef struct iou_job {
-    const v4d_iou_problem *problem;
+    const v4d_overlap_problem *problem;
     box_set rows, columns;
     int64_t tile_rows, tile_columns, tiles_across;
 } iou_job;
@@ -49,7 +50,7 @@ static void scatter(const v4d_view *matrix, const pair_batch *batch, const doubl
 
 static void flush(const iou_job *job, pair_batch *batch) {
     job->rows.family->measure(&job->rows, &job->columns, batch);
-    scatter(&job->problem->iou, batch, batch->iou);
+    scatter(&job->problem->result, batch, batch->value);
     if (job->problem->volume.data) {
         scatter(&job->problem->volume, batch, batch->volume);
     }
@@ -66,7 +67,7 @@ static void measure_run(const iou_job *job, int64_t row, int64_t column, int64_t
     for (uint64_t misses = ~hits; misses; misses &= misses - 1) {
         iou[__builtin_ctzll(misses)] = 0;
     }
-    const v4d_view *matrix = &job->problem->iou;
+    const v4d_view *matrix = &job->problem->result;
     store_reals(matrix->data + row * matrix->strides[0] + column * matrix->item_bytes,
                 matrix->dtype, iou, count);
 }
@@ -75,6 +76,8 @@ V4D_INLINE void measure_tile(const iou_job *job, int axes, tile t) {
     const bounds_list columns = job->columns.bounds;
     pair_batch batch;
     batch.count = 0;
+    batch.wanted = (pair_value)job->problem->mode;
+    const bool has_runs = job->rows.family->measure_run && batch.wanted == PAIR_IOU;
     for (int64_t row = t.row; row < t.row_end; row++) {
         probe box = probe_of(&job->rows, axes, row);
         for (int64_t column = t.column; column < t.column_end; column += RUN_PAIRS) {
@@ -82,7 +85,7 @@ V4D_INLINE void measure_tile(const iou_job *job, int axes, tile t) {
             uint64_t hits = length == RUN_PAIRS
                                 ? scan_bounds(&columns, axes, &box, column, RUN_PAIRS)
                                 : scan_bounds(&columns, axes, &box, column, length);
-            if (__builtin_popcountll(hits) >= RUN_PAIRS * 3 / 4 && job->rows.family->measure_run) {
+            if (__builtin_popcountll(hits) >= RUN_PAIRS * 3 / 4 && has_runs) {
                 measure_run(job, row, column, length, hits);
                 continue;
             }
@@ -107,7 +110,7 @@ static void run_tile(const void *argument, int64_t task, int worker) {
               .column = task % job->tiles_across * job->tile_columns};
     t.row_end = v4d_min(t.row + job->tile_rows, job->rows.count);
     t.column_end = v4d_min(t.column + job->tile_columns, job->columns.count);
-    zero_tile(&job->problem->iou, t);
+    zero_tile(&job->problem->result, t);
     if (job->problem->volume.data) {
         zero_tile(&job->problem->volume, t);
     }
@@ -118,14 +121,14 @@ static void run_tile(const void *argument, int64_t task, int worker) {
     }
 }
 
-void V4D_CPU(box_iou)(v4d_call *call, const v4d_iou_problem *problem) {
+void V4D_CPU(pairwise_forward)(v4d_call *call, const v4d_overlap_problem *problem) {
     const box_family *family = family_of(problem->kind);
     iou_job job = {
         .problem = problem,
-        .rows = {.family = family, .source = &problem->boxes1},
-        .columns = {.family = family, .source = &problem->boxes2},
+        .rows = {.family = family, .source = &problem->boxes[0]},
+        .columns = {.family = family, .source = &problem->boxes[1]},
     };
-    const int64_t pairs = problem->iou.shape[0] * problem->iou.shape[1];
+    const int64_t pairs = problem->result.shape[0] * problem->result.shape[1];
     if (pairs == 0) {
         return;
     }

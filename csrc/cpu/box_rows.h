@@ -1,0 +1,74 @@
+// Moves boxes' numbers between rows in memory, a box to each, and vectors, a box to each lane.
+#ifndef V4D_CPU_BOX_ROWS_H
+#define V4D_CPU_BOX_ROWS_H
+
+#include "cpu/convert.h"
+
+typedef struct lane_indices {
+    int64_t at[LANES];
+} lane_indices;
+
+V4D_INLINE lane_indices lanes_from(int64_t first) {
+    lane_indices indices;
+    for (int lane = 0; lane < LANES; lane++) {
+        indices.at[lane] = first + lane;
+    }
+    return indices;
+}
+
+/// Reads the (count, 3) numbers at `from`, which are one item of a view of rank 3.
+V4D_INLINE void read_triples(const v4d_view *view, const char *from, int count, double *to) {
+    const bool dense =
+        view->strides[2] == view->item_bytes && view->strides[1] == 3 * view->item_bytes;
+    if (dense && view->dtype == V4D_FLOAT32) {
+        for (int i = 0; i < 3 * count; i++) {
+            to[i] = ((const float *)from)[i];
+        }
+    } else if (dense && view->dtype == V4D_FLOAT64) {
+        memcpy(to, from, (size_t)count * sizeof(double[3]));
+    } else {
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < count; i++) {
+            for (int axis = 0; axis < 3; axis++) {
+                to[3 * i + axis] = v4d_read_float(
+                    from + i * view->strides[1] + axis * view->strides[2], view->dtype);
+            }
+        }
+    }
+}
+
+/// rows[lane] gets that lane of LANES fields.
+V4D_INLINE void transpose_fields(const vreal *fields, vreal rows[LANES]) {
+    const double *as_records[LANES];
+    for (int f = 0; f < LANES; f++) {
+        as_records[f] = (const double *)&fields[f];
+    }
+    v_load_records(as_records, LANES, rows);
+}
+
+/// Adds each lane that is set in `lanes` to its row, lowest first. `count` is whole vectors.
+V4D_INLINE void add_to_rows(double *rows, int count, const int64_t indices[LANES], unsigned lanes,
+                            const vreal *fields) {
+    for (int f = 0; f < count; f += LANES) {
+        vreal parts[LANES];
+        transpose_fields(fields + f, parts);
+#pragma GCC unroll 8
+        for (int lane = 0; lane < LANES; lane++) {
+            if (lanes >> lane & 1) {
+                double *to = rows + indices[lane] * count + f;
+                v_store(to, v_load(to) + parts[lane]);
+            }
+        }
+    }
+}
+
+/// A bit for each lane that is set, among the first `count`.
+V4D_INLINE unsigned lanes_of(vmask mask, int64_t count) {
+    unsigned lanes = 0;
+    for (int lane = 0; lane < LANES; lane++) {
+        lanes |= (unsigned)(mask[lane] & (lane < count)) << lane;
+    }
+    return lanes;
+}
+
+#endif

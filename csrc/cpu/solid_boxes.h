@@ -1,0 +1,54 @@
+// What the files of the family of 3D boxes share.
+#ifndef V4D_CPU_SOLID_BOXES_H
+#define V4D_CPU_SOLID_BOXES_H
+
+#include "cpu/box_rows.h"
+#include "cpu/box_set.h"
+
+#include "math/box_fit.h"
+#include "math/hull.h"
+
+void V4D_CPU(differentiate_solid)(const box_set *first, const box_set *second,
+                                  const pair_batch *batch, v4d_overlap_mode mode,
+                                  gradient_sums sums);
+void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, double *values,
+                                  const double *slopes, gradient_sums sums);
+
+enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal), CORNER_DOUBLES = 3 * V4D_CORNERS };
+_Static_assert((int)RECORD_DOUBLES <= (int)MAX_RECORD_DOUBLES, "a chunk must hold the records");
+
+/// In place of the share of a pair that the fits can't answer.
+#define NEEDS_HULLS (-1.0)
+
+typedef union record_lanes {
+    v4d_fitted_box box;
+    vreal fields[RECORD_DOUBLES];
+} record_lanes;
+
+V4D_INLINE void load_fits(const box_set *set, const int64_t indices[LANES], record_lanes *fits) {
+    const double *records[LANES];
+    find_records(set->records, RECORD_DOUBLES, indices, records);
+    v_load_records(records, RECORD_DOUBLES, fits->fields);
+}
+
+static __attribute__((unused)) void read_corners(const box_set *set, int64_t index,
+                                                 v4d_corners *corners) {
+    double numbers[CORNER_DOUBLES];
+    read_triples(set->source, source_of(set, index), V4D_CORNERS, numbers);
+    memcpy(corners, numbers, sizeof numbers);
+}
+
+typedef union corner_lanes {
+    v4d_point3 corners[V4D_CORNERS];
+    vreal fields[CORNER_DOUBLES];
+} corner_lanes;
+
+V4D_INLINE void transpose_corners(const v4d_corners boxes[LANES], corner_lanes *lanes) {
+    const double *rows[LANES];
+    for (int lane = 0; lane < LANES; lane++) {
+        rows[lane] = (const double *)&boxes[lane];
+    }
+    v_load_records(rows, CORNER_DOUBLES, lanes->fields);
+}
+
+#endif

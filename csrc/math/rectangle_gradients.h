@@ -1,0 +1,92 @@
+// The gradients of what two rotated boxes share, with respect to their normal forms.
+#ifndef V4D_MATH_RECTANGLE_GRADIENTS_H
+#define V4D_MATH_RECTANGLE_GRADIENTS_H
+
+#include "math/flows.h"
+#include "math/rectangle.h"
+
+#define V4D_RADIANS_PER_DEGREE 0.017453292519943295
+
+/// The square's flows of the area that it shares with two slabs: each side's stretch within them.
+V4D_INLINE v4d_flows v4d_square_flows(const v4d_affine *slabs, vreal tolerance) {
+    v4d_flows flows = {0};
+#pragma GCC unroll 2
+    for (int k = 0; k < 2; k++) {
+        const vreal rates[2] = {v_safe_reciprocal(slabs->at[0][!k]),
+                                v_safe_reciprocal(slabs->at[1][!k])};
+#pragma GCC unroll 2
+        for (int side = -1; side <= 1; side += 2) {
+            vreal begin = v_splat(-1);
+            vreal end = v_splat(1);
+            vreal credit = v_splat(0.25); // The square's area is 4.
+#pragma GCC unroll 2
+            for (int i = 0; i < 2; i++) {
+                vreal middle = slabs->at[i][V4D_CONSTANT] + (real)side * slabs->at[i][k];
+                vmask in_line = v4d_side_in_plane(middle, v_abs(slabs->at[i][!k]), tolerance);
+                credit = v_select(in_line, v_splat(0.125), credit);
+                middle = v_select(in_line, v_splat(0), middle);
+                vreal from = (-1 - middle) * rates[i];
+                vreal to = (1 - middle) * rates[i];
+                begin = v_max(begin, v_min(from, to));
+                end = v_min(end, v_max(from, to));
+            }
+            vreal length = credit * v_max(end - begin, v_splat(0));
+            flows.at[k][k] += length;
+            flows.at[k][V4D_CONSTANT] += (real)side * length;
+            flows.at[k][!k] += (0.5 * side) * length * (begin + end);
+        }
+    }
+    return flows;
+}
+
+/// The flows of the result for both boxes, from a pose in the smaller one's frame. `sizes` gets
+/// its ratio here.
+V4D_INLINE void v4d_pose_flows(const vreal pose[V4D_POSE_FIELDS], v4d_pair_sizes sizes,
+                               v4d_overlap_mode mode, vreal slope, v4d_flows result[2]) {
+    const vreal scale[2] = {1 / pose[V4D_HALF_X], 1 / pose[V4D_HALF_Y]};
+    v4d_affine axes;
+    for (int k = 0; k < 2; k++) {
+        axes.at[0][k] = pose[V4D_U_X + k] * scale[k];
+        axes.at[1][k] = pose[V4D_V_X + k] * scale[k];
+    }
+    sizes.ratio = axes.at[0][0] * axes.at[1][1] - axes.at[0][1] * axes.at[1][0];
+    const vreal inverse = v_safe_reciprocal(sizes.ratio);
+    v4d_affine slabs;
+    vreal noise = v_splat(0);
+    for (int i = 0; i < 2; i++) {
+        slabs.at[i][i] = axes.at[!i][!i] * inverse;
+        slabs.at[i][!i] = -axes.at[!i][i] * inverse;
+        slabs.at[i][V4D_CONSTANT] = -slabs.at[i][0] * (pose[V4D_CENTRE_X] * scale[0]) -
+                                    slabs.at[i][1] * (pose[V4D_CENTRE_Y] * scale[1]);
+        noise += pose[V4D_HALF_X + i] * scale[!i];
+    }
+    const v4d_flows smaller = v4d_square_flows(&slabs, v4d_touching_share(noise));
+    const v4d_flows larger = v4d_flows_of_larger(2, &smaller, sizes.share, &slabs, &axes);
+    v4d_flows_of_result(2, &smaller, &larger, sizes.first_is_smaller,
+                        v4d_slopes_of_mode(mode, sizes, slope), result);
+}
+
+/// Fills the first five fields of `gradient`.
+V4D_INLINE void v4d_rectangle_gradient(const vreal box[], const v4d_flows *flows,
+                                       vreal gradient[]) {
+    vreal along = 2 * flows->at[0][V4D_CONSTANT] / box[V4D_WIDTH];
+    vreal across = 2 * flows->at[1][V4D_CONSTANT] / box[V4D_HEIGHT];
+    gradient[V4D_X] = along * box[V4D_COSINE] + across * box[V4D_SINE];
+    gradient[V4D_Y] = across * box[V4D_COSINE] - along * box[V4D_SINE];
+    gradient[V4D_WIDTH] = flows->at[0][0] / box[V4D_WIDTH];
+    gradient[V4D_HEIGHT] = flows->at[1][1] / box[V4D_HEIGHT];
+    gradient[V4D_DEGREES] =
+        V4D_RADIANS_PER_DEGREE * (flows->at[0][1] * box[V4D_HEIGHT] / box[V4D_WIDTH] -
+                                  flows->at[1][0] * box[V4D_WIDTH] / box[V4D_HEIGHT]);
+}
+
+/// Takes a gradient from a box's normal form back to the box as it was `given`.
+V4D_INLINE void v4d_denormalise_gradient(const vreal given[], vreal gradient[]) {
+    vmask upended = v4d_is_odd(v4d_quarter_turns(given[V4D_DEGREES]));
+    vreal width = v_select(upended, gradient[V4D_HEIGHT], gradient[V4D_WIDTH]);
+    vreal height = v_select(upended, gradient[V4D_WIDTH], gradient[V4D_HEIGHT]);
+    gradient[V4D_WIDTH] = v_select(given[V4D_WIDTH] < 0, -width, width);
+    gradient[V4D_HEIGHT] = v_select(given[V4D_HEIGHT] < 0, -height, height);
+}
+
+#endif
