@@ -5,7 +5,7 @@ from torch import Tensor, no_grad
 import vis4d_ops
 from vis4d_ops._arrays import call, shape_of
 from vis4d_ops._attention import attention_backward, attention_forward
-from vis4d_ops._box_iou import box_iou_rotated_detached, box_volume_iou_3d
+from vis4d_ops._overlap_operators import box_iou_rotated_detached, box_volume_iou_3d
 
 from ._conv import (
     deform_conv_backward_filter,

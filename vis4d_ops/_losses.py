@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ._arrays import Array
-from ._box_iou import DIOU_LOSS, IOU_LOSS, overlap
+from ._box_iou import overlap
 from ._box_kinds import ROTATED, SOLID, BoxKind
+from ._overlap_operators import DIOU_LOSS, IOU_LOSS
 
 LossMode = Literal["iou", "diou"]
 Reduction = Literal["none", "mean", "sum"]

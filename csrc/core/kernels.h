@@ -11,9 +11,9 @@ typedef struct v4d_overlap_problem {
     v4d_box_kind kind;
     v4d_overlap_mode mode;
     v4d_view boxes[2];
-    v4d_view result; ///< in the backward pass, its gradient
-    v4d_view volume; ///< beside an IoU matrix of 3D boxes
-    v4d_view grad_boxes[2];
+    v4d_view result;        ///< in the backward pass, its gradient
+    v4d_view volume;        ///< beside an IoU matrix of 3D boxes
+    v4d_view grad_boxes[2]; ///< in an aligned forward pass, the slopes
 } v4d_overlap_problem;
 
 typedef struct v4d_nms_problem {

@@ -74,6 +74,28 @@ v4d_status v4d_box_iou_3d(const v4d_host *host, const DLTensor *boxes1, const DL
     return forward(host, &inputs, "iou", iou, volume);
 }
 
+v4d_status v4d_box_overlap_with_slopes(const v4d_host *host, const v4d_overlap_inputs *inputs,
+                                       DLTensor *result, DLTensor *slopes1, DLTensor *slopes2) {
+    v4d_call call = begin(host, inputs);
+    if (inputs && !inputs->aligned) {
+        v4d_fail(&call, V4D_INVALID_ARGUMENT, "slopes are for aligned boxes, got pairwise ones");
+    }
+    const v4d_kernels *kernels = v4d_select_kernels(&call);
+    v4d_overlap_problem p;
+    if (kernels && view_inputs(&call, inputs, &p)) {
+        const v4d_dtype dtype = v4d_at_least_float32(p.boxes[0].dtype, p.boxes[1].dtype);
+        const v4d_shape shape = v4d_shape_of(inputs->boxes1);
+        if (v4d_view_output(&call, "result", result, result_shape(inputs), dtype, &p.result) &&
+            (!slopes1 ||
+             v4d_view_output(&call, "slopes1", slopes1, shape, dtype, &p.grad_boxes[0])) &&
+            (!slopes2 ||
+             v4d_view_output(&call, "slopes2", slopes2, shape, dtype, &p.grad_boxes[1]))) {
+            kernels->overlap_forward[true](&call, &p);
+        }
+    }
+    return v4d_end(&call);
+}
+
 v4d_status v4d_box_overlap_backward(const v4d_host *host, const v4d_overlap_inputs *inputs,
                                     const DLTensor *grad_result, DLTensor *grad_boxes1,
                                     DLTensor *grad_boxes2) {

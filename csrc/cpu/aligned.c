@@ -40,62 +40,91 @@ static bool is_loss(v4d_overlap_mode mode) {
     return mode == V4D_IOU_LOSS || mode == V4D_DIOU_LOSS;
 }
 
-static void forward_chunk(const void *job, int64_t task, int worker) {
-    (void)worker;
-    const v4d_overlap_problem *problem = job;
-    aligned_chunk chunk;
-    const int64_t count = start_chunk(problem, task * CHUNK_BOXES, &chunk);
-    const box_set *first = &chunk.boxes[0].set;
-    const box_set *second = &chunk.boxes[1].set;
+static void write_results(const v4d_overlap_problem *problem, int64_t begin, aligned_chunk *chunk) {
+    const box_set *first = &chunk->boxes[0].set;
+    const box_set *second = &chunk->boxes[1].set;
+    pair_batch *batch = &chunk->batch;
     const bool loss = is_loss(problem->mode);
-    chunk.batch.wanted = loss ? PAIR_IOU : (pair_value)problem->mode;
-    first->family->measure(first, second, &chunk.batch);
+    batch->wanted = loss ? PAIR_IOU : (pair_value)problem->mode;
+    first->family->measure(first, second, batch);
 
     double values[CHUNK_BOXES];
     for (int box = 0; box < CHUNK_BOXES; box++) {
         values[box] = loss;
     }
-    for (int pair = 0; pair < chunk.batch.count; pair++) {
-        values[chunk.batch.first[pair]] +=
-            loss ? -chunk.batch.value[pair] : chunk.batch.value[pair];
+    for (int pair = 0; pair < batch->count; pair++) {
+        values[batch->first[pair]] += loss ? -batch->value[pair] : batch->value[pair];
     }
     if (problem->mode == V4D_DIOU_LOSS) {
-        first->family->add_distances(first, second, values, NULL, (gradient_sums){0});
+        first->family->add_distances(first, second, values, (gradient_sums){0});
     }
     const v4d_view *result = &problem->result;
-    store_reals(result->data + task * CHUNK_BOXES * result->item_bytes, result->dtype, values,
-                count);
+    store_reals(result->data + begin * result->item_bytes, result->dtype, values, first->count);
 }
 
-static void backward_chunk(const void *job, int64_t task, int worker) {
-    (void)worker;
-    const v4d_overlap_problem *problem = job;
-    const int64_t begin = task * CHUNK_BOXES;
+/// The gradients of each pair's own result.
+static void find_slopes(v4d_overlap_mode mode, bool measured, aligned_chunk *chunk,
+                        gradient_sums sums) {
+    const box_set *first = &chunk->boxes[0].set;
+    const box_set *second = &chunk->boxes[1].set;
+    pair_batch *batch = &chunk->batch;
+    for (int pair = 0; pair < batch->count; pair++) {
+        batch->slope[pair] = is_loss(mode) ? -1 : 1;
+    }
+    const bool has_shares = measured && (first->family->axes == 3 || batch->wanted != PAIR_IOU);
+    add_gradients(first, second, batch, has_shares, is_loss(mode) ? V4D_IOU : mode, sums);
+    if (mode == V4D_DIOU_LOSS) {
+        first->family->add_distances(first, second, NULL, sums);
+    }
+}
+
+/// Rounds as a caller does who keeps the slopes and multiplies, so that both get the same bits.
+static void scale_slopes(const v4d_overlap_problem *problem, int64_t begin, int64_t count,
+                         double *rows) {
+    const v4d_view *grad = &problem->result;
+    const bool wide =
+        problem->boxes[0].dtype == V4D_FLOAT64 || problem->boxes[1].dtype == V4D_FLOAT64;
+    const int length = family_of(problem->kind)->gradient_doubles;
+    for (int64_t box = 0; box < count; box++, rows += length) {
+        const double factor =
+            v4d_read_float(grad->data + (begin + box) * grad->strides[0], grad->dtype);
+        for (int i = 0; i < length; i++) {
+            rows[i] = factor * (wide ? rows[i] : (float)rows[i]);
+        }
+    }
+}
+
+static void run_chunk(const v4d_overlap_problem *problem, int64_t begin, bool forward) {
     aligned_chunk chunk;
     const int64_t count = start_chunk(problem, begin, &chunk);
-    const box_set *first = &chunk.boxes[0].set;
-    const box_set *second = &chunk.boxes[1].set;
-    const box_family *family = first->family;
-
-    const v4d_view *grad = &problem->result;
-    double slopes[CHUNK_BOXES] = {0};
-    load_reals(slopes, grad->data + begin * grad->strides[0], grad->dtype, grad->strides[0], count);
-    const bool loss = is_loss(problem->mode);
-    for (int pair = 0; pair < chunk.batch.count; pair++) {
-        chunk.batch.slope[pair] = (loss ? -1 : 1) * slopes[chunk.batch.first[pair]];
+    if (forward) {
+        write_results(problem, begin, &chunk);
     }
+    const box_family *family = family_of(problem->kind);
     double rows[2][CHUNK_BOXES * MAX_GRADIENT_DOUBLES];
     gradient_sums sums;
     for (int i = 0; i < 2; i++) {
         sums.rows[i] = start_rows(family, &problem->grad_boxes[i], rows[i], count);
     }
-    add_gradients(first, second, &chunk.batch, loss ? V4D_IOU : problem->mode, sums);
-    if (problem->mode == V4D_DIOU_LOSS) {
-        family->add_distances(first, second, NULL, slopes, sums);
+    if (sums.rows[0] || sums.rows[1]) {
+        find_slopes(problem->mode, forward, &chunk, sums);
     }
     for (int i = 0; i < 2; i++) {
+        if (sums.rows[i] && !forward) {
+            scale_slopes(problem, begin, count, sums.rows[i]);
+        }
         store_rows(family, &problem->grad_boxes[i], begin, sums.rows[i], count);
     }
+}
+
+static void forward_chunk(const void *job, int64_t task, int worker) {
+    (void)worker;
+    run_chunk(job, task * CHUNK_BOXES, true);
+}
+
+static void backward_chunk(const void *job, int64_t task, int worker) {
+    (void)worker;
+    run_chunk(job, task * CHUNK_BOXES, false);
 }
 
 static void run_chunks(v4d_call *call, const v4d_overlap_problem *problem, v4d_task *run) {

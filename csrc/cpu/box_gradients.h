@@ -7,16 +7,18 @@
 
 /// Adds the gradients of a batch whose pairs and slopes are set, and empties it.
 static inline void add_gradients(const box_set *first, const box_set *second, pair_batch *batch,
-                                 v4d_overlap_mode mode, gradient_sums sums) {
-    batch->wanted = PAIR_SHARE;
-    first->family->measure(first, second, batch);
+                                 bool has_shares, v4d_overlap_mode mode, gradient_sums sums) {
+    if (!has_shares) {
+        batch->wanted = PAIR_SHARE;
+        first->family->measure(first, second, batch);
+    }
     int overlapping = 0;
     for (int pair = 0; pair < batch->count; pair++) {
         batch->first[overlapping] = batch->first[pair];
         batch->second[overlapping] = batch->second[pair];
         batch->slope[overlapping] = batch->slope[pair];
-        batch->value[overlapping] = batch->value[pair];
-        overlapping += batch->value[pair] != 0;
+        batch->share[overlapping] = batch->share[pair];
+        overlapping += batch->share[pair] != 0;
     }
     batch->count = overlapping;
     fill_last_vector(batch);
@@ -32,7 +34,10 @@ static inline double *start_rows(const box_family *family, const v4d_view *gradi
                : NULL;
 }
 
-/// Unless `rows` is NULL, they become the gradients of `count` boxes from `first` on.
+/// The length of a family's rows, if they have padding.
+enum { PADDED_ROW = 8 };
+
+/// Unless `rows` is NULL, they become the gradients of up to a chunk of boxes from `first` on.
 static inline void store_rows(const box_family *family, const v4d_view *gradient, int64_t first,
                               const double *rows, int64_t count) {
     if (!rows) {
@@ -43,10 +48,12 @@ static inline void store_rows(const box_family *family, const v4d_view *gradient
         store_reals(to, gradient->dtype, rows, count * family->numbers);
         return;
     }
+    // Closing the gaps first makes it one run. Each row's padding is written over by the next row.
+    double packed[(CHUNK_BOXES + 1) * PADDED_ROW];
     for (int64_t box = 0; box < count; box++) {
-        store_reals(to + box * gradient->strides[0], gradient->dtype,
-                    rows + box * family->gradient_doubles, family->numbers);
+        memcpy(packed + box * family->numbers, rows + box * PADDED_ROW, sizeof(double[PADDED_ROW]));
     }
+    store_reals(to, gradient->dtype, packed, count * family->numbers);
 }
 
 #endif

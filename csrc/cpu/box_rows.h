@@ -37,21 +37,12 @@ V4D_INLINE void read_triples(const v4d_view *view, const char *from, int count, 
     }
 }
 
-/// rows[lane] gets that lane of LANES fields.
-V4D_INLINE void transpose_fields(const vreal *fields, vreal rows[LANES]) {
-    const double *as_records[LANES];
-    for (int f = 0; f < LANES; f++) {
-        as_records[f] = (const double *)&fields[f];
-    }
-    v_load_records(as_records, LANES, rows);
-}
-
 /// Adds each lane that is set in `lanes` to its row, lowest first. `count` is whole vectors.
 V4D_INLINE void add_to_rows(double *rows, int count, const int64_t indices[LANES], unsigned lanes,
                             const vreal *fields) {
     for (int f = 0; f < count; f += LANES) {
         vreal parts[LANES];
-        transpose_fields(fields + f, parts);
+        v_transpose_doubles(fields + f, parts);
 #pragma GCC unroll 8
         for (int lane = 0; lane < LANES; lane++) {
             if (lanes >> lane & 1) {

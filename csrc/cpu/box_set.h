@@ -6,7 +6,7 @@
 #include "core/kernels.h"
 #include "core/sort.h"
 #include "cpu/names.h"
-#include "cpu/simd.h"
+#include "cpu/real.h"
 
 #include <float.h>
 #include <math.h>
@@ -36,9 +36,7 @@ typedef enum pair_value {
     PAIR_IOU = V4D_IOU,
     PAIR_IOF = V4D_IOF,
     PAIR_INTERSECTION = V4D_INTERSECTION,
-    /// How much of the smaller box is shared, for `differentiate`. A family may leave the work to
-    /// that by giving a negative number.
-    PAIR_SHARE,
+    PAIR_SHARE, ///< no value, but `share`
 } pair_value;
 
 /// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.
@@ -47,6 +45,9 @@ typedef struct pair_batch {
     pair_value wanted;
     int64_t first[BATCH_PAIRS], second[BATCH_PAIRS];
     double value[BATCH_PAIRS], volume[BATCH_PAIRS];
+    /// How much of the smaller box is shared, or a negative number that leaves it to
+    /// `differentiate`.
+    double share[BATCH_PAIRS];
     double slope[BATCH_PAIRS]; ///< in a backward pass, the gradient of each pair's result
 } pair_batch;
 
@@ -64,7 +65,8 @@ typedef struct box_family {
     int64_t task_pairs, task_boxes;
     /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
-    /// Fills `value`, and for 3D boxes `volume`. A pair's result doesn't depend on the other pairs.
+    /// Fills `value`; `share` too, unless only the IoU of rotated boxes is wanted; and for 3D boxes
+    /// `volume`. A pair's results don't depend on the other pairs.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
     /// The same IoUs for one record and up to RUN_PAIRS consecutive ones, filling whole vectors.
     /// NULL where a pair costs so much that the queue doesn't matter.
@@ -72,10 +74,10 @@ typedef struct box_family {
     /// Adds the gradients of a batch's pairs, in order. None of their shares is 0.
     void (*differentiate)(const box_set *first, const box_set *second, const pair_batch *batch,
                           v4d_overlap_mode mode, gradient_sums sums);
-    /// DIoU's penalty of box i and box i, in whole vectors. With `slopes` it adds the gradients to
-    /// `sums`, and otherwise the penalties to `values`.
+    /// DIoU's penalty of box i and box i, in whole vectors. It is added to `values` unless that is
+    /// NULL, and its gradients to `sums`.
     void (*add_distances)(const box_set *first, const box_set *second, double *values,
-                          const double *slopes, gradient_sums sums);
+                          gradient_sums sums);
 } box_family;
 
 extern const box_family V4D_CPU(rotated_boxes), V4D_CPU(solid_boxes);
@@ -118,10 +120,14 @@ V4D_INLINE const char *source_of(const box_set *set, int64_t index) {
 
 V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
                               const vdouble fields[]) {
-    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
-#pragma GCC unroll 16
-        for (int f = 0; f < count; f++) {
-            set->records[(first + lane) * count + f] = fields[f][lane];
+    double *records = set->records + first * count;
+#pragma GCC unroll 8
+    for (int f = 0; f < count; f += DOUBLE_LANES) {
+        vdouble rows[DOUBLE_LANES];
+        v_transpose_doubles(fields + f, rows);
+#pragma GCC unroll 8
+        for (int64_t lane = 0; lane < DOUBLE_LANES; lane++) {
+            memcpy(records + lane * count + f, &rows[lane], sizeof rows[lane]);
         }
     }
 }
@@ -131,7 +137,7 @@ V4D_INLINE void fill_last_vector(pair_batch *batch) {
     for (int pair = batch->count; pair % DOUBLE_LANES != 0; pair++) {
         batch->first[pair] = batch->first[pair - 1];
         batch->second[pair] = batch->second[pair - 1];
-        batch->value[pair] = batch->slope[pair] = 0;
+        batch->share[pair] = batch->slope[pair] = 0;
     }
 }
 
@@ -147,14 +153,15 @@ typedef float vfloat_half __attribute__((vector_size(V4D_VECTOR_BYTES / 2)));
 
 /// A float that is not above x, and infinite only for lanes that aren't `valid`.
 V4D_INLINE vfloat_half float_below(vdouble x, vint64 valid) {
-    const vdouble zero = {0};
-    vint64 beyond = x > FLT_MAX;
-    x = (vdouble)((beyond & (vint64)(zero + FLT_MAX)) | (~beyond & (vint64)x));
+    x = v_min(x, v_splat(FLT_MAX));
+#ifdef V4D_AVX2
+    // GCC would widen each half on its own.
+    vdouble nearest = _mm256_cvtps_pd(_mm256_cvtpd_ps(x));
+#else
     vdouble nearest = __builtin_convertvector(__builtin_convertvector(x, vfloat_half), vdouble);
-    vdouble step = (vdouble)((vint64)x & INT64_MAX) * FLT_EPSILON + FLT_MIN;
-    x -= (vdouble)((nearest > x) & (vint64)step);
-    x = (vdouble)((valid & (vint64)x) | (~valid & (vint64)(zero + INFINITY)));
-    return __builtin_convertvector(x, vfloat_half);
+#endif
+    vdouble lower = v_select(nearest > x, x - (v_abs(x) * FLT_EPSILON + FLT_MIN), x);
+    return __builtin_convertvector(v_select(valid, lower, v_splat(INFINITY)), vfloat_half);
 }
 
 V4D_INLINE void store_bounds(const box_set *set, int64_t first, int axis, vdouble lower,

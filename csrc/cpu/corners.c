@@ -46,7 +46,7 @@ static __attribute__((noinline)) void write_fields(const v4d_view *view, box_run
             fields[k] = from[v4d_min(i + k, count - 1)];
         }
         vreal parts[LANES];
-        transpose_fields(fields, parts);
+        v_transpose_doubles(fields, parts);
         for (int lane = 0; lane < LANES; lane++) {
             v_store(rows[lane] + i, parts[lane]);
         }

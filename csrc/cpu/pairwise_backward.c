@@ -8,7 +8,7 @@
 #include "core/threads.h"
 
 // The strips' sums together hold at most this many boxes, or four times the shorter set.
-enum { MAX_STRIPS = 128, SUMMED_BOXES = 1 << 16, MIN_STRIPS = 4, TOTAL_TASK_BOXES = 256 };
+enum { MAX_STRIPS = 128, SUMMED_BOXES = 1 << 16, MIN_STRIPS = 4 };
 
 typedef struct backward_job {
     const v4d_overlap_problem *problem;
@@ -46,11 +46,11 @@ V4D_INLINE void add_chunk(const backward_job *job, int axes, const box_set *chun
             }
             batch.count = count;
             if (count > BATCH_PAIRS - RUN_PAIRS) {
-                add_gradients(sets[0], sets[1], &batch, job->problem->mode, sums);
+                add_gradients(sets[0], sets[1], &batch, false, job->problem->mode, sums);
             }
         }
     }
-    add_gradients(sets[0], sets[1], &batch, job->problem->mode, sums);
+    add_gradients(sets[0], sets[1], &batch, false, job->problem->mode, sums);
 }
 
 static double *sums_of_strip(const backward_job *job, int64_t strip) {
@@ -87,8 +87,8 @@ static void add_up_strips(const void *argument, int64_t task, int worker) {
     (void)worker;
     const backward_job *job = argument;
     const box_family *family = job->shorter.family;
-    const int64_t begin = task * TOTAL_TASK_BOXES;
-    const int64_t count = v4d_min(TOTAL_TASK_BOXES, job->shorter.count - begin);
+    const int64_t begin = task * CHUNK_BOXES;
+    const int64_t count = v4d_min(CHUNK_BOXES, job->shorter.count - begin);
     double *total = job->strip_sums + begin * family->gradient_doubles;
     for (int64_t strip = 1; strip < job->strips; strip++) {
         const double *part = sums_of_strip(job, strip) + begin * family->gradient_doubles;
@@ -125,6 +125,6 @@ void V4D_CPU(pairwise_backward)(v4d_call *call, const v4d_overlap_problem *probl
         return;
     }
     v4d_parallel_for(call, v4d_workers(call, job.strips), job.strips, run_strip, &job);
-    const int64_t parts = job.strip_sums ? v4d_divide_up(sizes[!longer], TOTAL_TASK_BOXES) : 0;
-    v4d_parallel_for(call, v4d_workers(call, parts), parts, add_up_strips, &job);
+    const int64_t parts = job.strip_sums ? v4d_divide_up(sizes[!longer], CHUNK_BOXES) : 0;
+    v4d_parallel_for(call, v4d_workers(call, parts / 4), parts, add_up_strips, &job);
 }

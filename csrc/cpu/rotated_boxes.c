@@ -54,7 +54,7 @@ static void convert_shares(const box_set *first, const box_set *second, pair_bat
                          ? 1
                          : fmin(b[V4D_WIDTH] / a[V4D_WIDTH] * (b[V4D_HEIGHT] / a[V4D_HEIGHT]), 1);
         }
-        batch->value[pair] *= batch->value[pair] > 0 ? factor : 0;
+        batch->value[pair] = batch->share[pair] > 0 ? batch->share[pair] * factor : 0;
     }
 }
 
@@ -74,7 +74,8 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
             pose_pairs(a, firsts, seconds, over_union ? V4D_POSE_FOR_IOU : V4D_POSE_FOR_SHARE,
                        poses[v]);
         }
-        measure_poses(poses, vectors, over_union, batch->value + step);
+        measure_poses(poses, vectors, over_union,
+                      (over_union ? batch->value : batch->share) + step);
     }
     if (batch->wanted == PAIR_IOF || batch->wanted == PAIR_INTERSECTION) {
         convert_shares(first, second, batch);

@@ -11,7 +11,7 @@ void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
                                     const pair_batch *batch, v4d_overlap_mode mode,
                                     gradient_sums sums);
 void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second, double *values,
-                                    const double *slopes, gradient_sums sums);
+                                    gradient_sums sums);
 
 V4D_INLINE void read_rectangles_as(const box_set *set, const int64_t indices[LANES],
                                    v4d_dtype dtype, vreal box[]) {

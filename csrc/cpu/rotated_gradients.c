@@ -30,7 +30,7 @@ void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
             find_records(sets[i]->records, V4D_RECTANGLE_FIELDS, indices[i], records[i]);
             v_load_records(records[i], V4D_RECTANGLE_FIELDS, boxes[i]);
         }
-        v4d_pair_sizes sizes = {.share = v_load(batch->value + pair)};
+        v4d_pair_sizes sizes = {.share = v_load(batch->share + pair)};
         sizes.first_is_smaller = put_smaller_first(records[0], records[1]);
         vreal smaller[V4D_RECTANGLE_FIELDS];
         v_load_records(records[0], V4D_RECTANGLE_FIELDS, smaller);
@@ -90,16 +90,15 @@ V4D_INLINE void gradient_of_place(const placed_box *box, const v4d_extent slopes
 }
 
 void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second, double *values,
-                                    const double *slopes, gradient_sums sums) {
+                                    gradient_sums sums) {
     for (int64_t box = 0; box < first->count; box += LANES) {
         const lane_indices indices = lanes_from(box);
         placed_box boxes[2];
         for (int i = 0; i < 2; i++) {
             place_box(i ? second : first, indices.at, &boxes[i]);
         }
-        const v4d_penalty penalty = v4d_distance_penalty(
-            2, boxes[0].extents, boxes[1].extents, slopes ? v_load(slopes + box) : v_splat(0));
-        if (!slopes) {
+        const v4d_penalty penalty = v4d_distance_penalty(2, boxes[0].extents, boxes[1].extents);
+        if (values) {
             v_store(values + box, v_load(values + box) + penalty.value);
         }
         for (int i = 0; i < 2; i++) {

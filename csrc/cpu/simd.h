@@ -94,4 +94,24 @@ V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int co
 #endif
 }
 
+/// rows[lane][f] = fields[f][lane], for a vector of fields.
+V4D_INLINE void v_transpose_doubles(const vdouble *fields, vdouble rows[DOUBLE_LANES]) {
+#ifdef V4D_AVX2
+    __m256d low[2] = {_mm256_unpacklo_pd(fields[0], fields[1]),
+                      _mm256_unpacklo_pd(fields[2], fields[3])};
+    __m256d high[2] = {_mm256_unpackhi_pd(fields[0], fields[1]),
+                       _mm256_unpackhi_pd(fields[2], fields[3])};
+    rows[0] = _mm256_permute2f128_pd(low[0], low[1], 0x20);
+    rows[1] = _mm256_permute2f128_pd(high[0], high[1], 0x20);
+    rows[2] = _mm256_permute2f128_pd(low[0], low[1], 0x31);
+    rows[3] = _mm256_permute2f128_pd(high[0], high[1], 0x31);
+#else
+    const double *as_records[DOUBLE_LANES];
+    for (int f = 0; f < DOUBLE_LANES; f++) {
+        as_records[f] = (const double *)&fields[f];
+    }
+    v_load_records(as_records, DOUBLE_LANES, rows);
+#endif
+}
+
 #endif

@@ -12,11 +12,14 @@ V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_COR
     if (boxes->one_order) {
         corner_lanes lanes;
         transpose_corners(boxes->corners, &lanes);
+#pragma GCC unroll 8
         for (int i = 0; i < V4D_CORNERS; i++) {
-            ordered[i] = lanes.corners[boxes->orders[0][i]];
+            const vreal *corner = &lanes.fields[3 * (int64_t)boxes->orders[0][i]];
+            ordered[i] = (v4d_point3){corner[0], corner[1], corner[2]};
         }
         return;
     }
+#pragma GCC unroll 8
     for (int i = 0; i < V4D_CORNERS; i++) {
         v4d_point3 point = {0};
 #pragma GCC unroll 8
@@ -38,15 +41,16 @@ typedef struct extent {
 V4D_INLINE extent extent_of(const v4d_point3 corners[V4D_CORNERS]) {
     v4d_point3 lower = corners[0];
     v4d_point3 upper = corners[0];
-    vreal zero_if_finite = v_splat(0);
+    vmask not_finite = {0};
+#pragma GCC unroll 8
     for (int i = 0; i < V4D_CORNERS; i++) {
         v4d_point3 c = corners[i];
         lower = (v4d_point3){v_min(lower.x, c.x), v_min(lower.y, c.y), v_min(lower.z, c.z)};
         upper = (v4d_point3){v_max(upper.x, c.x), v_max(upper.y, c.y), v_max(upper.z, c.z)};
-        zero_if_finite += c.x * 0 + c.y * 0 + c.z * 0;
+        not_finite |= (vmask)(c.x * 0 + (c.y * 0 + c.z * 0));
     }
     return (extent){lower, upper,
-                    (zero_if_finite == 0) & (lower.x < upper.x) & (lower.y < upper.y) &
+                    ((vreal)not_finite == 0) & (lower.x < upper.x) & (lower.y < upper.y) &
                         (lower.z < upper.z)};
 }
 
@@ -56,15 +60,30 @@ V4D_INLINE vreal ulp_within(vreal lower, vreal upper, v4d_dtype dtype) {
     return power_of_two * (dtype == V4D_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
 }
 
-static __attribute__((noinline)) void fit_lanes(const box_lanes *boxes, v4d_dtype dtype,
-                                                extent *bounds, v4d_fit *fit) {
+#define XYZ(point) (point).x, (point).y, (point).z
+
+/// Stores the records and bounds. Returns the lanes whose corners may be in another order.
+static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t first,
+                                                 const box_lanes *boxes) {
+    const v4d_dtype dtype = set->source->dtype;
     v4d_point3 corners[V4D_CORNERS];
     order_corners(boxes, corners);
-    *bounds = extent_of(corners);
-    v4d_point3 ulps = {ulp_within(bounds->lower.x, bounds->upper.x, dtype),
-                       ulp_within(bounds->lower.y, bounds->upper.y, dtype),
-                       ulp_within(bounds->lower.z, bounds->upper.z, dtype)};
-    *fit = v4d_fit_box(corners, ulps);
+    const extent bounds = extent_of(corners);
+    const v4d_point3 ulps = {ulp_within(bounds.lower.x, bounds.upper.x, dtype),
+                             ulp_within(bounds.lower.y, bounds.upper.y, dtype),
+                             ulp_within(bounds.lower.z, bounds.upper.z, dtype)};
+    const v4d_fit fit = v4d_fit_box(corners, ulps);
+    // Number by number: GCC copies a struct in halves of vectors, on which the next load stalls.
+    const v4d_parallelepiped *shape = &fit.box.shape;
+    store_records(set, first, RECORD_DOUBLES,
+                  (vreal[]){XYZ(fit.box.anchor), XYZ(shape->centre), XYZ(shape->axes[0]),
+                            XYZ(shape->axes[1]), XYZ(shape->axes[2]), fit.box.bend});
+    const vmask valid = bounds.solid & ~fit.flat;
+    store_bounds(set, first, 0, bounds.lower.x, bounds.upper.x, valid);
+    store_bounds(set, first, 1, bounds.lower.y, bounds.upper.y, valid);
+    store_bounds(set, first, 2, bounds.lower.z, bounds.upper.z, valid);
+    // Flat boxes too: in the wrong order, a thin one can look flat.
+    return bounds.solid & (fit.box.bend == V4D_NO_FIT);
 }
 
 static void prepare(const box_set *set, int64_t begin, int64_t end) {
@@ -78,11 +97,7 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
         for (int lane = 0; lane < LANES; lane++) {
             read_corners(set, first + lane, &boxes.corners[lane]);
         }
-        extent bounds;
-        v4d_fit fit;
-        fit_lanes(&boxes, set->source->dtype, &bounds, &fit);
-        // Flat boxes too: in the wrong order, a thin one can look flat.
-        vmask misread = bounds.solid & (fit.box.bend == V4D_NO_FIT);
+        const vmask misread = fit_lanes(set, first, &boxes);
         if (v_any(misread)) {
             for (int lane = 0; lane < LANES; lane++) {
                 if (misread[lane]) {
@@ -91,23 +106,14 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
             }
             boxes.one_order =
                 memcmp(boxes.orders, boxes.orders + 1, (LANES - 1) * sizeof boxes.orders[0]) == 0;
-            fit_lanes(&boxes, set->source->dtype, &bounds, &fit);
+            fit_lanes(set, first, &boxes);
         }
-        store_records(set, first, RECORD_DOUBLES, (record_lanes){.box = fit.box}.fields);
-        vmask valid = bounds.solid & ~fit.flat;
-        store_bounds(set, first, 0, bounds.lower.x, bounds.upper.x, valid);
-        store_bounds(set, first, 1, bounds.lower.y, bounds.upper.y, valid);
-        store_bounds(set, first, 2, bounds.lower.z, bounds.upper.z, valid);
     }
 }
 
 /// Finishes a pair from its corners: by its hulls, or by seeing whether the two are one box.
 static void settle(const box_set *first, const box_set *second, pair_batch *batch, int pair,
                    bool needs_hulls) {
-    if (batch->wanted == PAIR_SHARE) {
-        batch->value[pair] = needs_hulls ? NEEDS_HULLS : batch->value[pair];
-        return;
-    }
     v4d_corners a;
     v4d_corners b;
     read_corners(first, batch->first[pair], &a);
@@ -130,12 +136,16 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
         load_fits(second, batch->second + pair, &b);
         v4d_fitted_overlap overlap = v4d_overlap_fitted_boxes(&a.box, &b.box);
         v_store(batch->volume + pair, overlap.volume);
-        const vreal values[] = {[PAIR_IOU] = overlap.iou,
-                                [PAIR_IOF] = overlap.iof,
-                                [PAIR_INTERSECTION] = overlap.volume,
-                                [PAIR_SHARE] = overlap.share};
-        v_store(batch->value + pair, values[batch->wanted]);
-        vmask unsettled = overlap.needs_hulls | (overlap.concentric & (values[batch->wanted] != 1));
+        v_store(batch->share + pair,
+                v_select(overlap.needs_hulls, v_splat(NEEDS_HULLS), overlap.share));
+        if (batch->wanted == PAIR_SHARE) {
+            continue;
+        }
+        const vreal value = batch->wanted == PAIR_IOU   ? overlap.iou
+                            : batch->wanted == PAIR_IOF ? overlap.iof
+                                                        : overlap.volume;
+        v_store(batch->value + pair, value);
+        vmask unsettled = overlap.needs_hulls | (overlap.concentric & (value != 1));
         if (v_any(unsettled)) {
             for (int lane = 0; lane < LANES && pair + lane < batch->count; lane++) {
                 if (unsettled[lane]) {

@@ -12,7 +12,7 @@ void V4D_CPU(differentiate_solid)(const box_set *first, const box_set *second,
                                   const pair_batch *batch, v4d_overlap_mode mode,
                                   gradient_sums sums);
 void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, double *values,
-                                  const double *slopes, gradient_sums sums);
+                                  gradient_sums sums);
 
 enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal), CORNER_DOUBLES = 3 * V4D_CORNERS };
 _Static_assert((int)RECORD_DOUBLES <= (int)MAX_RECORD_DOUBLES, "a chunk must hold the records");
@@ -33,9 +33,7 @@ V4D_INLINE void load_fits(const box_set *set, const int64_t indices[LANES], reco
 
 static __attribute__((unused)) void read_corners(const box_set *set, int64_t index,
                                                  v4d_corners *corners) {
-    double numbers[CORNER_DOUBLES];
-    read_triples(set->source, source_of(set, index), V4D_CORNERS, numbers);
-    memcpy(corners, numbers, sizeof numbers);
+    read_triples(set->source, source_of(set, index), V4D_CORNERS, (double *)corners);
 }
 
 typedef union corner_lanes {

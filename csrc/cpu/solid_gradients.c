@@ -29,13 +29,24 @@ static void flows_of_fits(const v4d_fitted_box *a, const v4d_fitted_box *b, vrea
     sizes.ratio = v_abs(v4d_invert_axes(larger.axes, rows));
     v4d_affine slabs;
     v4d_affine axes;
+#pragma GCC unroll 8
     for (int i = 0; i < 3; i++) {
         set_row(&axes, i, larger.axes[i]);
         set_row(&slabs, i, rows[i]);
         slabs.at[i][V4D_CONSTANT] = -v4d_dot(rows[i], larger.centre);
     }
     const vreal aspect = v_max(v4d_fitted_aspect(a), v4d_fitted_aspect(b));
-    const v4d_flows of_smaller = v4d_cube_flows(&slabs, v4d_touching_share(aspect));
+    const vreal tolerance = v4d_touching_share(aspect);
+    const vmask upright = v4d_parallelepiped_upright(&larger);
+    v4d_flows of_smaller = v4d_prism_flows(&slabs, tolerance);
+    if (v_any((share > 0) & ~upright)) {
+        const v4d_flows general = v4d_cube_flows(&slabs, tolerance);
+#pragma GCC unroll 12
+        for (int i = 0; i < 12; i++) {
+            vreal *flow = &of_smaller.at[i / 4][i % 4];
+            *flow = v_select(upright, *flow, general.at[i / 4][i % 4]);
+        }
+    }
     const v4d_flows of_larger = v4d_flows_of_larger(3, &of_smaller, share, &slabs, &axes);
     v4d_flows_of_result(3, &of_smaller, &of_larger, sizes.first_is_smaller,
                         v4d_slopes_of_mode(mode, sizes, slope), result);
@@ -49,23 +60,29 @@ static void gradient_of_fit(const v4d_fitted_box *box, const v4d_flows *flows,
     v4d_invert_axes(box->shape.axes, rows);
     v4d_point3 by_term[4];
     vreal middles[3];
+#pragma GCC unroll 8
     for (int term = 0; term < 4; term++) {
         by_term[term] = (v4d_point3){0};
+#pragma GCC unroll 8
         for (int k = 0; k < 3; k++) {
             by_term[term] = v4d_add(by_term[term], v4d_scale(rows[k], 0.125 * flows->at[k][term]));
         }
     }
+#pragma GCC unroll 8
     for (int k = 0; k < 3; k++) {
         middles[k] = v4d_dot(rows[k], box->shape.centre);
     }
     for (v4d_point3 *corner = lanes->corners; corner < lanes->corners + V4D_CORNERS; corner++) {
         const v4d_point3 place = v4d_subtract(*corner, box->anchor);
-        *corner = by_term[V4D_CONSTANT];
-#pragma GCC unroll 3
+        v4d_point3 sum = by_term[V4D_CONSTANT];
+#pragma GCC unroll 8
         for (int k = 0; k < 3; k++) {
             vreal end = v_select(v4d_dot(rows[k], place) > middles[k], v_splat(1), v_splat(-1));
-            *corner = v4d_add(*corner, v4d_scale(by_term[k], end));
+            sum = v4d_add(sum, v4d_scale(by_term[k], end));
         }
+        corner->x = sum.x;
+        corner->y = sum.y;
+        corner->z = sum.z;
     }
 }
 
@@ -100,7 +117,7 @@ void V4D_CPU(differentiate_solid)(const box_set *first, const box_set *second,
     const box_set *const sets[2] = {first, second};
     for (int pair = 0; pair < batch->count; pair += LANES) {
         const int64_t *indices[2] = {batch->first + pair, batch->second + pair};
-        const vreal share = v_load(batch->value + pair);
+        const vreal share = v_load(batch->share + pair);
         for (unsigned rest = lanes_of(share == NEEDS_HULLS, batch->count - pair); rest;
              rest &= rest - 1) {
             const int lane = __builtin_ctz(rest);
@@ -162,7 +179,7 @@ static void gradient_of_extents(const v4d_extent extents[3], const v4d_extent sl
 }
 
 void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, double *values,
-                                  const double *slopes, gradient_sums sums) {
+                                  gradient_sums sums) {
     for (int64_t box = 0; box < first->count; box += LANES) {
         const lane_indices indices = lanes_from(box);
         corner_lanes boxes[2];
@@ -171,9 +188,8 @@ void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, d
             load_corners(i ? second : first, indices.at, &boxes[i]);
             find_extents(&boxes[i], extents[i]);
         }
-        const v4d_penalty penalty = v4d_distance_penalty(
-            3, extents[0], extents[1], slopes ? v_load(slopes + box) : v_splat(0));
-        if (!slopes) {
+        const v4d_penalty penalty = v4d_distance_penalty(3, extents[0], extents[1]);
+        if (values) {
             v_store(values + box, v_load(values + box) + penalty.value);
         }
         for (int i = 0; i < 2; i++) {

@@ -134,6 +134,13 @@ V4D_API v4d_status v4d_box_overlap_backward(const v4d_host *host, const v4d_over
                                             const DLTensor *grad_result, DLTensor *grad_boxes1,
                                             DLTensor *grad_boxes2);
 
+/// For aligned boxes: the forward pass, and in the same sweep the gradients of each result by its
+/// own two boxes, which leaves a backward pass only to scale them. The slopes have the shape of the
+/// boxes and the dtype of `result`. Either may be NULL.
+V4D_API v4d_status v4d_box_overlap_with_slopes(const v4d_host *host,
+                                               const v4d_overlap_inputs *inputs, DLTensor *result,
+                                               DLTensor *slopes1, DLTensor *slopes2);
+
 typedef struct v4d_join_inputs {
     v4d_box_kind kind;
     const DLTensor *boxes1, *boxes2;

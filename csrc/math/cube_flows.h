@@ -61,15 +61,17 @@ typedef struct v4d_face_bands {
     vreal rates[3], variations[3]; ///< of each slab: dt per unit of it, and its range on a face
 } v4d_face_bands;
 
-V4D_INLINE void v4d_plan_bands(const v4d_affine *slabs, int s, int t, v4d_face_bands *bands) {
-    for (int i = 0; i < 3; i++) {
+/// For the first n slabs, on faces whose coordinates are the cube's s and t.
+V4D_INLINE void v4d_plan_bands(int n, const v4d_affine *slabs, int s, int t,
+                               v4d_face_bands *bands) {
+    for (int i = 0; i < n; i++) {
         bands->rates[i] = v_safe_reciprocal(slabs->at[i][t]);
         bands->slopes[i] = -slabs->at[i][s] * bands->rates[i];
         bands->variations[i] = v_abs(slabs->at[i][s]) + v_abs(slabs->at[i][t]);
     }
-    bands->slopes[3] = v_splat(0);
+    bands->slopes[n] = v_splat(0);
 #pragma GCC unroll 3
-    for (int j = 1; j < V4D_BANDS; j++) {
+    for (int j = 1; j <= n; j++) {
 #pragma GCC unroll 3
         for (int i = 0; i < j; i++) {
             bands->closing[i][j] = v_safe_reciprocal(bands->slopes[j] - bands->slopes[i]);
@@ -77,15 +79,15 @@ V4D_INLINE void v4d_plan_bands(const v4d_affine *slabs, int s, int t, v4d_face_b
     }
 }
 
-V4D_INLINE v4d_moments v4d_face_moments(const v4d_affine *slabs, const v4d_face_bands *bands,
+V4D_INLINE v4d_moments v4d_face_moments(int n, const v4d_affine *slabs, const v4d_face_bands *bands,
                                         int axis, real side, vreal tolerance) {
     const vreal one = v_splat(1);
     vreal credit = one;
     v4d_face_line lines[V4D_BANDS][2];
-    lines[3][0] = (v4d_face_line){-one, -one, one};
-    lines[3][1] = (v4d_face_line){one, -one, one};
+    lines[n][0] = (v4d_face_line){-one, -one, one};
+    lines[n][1] = (v4d_face_line){one, -one, one};
 #pragma GCC unroll 3
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < n; i++) {
         vreal middle = slabs->at[i][V4D_CONSTANT] + side * slabs->at[i][axis];
         vmask in_plane = v4d_side_in_plane(middle, bands->variations[i], tolerance);
         credit = v_select(in_plane, v_splat(0.5), credit);
@@ -96,7 +98,7 @@ V4D_INLINE v4d_moments v4d_face_moments(const v4d_affine *slabs, const v4d_face_
         lines[i][1] = (v4d_face_line){v_max(from, to), -one, one};
     }
 #pragma GCC unroll 3
-    for (int j = 1; j < V4D_BANDS; j++) {
+    for (int j = 1; j <= n; j++) {
 #pragma GCC unroll 3
         for (int i = 0; i < j; i++) {
             v4d_cross_bands(lines[i], lines[j], bands->closing[i][j]);
@@ -104,7 +106,7 @@ V4D_INLINE v4d_moments v4d_face_moments(const v4d_affine *slabs, const v4d_face_
     }
     v4d_moments sum = {0};
 #pragma GCC unroll 4
-    for (int i = 0; i < V4D_BANDS; i++) {
+    for (int i = 0; i <= n; i++) {
         v4d_add_under_line(&sum, lines[i][0], bands->slopes[i], -1);
         v4d_add_under_line(&sum, lines[i][1], bands->slopes[i], 1);
     }
@@ -114,13 +116,13 @@ V4D_INLINE v4d_moments v4d_face_moments(const v4d_affine *slabs, const v4d_face_
 V4D_INLINE v4d_flows v4d_cube_flows(const v4d_affine *slabs, vreal tolerance) {
     v4d_face_bands bands[3];
     for (int k = 0; k < 3; k++) {
-        v4d_plan_bands(slabs, (k + 1) % 3, (k + 2) % 3, &bands[k]);
+        v4d_plan_bands(3, slabs, (k + 1) % 3, (k + 2) % 3, &bands[k]);
     }
     v4d_moments faces[6];
 #pragma GCC unroll 1
     for (int face = 0; face < 6; face++) {
         faces[face] =
-            v4d_face_moments(slabs, &bands[face % 3], face % 3, face < 3 ? 1 : -1, tolerance);
+            v4d_face_moments(3, slabs, &bands[face % 3], face % 3, face < 3 ? 1 : -1, tolerance);
     }
     v4d_flows flows;
     for (int k = 0; k < 3; k++) {
@@ -130,6 +132,41 @@ V4D_INLINE v4d_flows v4d_cube_flows(const v4d_affine *slabs, vreal tolerance) {
         flows.at[k][(k + 1) % 3] = (faces[k].s - faces[k + 3].s) * (1.0 / 48);
         flows.at[k][(k + 2) % 3] = (faces[k].t - faces[k + 3].t) * (1.0 / 48);
     }
+    return flows;
+}
+
+/// The same where the third slab bounds only z and the others only x and y: a polygon and a height.
+V4D_INLINE v4d_flows v4d_prism_flows(const v4d_affine *slabs, vreal tolerance) {
+    const vreal one = v_splat(1);
+    const vreal zero = v_splat(0);
+    const vreal offset = slabs->at[2][V4D_CONSTANT];
+    const vreal rate = v_safe_reciprocal(slabs->at[2][2]);
+    const vreal from = v_clamp((-1 - offset) * rate, one);
+    const vreal to = v_clamp((1 - offset) * rate, one);
+    vreal credits[2];
+#pragma GCC unroll 2
+    for (int top = 0; top < 2; top++) {
+        vreal middle = top ? offset + slabs->at[2][2] : offset - slabs->at[2][2];
+        credits[top] = v_select(v4d_side_in_plane(middle, zero, tolerance), v_splat(0.5),
+                                v_select(v_abs(middle) < 1, one, zero));
+    }
+    v4d_face_bands bands;
+    v4d_plan_bands(2, slabs, 0, 1, &bands);
+    const v4d_moments base = v4d_face_moments(2, slabs, &bands, 2, 0, zero);
+    const v4d_flows sides = v4d_square_flows(slabs, tolerance);
+    const vreal height = 0.5 * v_abs(to - from);
+    v4d_flows flows;
+#pragma GCC unroll 2
+    for (int k = 0; k < 2; k++) {
+        flows.at[k][0] = height * sides.at[k][0];
+        flows.at[k][1] = height * sides.at[k][1];
+        flows.at[k][V4D_CONSTANT] = height * sides.at[k][V4D_CONSTANT];
+        flows.at[k][2] = 0.5 * (from + to) * flows.at[k][V4D_CONSTANT];
+    }
+    flows.at[2][0] = (credits[1] - credits[0]) * base.s * (1.0 / 48);
+    flows.at[2][1] = (credits[1] - credits[0]) * base.t * (1.0 / 48);
+    flows.at[2][2] = (credits[1] + credits[0]) * base.area * (1.0 / 16);
+    flows.at[2][V4D_CONSTANT] = (credits[1] - credits[0]) * base.area * (1.0 / 16);
     return flows;
 }
 

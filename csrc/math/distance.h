@@ -22,9 +22,7 @@ V4D_INLINE vreal v4d_share_of_maximum(vreal a, vreal b) {
     return v_select(a > b, v_splat(1), v_select(a == b, v_splat(0.5), v_splat(0)));
 }
 
-/// The gradients are times `slope`.
-V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], const v4d_extent b[],
-                                            vreal slope) {
+V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], const v4d_extent b[]) {
     vreal spans[3];
     vreal gaps[3];
     vreal longest = v_splat(0);
@@ -45,7 +43,7 @@ V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], cons
     v4d_penalty penalty;
     penalty.defined = distance / diagonal <= 2;
     penalty.value = v_select(penalty.defined, distance / diagonal, v_splat(0));
-    const vreal factor = 2 * slope * scale / diagonal;
+    const vreal factor = 2 * scale / diagonal;
     for (int k = 0; k < axes; k++) {
         vreal by_span = -factor * penalty.value * spans[k];
         vreal upper = v4d_share_of_maximum(a[k].upper, b[k].upper);

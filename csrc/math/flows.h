@@ -28,22 +28,59 @@ V4D_INLINE vmask v4d_side_in_plane(vreal middle, vreal variation, vreal toleranc
     return v_abs(v_abs(middle) - 1) + variation < tolerance;
 }
 
+/// The square's flows of the area that it shares with two slabs: each side's stretch within them.
+V4D_INLINE v4d_flows v4d_square_flows(const v4d_affine *slabs, vreal tolerance) {
+    v4d_flows flows = {0};
+#pragma GCC unroll 2
+    for (int k = 0; k < 2; k++) {
+        const vreal rates[2] = {v_safe_reciprocal(slabs->at[0][!k]),
+                                v_safe_reciprocal(slabs->at[1][!k])};
+#pragma GCC unroll 2
+        for (int side = -1; side <= 1; side += 2) {
+            vreal begin = v_splat(-1);
+            vreal end = v_splat(1);
+            vreal credit = v_splat(0.25); // The square's area is 4.
+#pragma GCC unroll 2
+            for (int i = 0; i < 2; i++) {
+                vreal middle = slabs->at[i][V4D_CONSTANT] + (real)side * slabs->at[i][k];
+                vmask in_line = v4d_side_in_plane(middle, v_abs(slabs->at[i][!k]), tolerance);
+                credit = v_select(in_line, v_splat(0.125), credit);
+                middle = v_select(in_line, v_splat(0), middle);
+                vreal from = (-1 - middle) * rates[i];
+                vreal to = (1 - middle) * rates[i];
+                begin = v_max(begin, v_min(from, to));
+                end = v_min(end, v_max(from, to));
+            }
+            vreal length = credit * v_max(end - begin, v_splat(0));
+            flows.at[k][k] += length;
+            flows.at[k][V4D_CONSTANT] += (real)side * length;
+            flows.at[k][!k] += (0.5 * side) * length * (begin + end);
+        }
+    }
+    return flows;
+}
+
 /// The larger box's flows of the shared volume. Row i of `axes` is its axis i.
 V4D_INLINE v4d_flows v4d_flows_of_larger(int n, const v4d_flows *smaller, vreal share,
                                          const v4d_affine *slabs, const v4d_affine *axes) {
     v4d_flows larger;
+#pragma GCC unroll 8
     for (int i = 0; i < n; i++) {
         vreal along[4];
+#pragma GCC unroll 8
         for (int m = 0; m <= n; m++) {
             const int term = m < n ? m : V4D_CONSTANT;
             along[term] = m < n ? share * axes->at[i][m] : v_splat(0);
+#pragma GCC unroll 8
             for (int k = 0; k < n; k++) {
                 along[term] -= axes->at[i][k] * smaller->at[k][term];
             }
         }
         larger.at[i][V4D_CONSTANT] = along[V4D_CONSTANT];
+#pragma GCC unroll 8
         for (int j = 0; j < n; j++) {
             larger.at[i][j] = slabs->at[j][V4D_CONSTANT] * along[V4D_CONSTANT];
+#pragma GCC unroll 8
             for (int m = 0; m < n; m++) {
                 larger.at[i][j] += slabs->at[j][m] * along[m];
             }
@@ -87,7 +124,9 @@ V4D_INLINE v4d_mode_slopes v4d_slopes_of_mode(v4d_overlap_mode mode, v4d_pair_si
 V4D_INLINE void v4d_flows_of_result(int n, const v4d_flows *smaller, const v4d_flows *larger,
                                     vmask first_is_smaller, v4d_mode_slopes slopes,
                                     v4d_flows result[2]) {
+#pragma GCC unroll 8
     for (int k = 0; k < n; k++) {
+#pragma GCC unroll 8
         for (int m = 0; m <= n; m++) {
             const int term = m < n ? m : V4D_CONSTANT;
             vreal small =

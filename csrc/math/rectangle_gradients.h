@@ -7,38 +7,6 @@
 
 #define V4D_RADIANS_PER_DEGREE 0.017453292519943295
 
-/// The square's flows of the area that it shares with two slabs: each side's stretch within them.
-V4D_INLINE v4d_flows v4d_square_flows(const v4d_affine *slabs, vreal tolerance) {
-    v4d_flows flows = {0};
-#pragma GCC unroll 2
-    for (int k = 0; k < 2; k++) {
-        const vreal rates[2] = {v_safe_reciprocal(slabs->at[0][!k]),
-                                v_safe_reciprocal(slabs->at[1][!k])};
-#pragma GCC unroll 2
-        for (int side = -1; side <= 1; side += 2) {
-            vreal begin = v_splat(-1);
-            vreal end = v_splat(1);
-            vreal credit = v_splat(0.25); // The square's area is 4.
-#pragma GCC unroll 2
-            for (int i = 0; i < 2; i++) {
-                vreal middle = slabs->at[i][V4D_CONSTANT] + (real)side * slabs->at[i][k];
-                vmask in_line = v4d_side_in_plane(middle, v_abs(slabs->at[i][!k]), tolerance);
-                credit = v_select(in_line, v_splat(0.125), credit);
-                middle = v_select(in_line, v_splat(0), middle);
-                vreal from = (-1 - middle) * rates[i];
-                vreal to = (1 - middle) * rates[i];
-                begin = v_max(begin, v_min(from, to));
-                end = v_min(end, v_max(from, to));
-            }
-            vreal length = credit * v_max(end - begin, v_splat(0));
-            flows.at[k][k] += length;
-            flows.at[k][V4D_CONSTANT] += (real)side * length;
-            flows.at[k][!k] += (0.5 * side) * length * (begin + end);
-        }
-    }
-    return flows;
-}
-
 /// The flows of the result for both boxes, from a pose in the smaller one's frame. `sizes` gets
 /// its ratio here.
 V4D_INLINE void v4d_pose_flows(const vreal pose[V4D_POSE_FIELDS], v4d_pair_sizes sizes,

@@ -30,6 +30,19 @@ static PyObject *box_overlap_forward(PyObject *Py_UNUSED(module), PyObject *argu
     return finish(released, v4d_box_overlap_forward(&host, overlap_inputs(&in), result));
 }
 
+static PyObject *box_overlap_with_slopes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    v4d_host host = {0};
+    overlap_arguments in = {0};
+    DLTensor *result, *slopes1, *slopes2;
+    if (!PyArg_ParseTuple(arguments, "i" OVERLAP_FORMAT "O&O&O&", &host.threads, OVERLAP(in),
+                          TENSOR(result), TENSOR(slopes1), TENSOR(slopes2))) {
+        return NULL;
+    }
+    PyThreadState *released = PyEval_SaveThread();
+    return finish(released, v4d_box_overlap_with_slopes(&host, overlap_inputs(&in), result, slopes1,
+                                                        slopes2));
+}
+
 static PyObject *box_overlap_backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
     v4d_host host = {0};
     overlap_arguments in = {0};
@@ -185,6 +198,7 @@ static PyObject *check_box_corners(PyObject *Py_UNUSED(module), PyObject *argume
 
 PyMethodDef v4d_box_methods[] = {
     {"box_overlap_forward", box_overlap_forward, METH_VARARGS, NULL},
+    {"box_overlap_with_slopes", box_overlap_with_slopes, METH_VARARGS, NULL},
     {"box_overlap_backward", box_overlap_backward, METH_VARARGS, NULL},
     {"check_box_overlap", check_box_overlap, METH_VARARGS, NULL},
     {"box_volume_iou_3d", box_volume_iou_3d, METH_VARARGS, NULL},

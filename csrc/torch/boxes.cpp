@@ -25,6 +25,28 @@ Tensor forward(const Tensor &boxes1, const Tensor &boxes2, bool aligned, int64_t
 }
 
 /// An operator can't return None, so a gradient that isn't wanted is empty.
+struct Gradient {
+    Gradient(v4d_box_kind kind, const Tensor &boxes, int32_t dtype, bool wanted)
+        : tensor(allocate(name_of(kind), wanted ? boxes.sizes() : Sizes{0}, dtype)),
+          view(wanted ? OptionalTensor(tensor) : std::nullopt, View::WRITE) {}
+
+    Tensor tensor;
+    View view;
+};
+
+template <v4d_box_kind kind>
+std::tuple<Tensor, Tensor, Tensor> with_slopes(const Tensor &boxes1, const Tensor &boxes2,
+                                               int64_t mode, bool want1, bool want2) {
+    View first(boxes1), second(boxes2);
+    const v4d_overlap_inputs inputs{kind, first, second, true, to_enum<v4d_overlap_mode>(mode)};
+    const Tensor result = new_result(inputs, boxes1, boxes2);
+    Gradient slopes1(kind, boxes1, dtype_of(result), want1);
+    Gradient slopes2(kind, boxes2, dtype_of(result), want2);
+    require(v4d_box_overlap_with_slopes(Host(), &inputs, View(result, View::WRITE), slopes1.view,
+                                        slopes2.view));
+    return {result, slopes1.tensor, slopes2.tensor};
+}
+
 template <v4d_box_kind kind>
 std::tuple<Tensor, Tensor> backward(const Tensor &grad_result, const Tensor &boxes1,
                                     const Tensor &boxes2, bool aligned, int64_t mode, bool want1,
@@ -32,14 +54,10 @@ std::tuple<Tensor, Tensor> backward(const Tensor &grad_result, const Tensor &box
     View first(boxes1), second(boxes2);
     const v4d_overlap_inputs inputs{kind, first, second, aligned, to_enum<v4d_overlap_mode>(mode)};
     require(v4d_check_box_overlap(&inputs, View(grad_result)));
-    const Tensor grad1 =
-        allocate(name_of(kind), want1 ? boxes1.sizes() : Sizes{0}, dtype_of(boxes1));
-    const Tensor grad2 =
-        allocate(name_of(kind), want2 ? boxes2.sizes() : Sizes{0}, dtype_of(boxes2));
-    View to1(want1 ? OptionalTensor(grad1) : std::nullopt, View::WRITE);
-    View to2(want2 ? OptionalTensor(grad2) : std::nullopt, View::WRITE);
-    require(v4d_box_overlap_backward(Host(), &inputs, View(grad_result), to1, to2));
-    return {grad1, grad2};
+    Gradient grad1(kind, boxes1, dtype_of(boxes1), want1);
+    Gradient grad2(kind, boxes2, dtype_of(boxes2), want2);
+    require(v4d_box_overlap_backward(Host(), &inputs, View(grad_result), grad1.view, grad2.view));
+    return {grad1.tensor, grad2.tensor};
 }
 
 Tensor box_iou_rotated_detached(const Tensor &boxes1, const Tensor &boxes2) {
@@ -64,7 +82,11 @@ std::vector<Operator> box_operators() {
     const std::string gradients =
         "_backward(Tensor grad_result, " + boxes +
         ", bool aligned, int mode, bool want1, bool want2) -> (Tensor, Tensor)";
+    const std::string slopes =
+        "_with_slopes(" + boxes + ", int mode, bool want1, bool want2) -> (Tensor, Tensor, Tensor)";
     return {
+        {"box_iou_rotated" + slopes, TORCH_BOX(with_slopes<V4D_ROTATED_BOXES>)},
+        {"box_iou_3d" + slopes, TORCH_BOX(with_slopes<V4D_3D_BOXES>)},
         {"box_iou_rotated" + overlap, TORCH_BOX(forward<V4D_ROTATED_BOXES>)},
         {"box_iou_3d" + overlap, TORCH_BOX(forward<V4D_3D_BOXES>)},
         {"box_iou_rotated" + gradients, TORCH_BOX(backward<V4D_ROTATED_BOXES>)},

@@ -211,3 +211,21 @@ def test_a_result_may_be_masked_in_place():
     result[0] = 0
     result.sum().backward()
     assert first.grad.any(1).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("mode", range(5))
+@pytest.mark.parametrize("family", [Rotated.general, Solid.upright, Solid.warped], ids=name_of)
+def test_keeping_the_slopes_changes_no_bit(family, mode):
+    both = leaves(*draw(family, 100, "float32"))
+    name, slopes = f"box_iou_{kind_of(both[0])}", torch.arange(100.0).cos()
+    kept = getattr(torch.ops.vis4d, f"{name}_with_slopes")(*both, mode, True, True)[0]
+    plain = getattr(torch.ops.vis4d, name)(*both, True, mode)
+    results = [(result, *torch.autograd.grad(result, both, slopes)) for result in (kept, plain)]
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_second_derivative_of_a_plain_sum_is_refused():
+    first, second = leaves(rectangles(3), rectangles(3, seed=1))
+    (gradient,) = torch.autograd.grad(loss(first, second).sum(), first, create_graph=True)
+    with pytest.raises(RuntimeError, match="a second derivative is not supported"):
+        (gradient + first).sum().backward()

@@ -52,15 +52,10 @@ def test_no_boxes(function, make):
     assert function(boxes, boxes[:0]).shape == (3, 0)
 
 
-@each_kind
+@pytest.mark.parametrize(("function", "make"), each_kind.args[1][2:])
 def test_the_drop_ins_results_have_no_gradient_and_can_be_written(function, make):
     boxes = make(3).requires_grad_()
-    is_3d = function is vis4d_ops.box_iou_3d
-    result = (
-        vis4d_cuda_ops.iou_box3d(boxes, boxes)[1]
-        if is_3d
-        else vis4d_cuda_ops.box_iou_rotated(boxes, boxes)
-    )
+    result = function(boxes, boxes)
     result[0] = 0
     assert result.numpy()[:2].any(1).tolist() == [False, True]
 

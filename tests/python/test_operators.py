@@ -26,6 +26,8 @@ ARGUMENTS = {
         False,
     ),
     "box_iou_3d_backward": (torch.ones(4), cuboids(4), cuboids(4, seed=1), True, 4, True, True),
+    "box_iou_rotated_with_slopes": (rectangles(4), rectangles(4, seed=1), 4, False, True),
+    "box_iou_3d_with_slopes": (cuboids(4), cuboids(4, seed=1), 1, True, True),
     "box_corners": (*PARAMETERS, 2),
     "box_corners_backward": (cuboids(5), *PARAMETERS, 2),
     "nms_rotated": (rectangles(9), torch.linspace(0, 1, 9), 0.3),
