@@ -5,6 +5,7 @@
 
 /// So few boxes are not worth ordering among themselves.
 enum { FEW_BOXES = 32 };
+enum { SAMPLED_BOXES = 4096 };
 
 /// Halved, so that no difference overflows.
 static inline double position_of(const v4d_view *boxes, int axes, int axis, int64_t box) {
@@ -26,12 +27,19 @@ static uint64_t spread_bits(uint32_t x, int axes) {
     return (x | x << 2) & 0x09249249;
 }
 
-/// Keys the items by their cell in a square grid over them. False if they all coincide.
-static inline __attribute__((always_inline)) bool assign_cells(v4d_view boxes, int axes,
-                                                               v4d_keyed *items, int64_t count) {
+typedef struct grid {
+    int axes, along[3];
+    double least[3], span;
+} grid;
+
+/// A square grid over every `step`th item. A street scene is flat, and cells in height would be
+/// wasted.
+static inline __attribute__((always_inline)) grid grid_over(v4d_view boxes, int axes,
+                                                            const v4d_keyed *items, int64_t count,
+                                                            int64_t step) {
     double least[3] = {INFINITY, INFINITY, INFINITY};
     double most[3] = {-INFINITY, -INFINITY, -INFINITY};
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < count; i += step) {
         for (int axis = 0; axis < axes; axis++) {
             double position = position_of(&boxes, axes, axis, items[i].index);
             if (isfinite(position)) {
@@ -40,36 +48,64 @@ static inline __attribute__((always_inline)) bool assign_cells(v4d_view boxes, i
             }
         }
     }
-    double span = fmax(fmax(most[0] - least[0], most[1] - least[1]), most[2] - least[2]);
-    if (span <= 0) {
-        return false;
+    const double spans[3] = {most[0] - least[0], most[1] - least[1], most[2] - least[2]};
+    const int flattest =
+        axes == 2 || spans[2] <= fmin(spans[0], spans[1]) ? 2 : spans[1] <= spans[0];
+    grid g = {.along = {(flattest + 1) % 3, (flattest + 2) % 3, flattest}};
+    g.span = fmax(spans[g.along[0]], spans[g.along[1]]);
+    // Flat, if it is thinner than a leaf of the tree would be wide.
+    g.axes = axes == 2 || spans[flattest] * sqrt((double)count / FEW_BOXES) < g.span ? 2 : 3;
+    for (int k = 0; k < 3; k++) {
+        g.least[k] = least[g.along[k]];
     }
+    return g;
+}
+
+static inline __attribute__((always_inline)) void
+assign_cells(v4d_view boxes, int box_axes, grid g, int axes, v4d_keyed *items, int64_t count) {
     // Enough cells to tell the boxes apart, and few enough for two or three passes of the sort.
     const int key_bits = count < 1 << 11 ? 16 : count < 1 << 20 ? 22 : 32;
     const double last_cell = (1 << key_bits / axes) - 1;
-    const double scale = last_cell / span;
+    const double scale = last_cell / g.span;
     for (int64_t i = 0; i < count; i++) {
         uint64_t key = 0;
-        for (int axis = 0; axis < axes; axis++) {
-            double cell = (position_of(&boxes, axes, axis, items[i].index) - least[axis]) * scale;
-            key |= spread_bits((uint32_t)(cell >= 0 && cell < last_cell ? cell : last_cell), axes)
-                   << axis;
+        for (int k = 0; k < axes; k++) {
+            double cell =
+                (position_of(&boxes, box_axes, g.along[k], items[i].index) - g.least[k]) * scale;
+            key |= spread_bits((uint32_t)(cell < 0           ? 0
+                                          : cell < last_cell ? cell
+                                                             : last_cell),
+                               axes)
+                   << k;
         }
         items[i].key = key;
     }
-    return true;
 }
 
+/// With a `step` above 1 the grid fits only a sample, which saves a pass over a long set. The cells
+/// on its border take the rest.
 static void sort_along_curve(const v4d_view *boxes, int axes, v4d_keyed *items, v4d_keyed *spare,
-                             int64_t count) {
-    // Twice, so that the loops over axes unroll.
-    if (count <= FEW_BOXES || !(axes == 2 ? assign_cells(*boxes, 2, items, count)
-                                          : assign_cells(*boxes, 3, items, count))) {
+                             int64_t count, int64_t step) {
+    if (count <= FEW_BOXES) {
         return;
+    }
+    // Each call twice, so that the loops over axes unroll.
+    const grid g = axes == 2 ? grid_over(*boxes, 2, items, count, step)
+                             : grid_over(*boxes, 3, items, count, step);
+    if (g.span <= 0) {
+        if (step > 1) {
+            sort_along_curve(boxes, axes, items, spare, count, 1);
+        }
+        return;
+    }
+    if (g.axes == 2) {
+        assign_cells(*boxes, axes, g, 2, items, count);
+    } else {
+        assign_cells(*boxes, 3, g, 3, items, count);
     }
     v4d_sort(items, spare, count);
     // A crowded cell gets a grid of its own, or one far box would put all others in one cell.
-    // Each round narrows the span at least 31-fold, so double's range bounds the depth.
+    // Two rounds narrow the span at least 31-fold, so double's range bounds the depth.
     for (int64_t begin = 0; begin + FEW_BOXES < count;) {
         int64_t end = begin + 1;
         if (items[begin + FEW_BOXES].key == items[begin].key) {
@@ -77,7 +113,7 @@ static void sort_along_curve(const v4d_view *boxes, int axes, v4d_keyed *items, 
                 end++;
             }
             if (end - begin < count) {
-                sort_along_curve(boxes, axes, items + begin, spare, end - begin);
+                sort_along_curve(boxes, axes, items + begin, spare, end - begin, 1);
             }
         }
         begin = end;
@@ -91,7 +127,7 @@ void v4d_z_order(const v4d_view *boxes, int axes, const v4d_view *ids, v4d_keyed
         order[box].index = box;
     }
     if (!ids->data) {
-        sort_along_curve(boxes, axes, order, spare, count);
+        sort_along_curve(boxes, axes, order, spare, count, count / SAMPLED_BOXES + 1);
         return;
     }
     bool sorted = true;
@@ -107,7 +143,8 @@ void v4d_z_order(const v4d_view *boxes, int axes, const v4d_view *ids, v4d_keyed
         while (end < count && order[end].key == id) {
             end++;
         }
-        sort_along_curve(boxes, axes, order + begin, spare, end - begin);
+        sort_along_curve(boxes, axes, order + begin, spare, end - begin,
+                         (end - begin) / SAMPLED_BOXES + 1);
         for (int64_t place = begin; place < end; place++) {
             order[place].key = id;
         }

@@ -1,5 +1,4 @@
 #include "cpu/box_set.h"
-#include "cpu/convert.h"
 
 #include "core/integers.h"
 #include "core/scratch.h"
@@ -10,11 +9,8 @@ static void prepare_part(const void *job, int64_t task, int worker) {
     const box_set *set = job;
     int64_t begin = task * set->family->task_boxes;
     int64_t end = v4d_min(begin + set->family->task_boxes, set->count);
-    const int64_t bytes = set->family->numbers * set->source->item_bytes;
-    for (int64_t index = begin; set->order && index < end; index++) {
-        const char *box = source_of(set, index);
-        prefetch_run(box, bytes);
-        __builtin_prefetch(box + bytes - 1, 0, 2);
+    for (int64_t index = begin; index < begin + PREFETCH_BOXES; index += DOUBLE_LANES) {
+        prefetch_sources(set, index);
     }
     set->family->prepare(set, begin, end);
 }

@@ -118,6 +118,19 @@ V4D_INLINE const char *source_of(const box_set *set, int64_t index) {
     return set->source->data + index * set->source->strides[0];
 }
 
+enum { PREFETCH_BOXES = 16 };
+
+/// Asks for a vector of boxes, if the set's order leads all over its source.
+V4D_INLINE void prefetch_sources(const box_set *set, int64_t first) {
+    const int64_t last_byte = set->family->numbers * set->source->item_bytes - 1;
+    for (int lane = 0; set->order && lane < DOUBLE_LANES; lane++) {
+        const char *box = source_of(set, first + lane);
+        __builtin_prefetch(box);
+        __builtin_prefetch(box + last_byte / 2);
+        __builtin_prefetch(box + last_byte);
+    }
+}
+
 V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
                               const vdouble fields[]) {
     double *records = set->records + first * count;

@@ -68,8 +68,9 @@ V4D_INLINE void tree_start(tree_search *search, probe box, v4d_range range) {
     search->depth = 1;
 }
 
-/// A bit for each box that is found in the next group, or 0 when there is none left.
-V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *search, int64_t *group) {
+/// A bit for each entry that is found in the next group of `level`, or 0 when there is none left.
+V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *search, int level,
+                              int64_t *group) {
     while (search->depth > 0) {
         const struct tree_node node = search->stack[--search->depth];
         const int64_t base = node.group * TREE_FANOUT;
@@ -78,7 +79,7 @@ V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *searc
             v4d_min((search->last >> node.level * TREE_LEVEL_BITS) - base, TREE_FANOUT - 1);
         unsigned entries = tree_scan(tree, axes, node.level, node.group, &search->box) &
                            ((2U << high) - (1U << low));
-        if (node.level == 0 && entries) {
+        if (node.level == level && entries) {
             *group = node.group;
             return entries;
         }

@@ -1,7 +1,7 @@
 // The sparse join. Both sets are ordered by frame and then along a Z-curve. The second becomes a
 // tree, in which the first is looked up chunk by chunk; what that finds is then put in order.
-#include "cpu/box_tree.h"
 #include "cpu/kernels.h"
+#include "cpu/near_leaves.h"
 
 #include "core/scratch.h"
 #include "core/threads.h"
@@ -69,6 +69,7 @@ V4D_INLINE double accepted(const v4d_join_problem *problem, double iou) {
 typedef struct chunk_search {
     box_chunk chunk;
     pair_batch batch;
+    near_leaves near;
     int64_t counts[CHUNK_BOXES];
 } chunk_search;
 
@@ -88,24 +89,44 @@ static void flush(const join_job *job, chunk_search *s, match_buffer *buffer) {
     batch->count = 0;
 }
 
-V4D_INLINE void search_boxes(const join_job *job, int axes, chunk_search *s, match_buffer *buffer) {
+// A frame of up to SHALLOW_BOXES has too little of a tree for a shared descent to pay.
+enum { NEIGHBOURS = 16, SHALLOW_BOXES = TREE_FANOUT * TREE_FANOUT };
+
+/// For up to NEIGHBOURS boxes of one frame.
+V4D_INLINE void search_neighbours(const join_job *job, int axes, chunk_search *s, v4d_range boxes,
+                                  v4d_range frame, match_buffer *buffer) {
     const box_set *chunk = &s->chunk.set;
-    v4d_range frame = {0, job->second.count};
-    for (int64_t box = 0; box < chunk->count && !buffer->full; box++) {
-        if (job->problem->frames[0].data &&
-            (box == 0 || chunk->order[box].key != chunk->order[box - 1].key)) {
-            frame = v4d_find_key(job->orders[1], job->second.count, chunk->order[box].key);
-        }
-        if (frame.begin == frame.end) {
-            continue;
-        }
+    near_leaves *near = &s->near;
+    const bool listed = frame.end - frame.begin > SHALLOW_BOXES &&
+                        find_leaves(&job->tree, axes, chunk, boxes, frame, near);
+    for (int64_t box = boxes.begin; box < boxes.end && !buffer->full; box++) {
         tree_search search;
         tree_start(&search, probe_of(chunk, axes, box), frame);
+        if (listed) {
+            start_at_leaves(&search, axes, near);
+        }
         int64_t group = 0;
-        for (unsigned found; (found = tree_next(&job->tree, axes, &search, &group));) {
+        for (unsigned found; (found = tree_next(&job->tree, axes, &search, 0, &group));) {
             if (queue_found(&s->batch, box, &job->second, group, found)) {
                 flush(job, s, buffer);
             }
+        }
+    }
+}
+
+V4D_INLINE void search_boxes(const join_job *job, int axes, chunk_search *s, match_buffer *buffer) {
+    const box_set *chunk = &s->chunk.set;
+    const bool framed = job->problem->frames[0].data != NULL;
+    for (v4d_range boxes = {0}; boxes.end < chunk->count; boxes.begin = boxes.end) {
+        const uint64_t id = framed ? chunk->order[boxes.begin].key : 0;
+        const int64_t limit = v4d_min(boxes.begin + NEIGHBOURS, chunk->count);
+        while (boxes.end < limit && (!framed || chunk->order[boxes.end].key == id)) {
+            boxes.end++;
+        }
+        const v4d_range frame = framed ? v4d_find_key(job->orders[1], job->second.count, id)
+                                       : (v4d_range){0, job->second.count};
+        if (frame.begin < frame.end) {
+            search_neighbours(job, axes, s, boxes, frame, buffer);
         }
     }
     flush(job, s, buffer);
@@ -121,6 +142,7 @@ static void search_chunk(const void *argument, int64_t task, int worker) {
     V4D_CPU(prepare_chunk)(&job->first, task * CHUNK_BOXES, job->first.count, &s.chunk);
     s.batch.count = 0;
     s.batch.wanted = PAIR_IOU;
+    memset(s.near.bounds, 0, sizeof s.near.bounds);
     memset(s.counts, 0, sizeof s.counts);
     v4d_keyed *matches = buffer->next;
     if (job->first.family->axes == 2) {

@@ -91,7 +91,7 @@ V4D_INLINE void suppress_around(suppressor *s, int axes, int64_t kept) {
     tree_search search;
     tree_start(&search, probe_of(&s->set, axes, kept), rivals_of(s, (uint64_t)kept));
     int64_t group = 0;
-    for (unsigned found; (found = tree_next(&s->undecided, axes, &search, &group));) {
+    for (unsigned found; (found = tree_next(&s->undecided, axes, &search, 0, &group));) {
         if (queue_found(&s->batch, kept, &s->set, group, found)) {
             flush(s);
         }

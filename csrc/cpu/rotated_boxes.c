@@ -5,6 +5,7 @@
 
 static void prepare(const box_set *set, int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += LANES) {
+        prefetch_sources(set, first + PREFETCH_BOXES);
         vreal box[V4D_RECTANGLE_FIELDS];
         read_rectangles(set, lanes_from(first).at, box);
         vmask valid = v4d_normalise_rectangle(box);

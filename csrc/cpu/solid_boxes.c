@@ -94,6 +94,7 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
         memcpy(boxes.orders[lane], (int[]){0, 1, 3, 2, 4, 5, 7, 6}, sizeof boxes.orders[lane]);
     }
     for (int64_t first = begin; first < end; first += LANES) {
+        prefetch_sources(set, first + PREFETCH_BOXES);
         for (int lane = 0; lane < LANES; lane++) {
             read_corners(set, first + lane, &boxes.corners[lane]);
         }
