@@ -3,6 +3,7 @@ dependencies:
   - python=3.12
   - pytorch=*=cpu*
   - numpy
+  - shapely
   - pip
   - pip:
       - onnx

@@ -2,14 +2,14 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from .cases import Array, Case, Workload, iou_case, nms_case
+from .cases import Array, Case, Verdict, Workload, iou_case, nms_case
 from .errors import UsageError
 
 # Checking takes about 40 bytes a pair.
@@ -113,6 +113,15 @@ def _groups(ids: Array, count: int) -> list[Array]:
     return np.split(order, np.searchsorted(ids[order], np.arange(1, count)))
 
 
+def _places(pairs: Array, frames: list[_Frame], width: int) -> tuple[Array, Array, int]:
+    """Each pair's place in the frames' joined matrices, whether it has none, and their size."""
+    keys = np.concatenate([(f.rows[:, None] * width + f.columns).ravel() for f in frames])
+    listed = pairs.astype(np.int64) @ [width, 1]
+    order = np.argsort(keys)
+    places = order[np.searchsorted(keys[order], listed).clip(max=len(keys) - 1)]
+    return places, (keys[places] != listed) | (pairs[:, 1] < 0) | (pairs[:, 1] >= width), len(keys)
+
+
 def _exact_answers(
     arrays: dict[str, Array | None], sets: list[Array], frames: list[_Frame]
 ) -> tuple[Array, Array] | None:
@@ -122,14 +131,10 @@ def _exact_answers(
     pairs, width = arrays["pairs"], len(sets[-1])
     if pairs is None or pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
         raise UsageError(f"pairs must be integers of shape (K, 2), got {_describe(pairs)}")
-    keys = np.concatenate([(f.rows[:, None] * width + f.columns).ravel() for f in frames])
-    listed = pairs.astype(np.int64) @ [width, 1]
-    order = np.argsort(keys)
-    places = order[np.searchsorted(keys[order], listed).clip(max=len(keys) - 1)]
-    stray = (keys[places] != listed) | (pairs[:, 1] < 0) | (pairs[:, 1] >= width)
+    places, stray, size = _places(pairs, frames, width)
     if stray.any():
         raise UsageError(f"pairs must name two boxes of one frame, got {pairs[stray][0].tolist()}")
-    iou, tolerance = np.zeros((2, len(keys)))
+    iou, tolerance = np.zeros((2, size))
     iou[places] = _column(arrays, "iou", len(pairs), "fiu")
     tolerance[places] = _column(arrays, "tolerance", len(pairs), "fiu")
     return iou, tolerance
@@ -166,6 +171,27 @@ def _workloads(name: str, arrays: dict[str, Array | None]) -> list[Workload]:
     operator = "box_iou_rotated" if first.dim() == 2 else "box_iou_3d"
     text = f"{pairs:,} pairs in {len(frames):,} {'call' if len(frames) == 1 else 'calls'}"
     workloads = [workload(name, operator, text, make_iou)]
+
+    def make_join(dtype: torch.dtype) -> Case:
+        matrices = make_iou(dtype)
+
+        def judge(results: Sequence[Array]) -> Verdict:
+            """A peer gives the frames' matrices, and the join a list of pairs."""
+            if len(results) == 1:
+                return matrices.judge(results)
+            places, stray, size = _places(results[0].reshape(-1, 2), frames, len(second))
+            if stray.any():
+                return Verdict(size, int(stray.sum()), None)
+            return matrices.judge([np.bincount(places, results[1], size)])
+
+        call = (first.to(dtype), second.to(dtype), *map(torch.from_numpy, ids))
+        return Case([call], judge, matrices.remark)
+
+    if count > 1:
+        text = f"{pairs:,} pairs in one call, and for peers frame by frame"
+        workloads.append(
+            workload(f"{name}-join", operator.replace("box_iou", "join"), text, make_join)
+        )
 
     score_name = next((key for key in ("score1", "scores", "score") if key in arrays), None)
     if score_name and first.dim() == 2:

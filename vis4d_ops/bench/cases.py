@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,40 @@ class Workload:
         return self.operator + ("+backward" if self.backward else "")
 
 
-def _compare(result: Array, expected: Array, tolerance: Array | float) -> Verdict:
+def both_ways(
+    name: str,
+    operator: str,
+    description: str,
+    make: Callable[[bool, torch.dtype], Case],
+    quick: bool = False,
+    with_peers: bool = True,
+) -> list[Workload]:
+    return [
+        Workload(
+            name,
+            operator,
+            f"{description}; forward",
+            partial(make, False),
+            quick=quick,
+            with_peers=with_peers,
+        ),
+        Workload(
+            f"{name}-backward",
+            operator,
+            f"{description}; forward and backward",
+            partial(make, True),
+            backward=True,
+            quick=quick,
+            with_peers=with_peers,
+        ),
+    ]
+
+
+def to_tensor(array: Array, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(array).to(dtype)
+
+
+def compare(result: Array, expected: Array, tolerance: Array | float) -> Verdict:
     if result.shape != expected.shape:
         return Verdict(expected.size, expected.size, None)
     error = np.abs(result - expected)
@@ -57,7 +91,7 @@ def _compare(result: Array, expected: Array, tolerance: Array | float) -> Verdic
     return Verdict(expected.size, wrong, largest if np.isfinite(largest) else None)
 
 
-def _iou_tolerance(boxes: Tensor) -> Array:
+def iou_tolerance(boxes: Tensor) -> Array:
     """The accuracy that is promised for each box, or for a needle what float64 can vouch for."""
     if boxes.dim() == 2:
         sides = boxes[:, 2:4].double().abs()
@@ -76,10 +110,10 @@ def iou_case(calls: list[tuple[Tensor, Tensor]], exact: tuple[Array, Array] | No
     """`exact` is each pair's IoU and tolerance. Without it, plain PyTorch supplies the truth."""
     expected, tolerance = exact or (
         np.concatenate([plain_boxes.box_iou(a, b).numpy().ravel() for a, b in calls]),
-        np.concatenate([np.maximum.outer(*map(_iou_tolerance, call)).ravel() for call in calls]),
+        np.concatenate([np.maximum.outer(*map(iou_tolerance, call)).ravel() for call in calls]),
     )
     remark = ", with the file's exact answers" if exact else ""
-    return Case(list(calls), lambda results: _compare(results[0], expected, tolerance), remark)
+    return Case(list(calls), lambda results: compare(results[0], expected, tolerance), remark)
 
 
 def nms_case(calls: list[tuple[Tensor, Tensor, float]]) -> Case:
@@ -108,7 +142,7 @@ def _relative_case(call: tuple[Any, ...], truth: list[Tensor], undecided: Array)
         return np.delete(np.concatenate(parts), undecided)
 
     expected = joined([tensor.numpy() for tensor in truth])
-    return Case([call], lambda results: _compare(joined(results), expected, tolerance))
+    return Case([call], lambda results: compare(joined(results), expected, tolerance))
 
 
 def _near_grid_lines(pixels: Tensor, truth: list[Tensor]) -> Array:

@@ -129,7 +129,7 @@ def main(options: argparse.Namespace) -> int:
     workloads = _choose_workloads(options)
     if options.list:
         for workload in workloads:
-            print(f"{workload.name:28}{workload.operator:17}{workload.description}")
+            print(f"{workload.name:30}{workload.operator:21}{workload.description}")
         return 0
     _check_device(options.device)
     if options.json not in (None, _STANDARD_OUTPUT):

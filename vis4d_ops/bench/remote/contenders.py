@@ -19,7 +19,7 @@ from unittest.mock import MagicMock
 import torch
 from torch import Tensor
 
-from . import conv_contenders, model_contenders, plain_boxes
+from . import box_contenders, conv_contenders, model_contenders, plain_boxes
 
 Call = Callable[[], Any]
 
@@ -78,6 +78,11 @@ def _ours() -> Contender:
     operators = {
         model_contenders.ENTRY: accelerated,
         **_legacy_boxes(vis4d_cuda_ops),
+        **box_contenders.aligned("aligned_iou_3d", vis4d_ops.box_iou_3d),
+        **box_contenders.aligned("aligned_iou_rotated", vis4d_ops.box_iou_rotated),
+        "join_3d": box_contenders.in_one_call(vis4d_ops.overlapping_pairs_3d),
+        "join_rotated": box_contenders.in_one_call(vis4d_ops.overlapping_pairs_rotated),
+        "nms_3d": _bound(vis4d_ops.nms_3d),
         **_attention(vis4d_ops.ms_deform_attn),
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
     }
@@ -139,7 +144,9 @@ def _pytorch3d() -> Contender:
 
     # The bare kernel. Its wrapper first checks the boxes, which costs time and refuses real ones.
     iou = _bound(lambda a, b: _C.iou_box3d(a, b)[1])
-    return Contender(pytorch3d.__version__, {"box_iou_3d": iou})
+    return Contender(
+        pytorch3d.__version__, {"box_iou_3d": iou, "join_3d": box_contenders.frame_by_frame(iou)}
+    )
 
 
 def _torchvision() -> Contender:
@@ -150,6 +157,7 @@ def _torchvision() -> Contender:
     with suppress(TypeError, ValueError):  # older releases have no rotated boxes
         iou(torch.ones(1, 5), torch.ones(1, 5))
         operators["box_iou_rotated"] = _bound(iou)
+        operators["join_rotated"] = box_contenders.frame_by_frame(_bound(iou))
     return Contender(torchvision.__version__, operators)
 
 
@@ -194,6 +202,12 @@ def _openvino() -> Contender:
     )
 
 
+def _shapely() -> Contender:
+    import shapely
+
+    return Contender(shapely.__version__, {"aligned_iou_3d": box_contenders.shapely_loop})
+
+
 def _conv2d() -> Contender:
     return Contender(torch.__version__, conv_contenders.differentiable(conv_contenders.ordinary))
 
@@ -209,6 +223,7 @@ PEERS = {
     "mmcv": _mmcv,
     "ONNX Runtime": _onnx_runtime,
     "OpenVINO": _openvino,
+    "shapely": _shapely,
     "vis4d_cuda_ops": _upstream,
 }
 LOADERS = {

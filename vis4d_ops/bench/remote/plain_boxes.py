@@ -16,6 +16,8 @@ _CHUNK = 2048
 _TRIPLES = list(itertools.combinations(range(8), 3))
 _HULL_FACES = 12
 
+_Finder = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+
 
 def _meeting_pairs(points1: Tensor, points2: Tensor, valid1: Tensor, valid2: Tensor) -> Tensor:
     """(K, 2) indices of the valid boxes whose bounds meet, by a sweep along x."""
@@ -80,7 +82,9 @@ def _rectangle_corners(boxes: Tensor) -> Tensor:
     return torch.stack([-along - across, along - across, along + across, across - along], 1)
 
 
-def _rotated_overlaps(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
+def _rotated_overlaps(
+    boxes1: Tensor, boxes2: Tensor, find: _Finder = _meeting_pairs
+) -> tuple[Tensor, Tensor]:
     boxes1, boxes2 = boxes1.double(), boxes2.double()
     corners1, corners2 = _rectangle_corners(boxes1), _rectangle_corners(boxes2)
     area1, area2 = boxes1[:, 2] * boxes1[:, 3], boxes2[:, 2] * boxes2[:, 3]
@@ -95,7 +99,7 @@ def _rotated_overlaps(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
         shared[alive] = (x * y.roll(-1, 1) - y * x.roll(-1, 1)).sum(1) / 2
         return shared / (area1[first] + area2[second] - shared)
 
-    pairs = _meeting_pairs(
+    pairs = find(
         corners1 + boxes1[:, None, :2],
         corners2 + boxes2[:, None, :2],
         boxes1.isfinite().all(1) & (area1 > 0),
@@ -158,7 +162,9 @@ class _Hulls:
         return (triangles * on_hull[..., None, None]).gather(1, order.expand(-1, -1, 3, 3))
 
 
-def _solid_overlaps(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
+def _solid_overlaps(
+    boxes1: Tensor, boxes2: Tensor, find: _Finder = _meeting_pairs
+) -> tuple[Tensor, Tensor]:
     hulls1, hulls2 = _Hulls(boxes1, 1), _Hulls(boxes2, 2)
 
     def iou(first: Tensor, second: Tensor) -> Tensor:
@@ -174,7 +180,7 @@ def _solid_overlaps(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
         shared.index_add_(0, alive // (2 * _HULL_FACES), _cone_volumes(faces))
         return shared / (_cone_volumes(solids).sum((1, 2)) - shared)
 
-    pairs = _meeting_pairs(boxes1.double(), boxes2.double(), hulls1.valid, hulls2.valid)
+    pairs = find(boxes1.double(), boxes2.double(), hulls1.valid, hulls2.valid)
     return pairs, _in_chunks(pairs, _CHUNK, iou)
 
 
@@ -183,6 +189,13 @@ def box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     overlaps = _rotated_overlaps if boxes1.dim() == 2 else _solid_overlaps
     pairs, iou = overlaps(boxes1, boxes2)
     return iou.new_zeros((len(boxes1), len(boxes2))).index_put_(tuple(pairs.unbind(1)), iou)
+
+
+def aligned_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    """The float64 IoU of box i and box i."""
+    overlaps = _rotated_overlaps if boxes1.dim() == 2 else _solid_overlaps
+    pairs, iou = overlaps(boxes1, boxes2, lambda _, __, a, b: (a & b).nonzero().expand(-1, 2))
+    return iou.new_zeros(len(boxes1)).index_put_((pairs[:, 0],), iou)
 
 
 def nms_rotated(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:

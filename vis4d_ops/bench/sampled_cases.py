@@ -1,0 +1,106 @@
+"""Box cases that are too large to check whole. Plain PyTorch checks a part that it picks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .cases import Array, Case, Verdict, compare, iou_tolerance
+from .remote import plain_boxes
+
+_SAMPLE = 2000
+_STEP = 1e-4
+
+
+def _affine_motion(boxes: Tensor, generator: torch.Generator) -> Tensor:
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(len(boxes), *shape, generator=generator, dtype=torch.float64)
+
+    if boxes.dim() == 2:
+        return normal(5) * boxes[:, 2:3]
+    return (boxes - boxes.mean(1, keepdim=True)) @ normal(3, 3) + normal(1, 3)
+
+
+def aligned_case(boxes1: Tensor, boxes2: Tensor, *grad_result: Tensor) -> Case:
+    """Gradients are judged by differences along a random motion of both boxes."""
+    picked = torch.arange(0, len(boxes1), max(len(boxes1) // _SAMPLE, 1))
+    sample = boxes1[picked].double(), boxes2[picked].double()
+    expected = plain_boxes.aligned_iou(*sample).numpy()
+    tolerance = np.maximum(iou_tolerance(boxes1[picked]), iou_tolerance(boxes2[picked]))
+    if not grad_result:
+        return Case([(boxes1, boxes2)], lambda r: compare(r[0][picked], expected, tolerance))
+
+    generator = torch.Generator().manual_seed(0)
+    moves = [_affine_motion(boxes, generator) for boxes in sample]
+    sides = [
+        (
+            plain_boxes.aligned_iou(sample[0] + h * moves[0], sample[1] + h * moves[1]).numpy()
+            - expected
+        )
+        / h
+        for h in (_STEP, -_STEP)
+    ]
+    # Across a kink the two sides differ, and anything between them is right.
+    slack = 1e-3 + 30 * torch.finfo(boxes1.dtype).eps + np.abs(sides[0] - sides[1]) / 2
+
+    def judge(results: Sequence[Array]) -> Verdict:
+        slope = (
+            sum(
+                (gradient.reshape(len(boxes1), -1)[picked] * move.flatten(1).numpy()).sum(1)
+                for gradient, move in zip(results[1:], moves, strict=True)
+            )
+            / grad_result[0][picked].double().numpy()
+        )
+        return compare(
+            np.concatenate([results[0][picked], slope]),
+            np.concatenate([expected, (sides[0] + sides[1]) / 2]),
+            np.concatenate([tolerance, slack]),
+        )
+
+    return Case([(boxes1, boxes2, *grad_result)], judge)
+
+
+def _patch(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """Some 3D boxes that lie together, and all of `others` that may meet them."""
+    middles = boxes[:, 0].double()
+    picked = (middles - middles[0]).abs().amax(1).argsort()[: _SAMPLE // 4]
+    lower, upper = boxes[picked].amin((0, 1)), boxes[picked].amax((0, 1))
+    return picked, ((others.amax(1) >= lower) & (others.amin(1) <= upper)).all(1).nonzero()[:, 0]
+
+
+def join_case(boxes1: Tensor, boxes2: Tensor) -> Case:
+    rows, columns = _patch(boxes1, boxes2)
+    expected = plain_boxes.box_iou(boxes1[rows], boxes2[columns]).numpy()
+    tolerance = np.maximum.outer(iou_tolerance(boxes1[rows]), iou_tolerance(boxes2[columns]))
+
+    def judge(results: Sequence[Array]) -> Verdict:
+        row_of, column_of = np.full(len(boxes1), -1), np.full(len(boxes2), -1)
+        row_of[rows], column_of[columns] = range(len(rows)), range(len(columns))
+        pairs = results[0].reshape(-1, 2)
+        ours = row_of[pairs[:, 0]] >= 0
+        # The last column takes the pairs that can't be.
+        matrix = np.zeros((len(rows), len(columns) + 1))
+        np.add.at(matrix, (row_of[pairs[ours, 0]], column_of[pairs[ours, 1]]), results[1][ours])
+        return compare(matrix, *(np.pad(each, [(0, 0), (0, 1)]) for each in (expected, tolerance)))
+
+    return Case([(boxes1, boxes2, None, None)], judge)
+
+
+def nms_3d_case(boxes: Tensor, scores: Tensor, threshold: float) -> Case:
+    """Greedy NMS drops a box exactly if a kept one that ranks before it overlaps it enough."""
+    picked, near = _patch(boxes, boxes)
+    ranks = scores.sort(descending=True, stable=True).indices.argsort()
+
+    def judge(results: Sequence[Array]) -> Verdict:
+        keep = torch.from_numpy(results[0])
+        kept = near[torch.isin(near, keep)]
+        iou = plain_boxes.box_iou(boxes[picked], boxes[kept]) * (ranks[kept] < ranks[picked, None])
+        excess = (iou - threshold).numpy()
+        tolerance = np.maximum.outer(iou_tolerance(boxes[picked]), iou_tolerance(boxes[kept]))
+        wrong = np.where(
+            np.isin(picked, keep), (excess > tolerance).any(1), (excess < -tolerance).all(1)
+        )
+        return Verdict(len(picked), int(wrong.sum()) + int((ranks[keep].diff() <= 0).sum()), None)
+
+    return Case([(boxes, scores, threshold)], judge)
