@@ -71,8 +71,7 @@ static void find_slopes(v4d_overlap_mode mode, bool measured, aligned_chunk *chu
     for (int pair = 0; pair < batch->count; pair++) {
         batch->slope[pair] = is_loss(mode) ? -1 : 1;
     }
-    const bool has_shares = measured && (first->family->axes == 3 || batch->wanted != PAIR_IOU);
-    add_gradients(first, second, batch, has_shares, is_loss(mode) ? V4D_IOU : mode, sums);
+    add_gradients(first, second, batch, measured, is_loss(mode) ? V4D_IOU : mode, sums);
     if (mode == V4D_DIOU_LOSS) {
         first->family->add_distances(first, second, NULL, sums);
     }

@@ -7,9 +7,9 @@
 
 /// Adds the gradients of a batch whose pairs and slopes are set, and empties it.
 static inline void add_gradients(const box_set *first, const box_set *second, pair_batch *batch,
-                                 bool has_shares, v4d_overlap_mode mode, gradient_sums sums) {
-    if (!has_shares) {
-        batch->wanted = PAIR_SHARE;
+                                 bool measured, v4d_overlap_mode mode, gradient_sums sums) {
+    if (!measured) {
+        batch->wanted = first->family->axes == 3 ? PAIR_SHARE : (pair_value)mode;
         first->family->measure(first, second, batch);
     }
     int overlapping = 0;

@@ -36,7 +36,7 @@ typedef enum pair_value {
     PAIR_IOU = V4D_IOU,
     PAIR_IOF = V4D_IOF,
     PAIR_INTERSECTION = V4D_INTERSECTION,
-    PAIR_SHARE, ///< no value, but `share`
+    PAIR_SHARE, ///< only `share`, which can spare a 3D pair its hulls
 } pair_value;
 
 /// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.
@@ -65,8 +65,7 @@ typedef struct box_family {
     int64_t task_pairs, task_boxes;
     /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
-    /// Fills `value`; `share` too, unless only the IoU of rotated boxes is wanted; and for 3D boxes
-    /// `volume`. A pair's results don't depend on the other pairs.
+    /// Fills `value`, `share`, and for 3D boxes `volume`. They don't depend on the other pairs.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
     /// The same IoUs for one record and up to RUN_PAIRS consecutive ones, filling whole vectors.
     /// NULL where a pair costs so much that the queue doesn't matter.
@@ -129,6 +128,12 @@ V4D_INLINE void prefetch_sources(const box_set *set, int64_t first) {
         __builtin_prefetch(box + last_byte / 2);
         __builtin_prefetch(box + last_byte);
     }
+}
+
+V4D_INLINE void prefetch_record(const box_set *set, int64_t box) {
+    const int64_t doubles = set->family->record_doubles;
+    __builtin_prefetch(set->records + box * doubles);
+    __builtin_prefetch(set->records + (box + 1) * doubles - 1);
 }
 
 V4D_INLINE void store_records(const box_set *set, int64_t first, int count,

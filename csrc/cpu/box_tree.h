@@ -94,11 +94,10 @@ V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *searc
 /// Queues a box with each one found in a group. True if the batch may not hold another group.
 V4D_INLINE bool queue_found(pair_batch *batch, int64_t box, const box_set *set, int64_t group,
                             unsigned found) {
-    const int64_t record_doubles = set->family->record_doubles;
     int count = batch->count;
     for (; found; found &= found - 1) {
         const int64_t other = group * TREE_FANOUT + __builtin_ctz(found);
-        __builtin_prefetch(set->records + other * record_doubles);
+        prefetch_record(set, other);
         batch->first[count] = box;
         batch->second[count++] = other;
     }

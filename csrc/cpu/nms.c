@@ -104,7 +104,7 @@ V4D_INLINE void suppress_around(suppressor *s, int axes, int64_t kept) {
 /// Scores lead all over the set, so a large one would miss the cache at every step.
 V4D_INLINE void prefetch_if_undecided(const suppressor *s, uint64_t box) {
     if (tree_holds(&s->undecided, box)) {
-        __builtin_prefetch(s->set.records + box * (uint64_t)s->set.family->record_doubles);
+        prefetch_record(&s->set, (int64_t)box);
         for (int axis = 0; axis < s->set.family->axes; axis++) {
             __builtin_prefetch(s->set.bounds.lower[axis] + box);
             __builtin_prefetch(s->set.bounds.upper[axis] + box);

@@ -29,7 +29,7 @@ enum { STEP_VECTORS = RUN_PAIRS / LANES };
 
 /// In short loops: a processor overlaps the rounds of those, but not the rounds of one long one.
 static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELDS], int64_t vectors,
-                                                    bool over_union, double *ratios) {
+                                                    double *iou, double *share) {
     v4d_span spans[STEP_VECTORS][4];
     vreal areas[STEP_VECTORS];
     for (int64_t v = 0; v < vectors; v++) {
@@ -38,8 +38,13 @@ static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELD
     for (int64_t v = 0; v < vectors; v++) {
         areas[v] = v4d_area_within_spans(spans[v], poses[v][V4D_HALF_X]);
     }
-    for (int64_t v = 0; v < vectors; v++) {
-        v_store(ratios + v * LANES, v4d_pose_ratio(poses[v], areas[v], over_union));
+    for (int64_t v = 0; v < vectors && !share; v++) {
+        v_store(iou + v * LANES, v4d_pose_ratios(poses[v], areas[v]).iou);
+    }
+    for (int64_t v = 0; v < vectors && share; v++) {
+        const v4d_ratios ratios = v4d_pose_ratios(poses[v], areas[v]);
+        v_store(iou + v * LANES, ratios.iou);
+        v_store(share + v * LANES, ratios.share);
     }
 }
 
@@ -61,7 +66,7 @@ static void convert_shares(const box_set *first, const box_set *second, pair_bat
 
 static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
     vreal poses[STEP_VECTORS][V4D_POSE_FIELDS];
-    const bool over_union = batch->wanted == PAIR_IOU;
+    const v4d_pose_use use = batch->wanted == PAIR_IOU ? V4D_POSE_FOR_IOU : V4D_POSE_FOR_SHARE;
     fill_last_vector(batch);
     for (int64_t step = 0; step < batch->count; step += RUN_PAIRS) {
         int64_t vectors = v4d_min(v4d_divide_up(batch->count - step, LANES), STEP_VECTORS);
@@ -72,11 +77,9 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
             find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, seconds);
             vreal a[V4D_RECTANGLE_FIELDS];
             v_load_records(firsts, V4D_RECTANGLE_FIELDS, a);
-            pose_pairs(a, firsts, seconds, over_union ? V4D_POSE_FOR_IOU : V4D_POSE_FOR_SHARE,
-                       poses[v]);
+            pose_pairs(a, firsts, seconds, use, poses[v]);
         }
-        measure_poses(poses, vectors, over_union,
-                      (over_union ? batch->value : batch->share) + step);
+        measure_poses(poses, vectors, batch->value + step, batch->share + step);
     }
     if (batch->wanted == PAIR_IOF || batch->wanted == PAIR_INTERSECTION) {
         convert_shares(first, second, batch);
@@ -99,7 +102,7 @@ static void measure_run(const double *first, const double *second, int64_t count
         }
         pose_pairs(a, firsts, seconds, V4D_POSE_FOR_IOU, poses[v]);
     }
-    measure_poses(poses, vectors, true, iou);
+    measure_poses(poses, vectors, iou, NULL);
 }
 
 const box_family V4D_CPU(rotated_boxes) = {

@@ -6,7 +6,6 @@
 #include "math/rectangle_fields.h"
 
 #include <float.h>
-#include <stdbool.h>
 
 /// Angles must be reduced below this, by whole turns, before v4d_normalise_rectangle.
 #define V4D_LARGEST_ANGLE 1e14
@@ -98,24 +97,30 @@ V4D_INLINE v4d_parallelogram v4d_pose_parallelogram(const vreal pose[V4D_POSE_FI
     };
 }
 
-/// The area that the pose's two shapes share, over that of their union or of the smaller.
-V4D_INLINE vreal v4d_pose_ratio(const vreal pose[V4D_POSE_FIELDS], vreal area, bool over_union) {
+/// A shared area over that of the union, and over that of the smaller box.
+typedef struct v4d_ratios {
+    vreal iou, share;
+} v4d_ratios;
+
+/// Given the area that the pose's two shapes share.
+V4D_INLINE v4d_ratios v4d_pose_ratios(const vreal pose[V4D_POSE_FIELDS], vreal area) {
     vreal smaller = v_min(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
     vreal larger = v_max(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
     vreal shared = v_min(0.25 * area, smaller);
-    vreal ratio =
-        shared / (over_union ? larger + (smaller - shared) : v_max(smaller, v_splat(DBL_MIN)));
+    v4d_ratios ratios = {shared / (larger + (smaller - shared)),
+                         shared / v_max(smaller, v_splat(DBL_MIN))};
     // Boxes that are apart get rounding noise, and must get 0.
     vmask doubtful = shared < 1e-7 * larger;
     if (!v_any(doubtful)) {
-        return ratio;
+        return ratios;
     }
     v4d_point2 half = {pose[V4D_HALF_X], pose[V4D_HALF_Y]};
     v4d_parallelogram other = v4d_pose_parallelogram(pose);
     vreal side = v_max(v_max(half.x, half.y), v_max(v_abs(other.u.x) + v_abs(other.u.y),
                                                     v_abs(other.v.x) + v_abs(other.v.y)));
     vmask apart = v4d_parallelogram_apart(other, half, v4d_touching_share(side * side / larger));
-    return v_select(doubtful & apart, v_splat(0), ratio);
+    return (v4d_ratios){v_select(doubtful & apart, v_splat(0), ratios.iou),
+                        v_select(doubtful & apart, v_splat(0), ratios.share)};
 }
 
 #endif

@@ -1,8 +1,10 @@
 // What every operator owes its host: its threads, its memory, and nothing written on failure.
 #include "attention_case.h"
 #include "conv_case.h"
+#include "join_case.h"
 
 #include <array>
+#include <cmath>
 #include <string>
 
 namespace {
@@ -52,6 +54,27 @@ Outcome nms(const v4d_host *host, int64_t size) {
     return outcome_of(v4d_nms_rotated(host, boxes.dl(), scores.dl(), 0.3, keep.dl(), &kept), keep);
 }
 
+Outcome pairwise_backward(const v4d_host *host, int64_t size) {
+    Tensor<double> a = Random(1).rectangles<double>(3000, 30);
+    Tensor<double> b = Random(2).rectangles<double>(200 * size, 30);
+    Tensor<double> slopes = Random(3).tensor<double>({3000, 200 * size}, -1, 1);
+    Tensor<double> grad_a(a.shape), grad_b(b.shape);
+    const v4d_overlap_inputs inputs{V4D_ROTATED_BOXES, a.dl(), b.dl(), false, V4D_IOU};
+    return outcome_of(
+        v4d_box_overlap_backward(host, &inputs, slopes.dl(), grad_a.dl(), grad_b.dl()), grad_a,
+        grad_b);
+}
+
+// The field grows with the boxes, so the pairs do as they do. The room for those goes by doublings.
+Outcome join(const v4d_host *host, int64_t size) {
+    const double field = 40 * std::sqrt(static_cast<double>(size));
+    Tensor<double> boxes = Random(1).rectangles<double>(1500 * size, field);
+    Pairs pairs;
+    const v4d_status status =
+        pairs.find(host, {V4D_ROTATED_BOXES, boxes.dl(), boxes.dl(), nullptr, nullptr, 0});
+    return outcome_of(status, pairs.indices, pairs.iou);
+}
+
 Outcome attention_forward(const v4d_host *host, int64_t size) {
     Attention<float> a({1, 400 * size, 3, 20, 4});
     return outcome_of(a.forward(host), a.output);
@@ -85,6 +108,8 @@ class EveryOperator : public testing::TestWithParam<Operator> {};
 INSTANTIATE_TEST_SUITE_P(Host, EveryOperator,
                          testing::Values(Operator{"rotated", rotated, 3},
                                          Operator{"solid", solid, 3}, Operator{"nms", nms, 3},
+                                         Operator{"pairwise_backward", pairwise_backward, 3},
+                                         Operator{"join", join, 6},
                                          Operator{"attention_forward", attention_forward, 1},
                                          Operator{"attention_backward", attention_backward, 1},
                                          Operator{"conv_forward", conv_forward, 1},

@@ -1,4 +1,8 @@
+import importlib
+import sys
+from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -52,3 +56,14 @@ def jit_trace():
     if not hasattr(torch.jit, "trace"):
         pytest.skip("this torch no longer has jit.trace")
     return torch.jit.trace
+
+
+@pytest.fixture
+def mmcv_ops(monkeypatch):
+    # conda-forge's build lacks OpenCV, and mmcv-lite the compiled part. The tests use neither.
+    if not find_spec("cv2"):
+        monkeypatch.setitem(sys.modules, "cv2", MagicMock())
+    pytest.importorskip("mmcv")
+    if not find_spec("mmcv._ext"):
+        monkeypatch.setitem(sys.modules, "mmcv._ext", MagicMock(__spec__=MagicMock()))
+    return importlib.import_module("mmcv.ops")

@@ -2,9 +2,6 @@
 
 import importlib
 import pickle
-import sys
-from importlib.util import find_spec
-from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -82,14 +79,8 @@ def test_vis4d(module):
     assert f"vis4d.op.{module}.{name}" in changed
 
 
-def test_mmcv(monkeypatch):
-    # conda-forge's build lacks OpenCV, and mmcv-lite the compiled part. Attention uses neither.
-    if not find_spec("cv2"):
-        monkeypatch.setitem(sys.modules, "cv2", MagicMock())
-    pytest.importorskip("mmcv")
-    if not find_spec("mmcv._ext"):
-        monkeypatch.setitem(sys.modules, "mmcv._ext", MagicMock(__spec__=MagicMock()))
-    layer = perturbed(importlib.import_module("mmcv.ops").MultiScaleDeformableAttention(32, 4, 2))
+def test_mmcv(mmcv_ops):
+    layer = perturbed(mmcv_ops.MultiScaleDeformableAttention(32, 4, 2))
     query, references = torch.randn(41, 2, 32).double(), torch.rand(2, 41, 2, 2).double()
     levels = {"reference_points": references, "spatial_shapes": torch.tensor([[5, 7], [3, 2]])}
     assert_routed(lambda: with_gradients(layer, layer(query, **levels)))

@@ -13,10 +13,10 @@ from test_accelerate_targets import small_detector
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench import cases, models, workloads
+from vis4d_ops.bench import cases, models, sampled_cases, workloads
 from vis4d_ops.bench.box_file import read_workloads
 from vis4d_ops.bench.errors import UsageError
-from vis4d_ops.bench.remote import plain_boxes
+from vis4d_ops.bench.remote import box_contenders, plain_boxes
 from vis4d_ops.cli import main
 
 pytestmark = pytest.mark.once
@@ -210,3 +210,39 @@ def test_a_whole_model_from_a_checkpoint_and_a_photo(capsys, monkeypatch, tmp_pa
     }
     with pytest.raises(UsageError, match="must be a picture that Pillow reads"):
         models.model_workloads([tmp_path / "config.json"], False)[0].make(torch.float32)
+
+
+def flat(*results):
+    return [result.detach().numpy().ravel() for result in results]
+
+
+@pytest.mark.parametrize("family", [Rotated.general, Solid.general])
+def test_the_check_of_aligned_boxes_sees_a_wrong_gradient(family):
+    both = [torch.from_numpy(boxes).requires_grad_() for boxes in draw(family, 40, "float32")]
+    case = sampled_cases.aligned_case(*(boxes.detach() for boxes in both), torch.ones(40))
+    function = vis4d_ops.box_iou_rotated if both[0].dim() == 2 else vis4d_ops.box_iou_3d
+    iou = function(*both, aligned=True)
+    first, second = torch.autograd.grad(iou.sum(), both)
+    assert case.judge(flat(iou, first, second)).wrong == 0
+    assert case.judge(flat(iou, first * 1.1, second)).wrong > 20
+
+
+def test_the_checks_of_the_join_and_of_3d_nms_see_one_too_few_or_many():
+    first, second = map(torch.from_numpy, draw(Solid.upright, 12, "float32"))
+    case = sampled_cases.join_case(first, second)
+    pairs, iou = vis4d_ops.overlapping_pairs_3d(first, second)
+    picks = (slice(None), slice(1, None), [0, *range(len(iou))])
+    assert [case.judge(flat(pairs[pick], iou[pick])).wrong for pick in picks] == [0, 1, 1]
+    scores = torch.linspace(0, 1, 12)
+    case = sampled_cases.nms_3d_case(first, scores, 0.2)
+    results = (vis4d_ops.nms_3d(first, scores, threshold) for threshold in (0.2, 0.01, 0.9))
+    assert [case.judge(flat(keep)).wrong > 0 for keep in results] == [False, True, True]
+
+
+def test_a_file_with_frames_is_joined_and_a_peer_goes_frame_by_frame(data_file):
+    case = read_workloads(data_file("linemod.npz"))[1].make(torch.float32)
+    ours = box_contenders.in_one_call(vis4d_ops.overlapping_pairs_3d)(*case.calls[0])()
+    looped = box_contenders.frame_by_frame(lambda *both: lambda: vis4d_ops.box_iou_3d(*both))
+    assert case.judge(flat(*ours)) == case.judge(flat(looped(*case.calls[0])()))
+    assert case.judge(flat(*ours)).wrong == 0
+    assert case.judge(flat(ours[0].flip(1), ours[1])).wrong > 0

@@ -1,7 +1,13 @@
+import math
 import re
+import sys
 from pathlib import Path
 
 import pytest
+import torch
+from inputs import rectangles, run_python
+
+import vis4d_ops
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -19,6 +25,60 @@ def test_the_example_gives_what_it_says():
     assert names["keep"].tolist() == [1]
 
 
-@pytest.mark.parametrize("page", ["pytorch.md"])
+@pytest.mark.parametrize("page", ["pytorch.md", "boxes.md"])
 def test_the_manuals_examples_hold_their_assertions(page):
     assert "vis4d_ops" in run_examples(CHECKOUT / "docs" / page)
+
+
+@pytest.fixture(scope="module")
+def recipes():
+    return run_examples(CHECKOUT / "docs" / "boxes.md")
+
+
+def assert_same_corners(corners, expected):
+    distances = torch.cdist(corners, torch.as_tensor(expected, dtype=corners.dtype))
+    assert max(distances.amin(-1).max(), distances.amin(-2).max()) < 1e-5
+
+
+def test_the_recipe_for_kitti(recipes):
+    # At this angle, the front lies 4 to the right and 3 nearer the camera.
+    label = torch.tensor([1.5, 5, 10, 1, 2, 20, math.atan2(3, 4)])
+    footprint = [(5 + 1.5, 17 + 2), (5 - 1.5, 17 - 2), (-3 + 1.5, 23 + 2), (-3 - 1.5, 23 - 2)]
+    expected = [(x, y, z) for x, z in footprint for y in (2, 0.5)]
+    assert_same_corners(recipes["from_kitti"](label), expected)
+
+
+def test_the_recipe_for_nuscenes(recipes):
+    # At this heading, the front lies 4 along x and 3 along y.
+    half = math.atan2(3, 4) / 2
+    fields = [1.0, 2, 3], [5.0, 10, 2], [math.cos(half), 0, 0, math.sin(half)]
+    footprint = [(5 - 1.5, 5 + 2), (5 + 1.5, 5 - 2), (-3 - 1.5, -1 + 2), (-3 + 1.5, -1 - 2)]
+    expected = [(x, y, z) for x, y in footprint for z in (2, 4)]
+    assert_same_corners(recipes["from_nuscenes"](*map(torch.tensor, fields)), expected)
+
+
+@pytest.mark.parametrize("mode", ["OPENCV", "ROS", "LIDAR"])
+def test_the_recipe_for_vis4d(recipes, mode):
+    box3d = pytest.importorskip("vis4d.op.box.box3d")
+    boxes = torch.rand(20, 10, generator=torch.Generator().manual_seed(0)) * 3
+    expected = box3d.boxes3d_to_corners(boxes, box3d.AxisMode[mode])
+    assert_same_corners(recipes["from_vis4d"](boxes, mode == "OPENCV"), expected)
+
+
+def test_the_recipe_for_mmcv(recipes, mmcv_ops):
+    boxes = rectangles(30).double() / torch.tensor([1, 1, 1, 1, 50])
+    footprints = sys.modules[f"{mmcv_ops.__name__}.diff_iou_rotated"].box2corners(boxes[None])[0]
+    solids = torch.cat([torch.nn.functional.pad(footprints, (0, 1), value=z) for z in (0, 1)], 1)
+    converted = recipes["from_mmcv"](boxes)
+    torch.testing.assert_close(
+        vis4d_ops.box_iou_rotated(converted, converted), vis4d_ops.box_iou_3d(solids, solids)
+    )
+
+
+@pytest.mark.once
+def test_the_example_fits_its_boxes(tmp_path):
+    pytest.importorskip("matplotlib")
+    run = run_python(CHECKOUT / "examples" / "fit_boxes.py", tmp_path / "picture.png")
+    before, after = map(float, re.findall(r"\d\.\d+", run.stdout))
+    assert before < 0.1 < 0.95 < after
+    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
