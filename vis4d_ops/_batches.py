@@ -18,7 +18,8 @@ def call_batched(
 ) -> Any:
     arrays = [array for _, array, _ in batched]
     shapes = [shape_of(array) for array in arrays]
-    if all(
+    # A compiler may not know whether two lengths are equal, and drops needless views by itself.
+    if not torch.compiler.is_compiling() and all(
         len(shapes[i]) == len(batched[i][2]) + 1 and shapes[i][0] == shapes[0][0]
         for i in range(len(shapes))
     ):
@@ -26,14 +27,19 @@ def call_batched(
 
     def broadcasting(*tensors: Tensor) -> Tensor:
         batch = _common_batch(function, batched, tensors)
-        flat = [
-            tensors[i].expand(batch + batched[i][2]).reshape(-1, *batched[i][2])
-            for i in range(len(tensors))
-        ]
+        flat = [_spread(tensors[i], batch, batched[i][2]) for i in range(len(tensors))]
         result: Tensor = operator(*flat, *settings)
         return result.view(batch + tuple(result.shape[1:]))
 
     return call(broadcasting, *arrays)
+
+
+def _spread(tensor: Tensor, batch: tuple[int, ...], item: tuple[int, ...]) -> Tensor:
+    if tensor.requires_grad and not item:
+        # torch shares a sum among its threads if it has one result, and not if it has two.
+        return torch.stack([tensor, tensor], -1).expand(*batch, 2)[..., 0].reshape(-1)
+    spread = tensor.expand(batch + item)
+    return spread.flatten(0, len(batch) - 1) if batch else spread[None]
 
 
 def _common_batch(
@@ -43,7 +49,9 @@ def _common_batch(
     for index, (name, _, item) in enumerate(batched):
         tensor = tensors[index]
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
-            came = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
+            came = (
+                tensor.layout if isinstance(tensor, Tensor) else f"the type {type(tensor).__name__}"
+            )
             raise RuntimeError(f"{function}: {name} must be a dense tensor, got {came}")
         shape = tuple(tensor.shape)
         rank = len(shape) - len(item)

@@ -54,10 +54,13 @@ def _loss(kind: BoxKind, boxes1: Any, boxes2: Any, reduction: str, mode: str) ->
     losses = overlap(kind, boxes1, boxes2, True, _MODES[mode])
     if reduction == "none":
         return losses
-    count = losses.numel() if isinstance(losses, Tensor) else math.prod(losses.shape)
+    count: Any = losses.numel() if isinstance(losses, Tensor) else math.prod(losses.shape)
     eager_on_cpu = (
         isinstance(losses, Tensor) and losses.is_cpu and not torch.compiler.is_compiling()
     )
     in_order = eager_on_cpu and count >= _THREADED_SUM
     total = losses.flatten().cumsum(0)[-1].clone() if in_order else losses.sum()
-    return total if reduction == "sum" else total / max(count, 1)
+    if reduction == "sum":
+        return total
+    # In jit.trace the count is a tensor, and must stay one.
+    return total / (count.clamp(min=1) if isinstance(count, Tensor) else max(count, 1))

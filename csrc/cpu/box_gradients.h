@@ -49,7 +49,7 @@ static inline void store_rows(const box_family *family, const v4d_view *gradient
         return;
     }
     // Closing the gaps first makes it one run. Each row's padding is written over by the next row.
-    double packed[(CHUNK_BOXES + 1) * PADDED_ROW];
+    double packed[(CHUNK_BOXES + 1) * PADDED_ROW] = {0};
     for (int64_t box = 0; box < count; box++) {
         memcpy(packed + box * family->numbers, rows + box * PADDED_ROW, sizeof(double[PADDED_ROW]));
     }

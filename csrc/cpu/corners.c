@@ -124,6 +124,22 @@ static void write_rotation_gradient(const v4d_corner_problem *problem, box_run r
     }
 }
 
+/// A box that has been masked out gets no gradient, even if it is not finite: 0 times NaN would
+/// reach whatever parameters it shares with others.
+static void silence_unused(const vreal slopes[NUMBERS], vreal size[3], orientation *o) {
+    vmask used = {0};
+    for (int i = 0; i < NUMBERS; i++) {
+        used |= slopes[i] != 0;
+    }
+    const vreal zero = v_splat(0);
+    for (int i = 0; i < 9; i++) {
+        size[i % 3] = v_select(used, size[i % 3], zero);
+        o->quaternion[i % 4] = v_select(used, o->quaternion[i % 4], zero);
+        o->matrix.at[i / 3][i % 3] = v_select(used, o->matrix.at[i / 3][i % 3], zero);
+    }
+    o->factor = v_select(used, o->factor, zero);
+}
+
 static void backward_run(const v4d_corner_problem *problem, box_run run) {
     double rows[LANES][NUMBERS];
     const double *records[LANES];
@@ -137,6 +153,7 @@ static void backward_run(const v4d_corner_problem *problem, box_run run) {
     orientation o = {0};
     read_fields(&problem->sizes, run, 0, 1, 3, size);
     read_rotation(problem, run, &o);
+    silence_unused(slopes, size, &o);
 
     vreal by_centre[3] = {0};
     vreal by_size[3] = {0};

@@ -15,7 +15,8 @@ void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, d
                                   gradient_sums sums);
 
 enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal), CORNER_DOUBLES = 3 * V4D_CORNERS };
-_Static_assert((int)RECORD_DOUBLES <= (int)MAX_RECORD_DOUBLES, "a chunk must hold the records");
+_Static_assert(sizeof(v4d_fitted_box) <= MAX_RECORD_DOUBLES * sizeof(vreal),
+               "a chunk must hold the records");
 
 /// In place of the share of a pair that the fits can't answer.
 #define NEEDS_HULLS (-1.0)

@@ -18,7 +18,8 @@ Tensor new_result(const v4d_overlap_inputs &inputs, const Tensor &boxes1, const 
 template <v4d_box_kind kind>
 Tensor forward(const Tensor &boxes1, const Tensor &boxes2, bool aligned, int64_t mode) {
     View first(boxes1), second(boxes2);
-    const v4d_overlap_inputs inputs{kind, first, second, aligned, to_enum<v4d_overlap_mode>(mode)};
+    const v4d_overlap_inputs inputs{kind, first, second, aligned,
+                                    to_enum(name_of(kind), "mode", mode, V4D_DIOU_LOSS)};
     Tensor result = new_result(inputs, boxes1, boxes2);
     require(v4d_box_overlap_forward(Host(), &inputs, View(result, View::WRITE)));
     return result;
@@ -38,7 +39,8 @@ template <v4d_box_kind kind>
 std::tuple<Tensor, Tensor, Tensor> with_slopes(const Tensor &boxes1, const Tensor &boxes2,
                                                int64_t mode, bool want1, bool want2) {
     View first(boxes1), second(boxes2);
-    const v4d_overlap_inputs inputs{kind, first, second, true, to_enum<v4d_overlap_mode>(mode)};
+    const v4d_overlap_inputs inputs{kind, first, second, true,
+                                    to_enum(name_of(kind), "mode", mode, V4D_DIOU_LOSS)};
     const Tensor result = new_result(inputs, boxes1, boxes2);
     Gradient slopes1(kind, boxes1, dtype_of(result), want1);
     Gradient slopes2(kind, boxes2, dtype_of(result), want2);
@@ -52,7 +54,8 @@ std::tuple<Tensor, Tensor> backward(const Tensor &grad_result, const Tensor &box
                                     const Tensor &boxes2, bool aligned, int64_t mode, bool want1,
                                     bool want2) {
     View first(boxes1), second(boxes2);
-    const v4d_overlap_inputs inputs{kind, first, second, aligned, to_enum<v4d_overlap_mode>(mode)};
+    const v4d_overlap_inputs inputs{kind, first, second, aligned,
+                                    to_enum(name_of(kind), "mode", mode, V4D_DIOU_LOSS)};
     require(v4d_check_box_overlap(&inputs, View(grad_result)));
     Gradient grad1(kind, boxes1, dtype_of(boxes1), want1);
     Gradient grad2(kind, boxes2, dtype_of(boxes2), want2);

@@ -9,7 +9,8 @@ struct Inputs {
     View centers, sizes, rotation;
 
     v4d_corner_inputs checked(int64_t form, const DLTensor *grad_corners) {
-        const v4d_corner_inputs inputs{centers, sizes, rotation, to_enum<v4d_rotation_form>(form)};
+        const v4d_corner_inputs inputs{centers, sizes, rotation,
+                                       to_enum(call_name, "form", form, V4D_MATRIX)};
         require(v4d_check_box_corners(&inputs, grad_corners));
         return inputs;
     }

@@ -33,7 +33,7 @@ void implement(const v4d::Operator &op) {
     library->impl(op.schema.substr(0, op.schema.find('(')).c_str(), op.kernel);
 }
 
-template <typename Action> v4d_status as_status(Action action) {
+template <typename Action> v4d_status as_status(const Action &action) {
     static std::mutex mutex;
     v4d_status status{};
     try {

@@ -27,7 +27,7 @@ Tensor nms(const Tensor &boxes, const Tensor &scores, double iou_threshold,
 
 struct Pairs {
     int32_t dtype;
-    OptionalTensor indices{}, iou{};
+    OptionalTensor indices = std::nullopt, iou = std::nullopt;
     View indices_view{indices}, iou_view{iou};
 };
 

@@ -10,6 +10,8 @@
 #include <torch/csrc/stable/tensor.h>
 
 #include <optional>
+#include <stdexcept>
+#include <string>
 #include <vector>
 
 namespace v4d {
@@ -46,9 +48,14 @@ template <typename... Tensors> int32_t at_least_float32(const Tensors &...inputs
     return ((dtype_of(inputs) == float64) || ...) ? float64 : aoti_torch_dtype_float32();
 }
 
-/// For an enumeration that spans three bits. The C API refuses the 7 that stands for all beyond.
-template <typename Enum> Enum to_enum(int64_t value) {
-    return static_cast<Enum>(value >= 0 && value < 7 ? value : 7);
+/// The C API would refuse a wrong value too, but in C++ the cast itself is undefined.
+template <typename Enum>
+Enum to_enum(const char *call, const char *name, int64_t value, Enum last) {
+    if (value < 0 || value > last) {
+        throw std::runtime_error(std::string(call) + ": " + name + " must be from 0 to " +
+                                 std::to_string(last) + ", got " + std::to_string(value));
+    }
+    return static_cast<Enum>(value);
 }
 
 /// Uninitialised, from torch's CPU allocator. Nothing if that has no room.

@@ -5,7 +5,7 @@ from families import CUBE, turn
 from inputs import FLOATS, scrambled
 from torch.autograd import gradcheck
 
-from vis4d_ops import box_corners, box_iou_3d
+from vis4d_ops import box_corners, box_iou_3d, iou_loss_3d
 
 FORMS = {
     **{f"yaw about {axis}": ("yaw", (), {"axis": axis}) for axis in "xyz"},
@@ -89,3 +89,27 @@ def test_dtypes_and_strides(form, dtype):
     result.backward(slopes)
     expected.backward(slopes.double())
     torch.testing.assert_close([t.grad for t in narrow], [t.grad.to(dtype) for t in wide])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("spoilt", range(3))
+def test_a_box_that_is_not_finite_has_no_gradient(form, bad, spoilt):
+    inputs = [torch.tensor(array) for array in parameters(form, 2)]
+    inputs[spoilt][1] = bad
+    corners = corners_by(form)(*(tensor.requires_grad_() for tensor in inputs))
+    iou_loss_3d(corners, torch.tensor(CUBE), "sum", mode="diou").backward()
+    for tensor in inputs:
+        assert tensor.grad[0].any()
+        assert not tensor.grad[1].any()
+
+
+def test_shared_parameters_have_the_same_gradient_on_any_threads(set_threads):
+    generator, results = torch.Generator().manual_seed(0), set()
+    centers, slopes = torch.zeros(100_000, 3), torch.randn(100_000, 8, 3, generator=generator)
+    for threads in (1, 2, 3, 7):
+        set_threads(threads)
+        shared = [torch.ones(shape, requires_grad=True) for shape in ((3,), ())]
+        box_corners(centers, shared[0], yaw=shared[1], axis="z").backward(slopes)
+        results.add((*shared[0].grad.tolist(), shared[1].grad.item()))
+    assert len(results) == 1

@@ -42,8 +42,9 @@ def test_arrays_of_any_name_among_other_things(read):
 
 
 def test_frames_may_be_names_and_need_not_match(read):
-    (workload,) = read(boxes1=BOXES, boxes2=BOXES, frame1=["b", "a", "c"], frame2=["a", "a", "b"])
-    assert expects(workload, [0.5, 1, 0])
+    both = read(boxes1=BOXES, boxes2=BOXES, frame1=["b", "a", "c"], frame2=["a", "a", "b"])
+    assert [workload.operator for workload in both] == ["box_iou_rotated", "join_rotated"]
+    assert all(expects(workload, [0.5, 1, 0]) for workload in both)
 
 
 def test_scores_add_an_nms_workload(read):

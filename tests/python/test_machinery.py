@@ -175,3 +175,20 @@ def test_symbolic_trace(name):
     call = ALL[name]
     traced = torch.fx.symbolic_trace(lambda first, second: call.function(first, second))
     assert_same(traced(*call.make(0)), call.function(*call.make(0)))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="can't broadcast sizes that it doesn't know")
+def test_a_loss_of_boxes_that_two_masks_pick():
+    def loss(first, second):
+        picked = first[first[:, 0] > 0], second[first[:, 0] * 2 > 0]
+        return vis4d_ops.iou_loss_rotated(*picked, "mean")
+
+    leaves = ALL["iou_loss_rotated"].leaves
+    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(outcome(compiled, leaves()), outcome(loss, leaves()))
+
+
+def test_the_traced_mean_of_no_boxes(jit_trace):
+    first, second = ALL["iou_loss_rotated"].make(0)
+    traced = jit_trace(lambda a, b: vis4d_ops.iou_loss_rotated(a, b, "mean"), (first, second))
+    assert traced(first[:0], second[:0]).item() == 0
