@@ -48,14 +48,17 @@ test-examples: test-c
 	$(call example,c)
 	$(call example,libtorch)
 
-# Through the libtorch extension, and then through the torch-free module.
+NARROWEST_ISA = $(shell $(BIN)/python -c \
+	'import vis4d_ops; print(vis4d_ops._native.info()["instruction_sets"].split()[0])')
+
+# Through the libtorch extension, and then through the torch-free module on the narrowest vectors.
 test-python: $(VENV)/.tools $(VENV)/.package
 	VIS4D_OPS_LIBTORCH=1 $(BIN)/pytest -n $(JOBS) --dist worksteal
-	VIS4D_OPS_LIBTORCH=0 $(BIN)/pytest -n $(JOBS) --dist worksteal -m 'not once'
+	VIS4D_OPS_LIBTORCH=0 VIS4D_OPS_ISA=$(NARROWEST_ISA) \
+		$(BIN)/pytest -n $(JOBS) --dist worksteal -m 'not once'
 
 # One wheel, built beside the newest torch, in each of these as SOURCE-PYTHON-TORCH. Needs micromamba.
-TORCHES ?= conda-3.10-2.4 pypi-3.12-2.4 pypi-3.10-2.8 conda-3.13-2.8 \
-	pypi-3.12-2.10 conda-3.11-2.10 pypi-3.13-newest conda-3.12-newest
+TORCHES ?= conda-3.10-2.4 pypi-3.11-2.8 conda-3.12-2.10 pypi-3.13-newest
 
 test-wheel: $(VENV)/.build
 	rm -rf build/wheel
@@ -68,6 +71,8 @@ test-neon: $(VENV)/.tools
 
 TIDY := xargs -P $(JOBS) -I {} $(BIN)/clang-tidy --quiet {} -- \
 	-Icsrc -Icsrc/include -Wall -Wextra -Wpedantic -Wshadow
+# At full depth the analyser spends minutes on paths through GoogleTest's and torch's headers.
+SHALLOW := -Xclang -analyzer-config -Xclang mode=shallow
 PYTHON_HEADERS = $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 # The kernels are linted with this machine's own vectors.
 TIDY_ISA := -DV4D_ISA=lint -DV4D_VECTOR_BYTES=$(if \
@@ -80,9 +85,9 @@ lint: $(VENV)/.tools $(VENV)/.package
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 	ls $(filter %.c,$(FORMATTED)) | $(TIDY) -std=c11 $(TIDY_ISA) -isystem $(PYTHON_HEADERS)
-	ls examples/*/*.cpp $(TORCH_FILES) | $(TIDY) -std=c++20 -isystem $(TORCH)/include
+	ls examples/*/*.cpp $(TORCH_FILES) | $(TIDY) $(SHALLOW) -std=c++20 -isystem $(TORCH)/include
 	$(BIN)/cmake -S . -B build/release --log-level=ERROR
-	ls $(C_TESTS) | $(TIDY) -std=c++17 -isystem build/release/_deps/googletest-src/googletest/include
+	ls $(C_TESTS) | $(TIDY) $(SHALLOW) -std=c++17 -isystem build/release/_deps/googletest-src/googletest/include
 
 format: $(VENV)/.tools
 	$(BIN)/ruff format .

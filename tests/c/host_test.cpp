@@ -146,12 +146,12 @@ TEST_P(EveryOperator, CallsAtOnceShareTheIdleMemorySafely) {
 }
 
 TEST_P(EveryOperator, FailsCleanlyAtEachAllocation) {
-    Host counter{2};
+    Host counter{2, -1, true};
     ASSERT_OK(GetParam().run(counter.get(), 1).status);
     EXPECT_EQ(counter.live, 0);
     ASSERT_GT(counter.allocations, 0);
     for (int refused = 0; refused < counter.allocations; refused++) {
-        Host host{2, refused};
+        Host host{2, refused, true};
         const Outcome outcome = GetParam().run(host.get(), 1);
         EXPECT_EQ(outcome.status.code, V4D_OUT_OF_MEMORY);
         EXPECT_EQ(host.live, 0);

@@ -100,6 +100,8 @@ class Random {
 struct Host {
     int threads = 1;
     int refuse_allocation = -1;
+    /// Runs one worker after another, so that which of them takes which task is always the same.
+    bool in_turn = false;
     int allocations = 0, live = 0, most_workers = 0;
     size_t bytes = 0;
     v4d_host services{};
@@ -111,11 +113,15 @@ struct Host {
 
   private:
     static void parallel_for(void *context, int workers, v4d_work *work, void *job) {
-        int &most = static_cast<Host *>(context)->most_workers;
-        most = std::max(most, workers);
+        Host *host = static_cast<Host *>(context);
+        host->most_workers = std::max(host->most_workers, workers);
         std::vector<std::thread> team;
         for (int worker = workers - 1; worker >= 0; worker--) {
-            team.emplace_back(work, job, worker);
+            if (host->in_turn) {
+                work(job, worker);
+            } else {
+                team.emplace_back(work, job, worker);
+            }
         }
         for (std::thread &thread : team) {
             thread.join();

@@ -1,4 +1,7 @@
-"""A process picks its instruction set once, so the others are tested in processes of their own."""
+"""A process picks its instruction set once, so the others are tested in processes of their own.
+
+`make test` gives the narrowest a whole run.
+"""
 
 import os
 from pathlib import Path
@@ -29,7 +32,7 @@ def using(name):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({*INFO["instruction_sets"].split()} - {INFO["instruction_set"]})
+    "name", sorted({*INFO["instruction_sets"].split()[1:]} - {INFO["instruction_set"]})
 )
 def test_the_kernel_tests_pass_on(name):
     assert (
