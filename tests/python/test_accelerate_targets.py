@@ -11,6 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import vis4d_ops
 
+pytestmark = pytest.mark.once
+
 ATTENTION = PUBLIC["ms_deform_attn"]
 
 

@@ -13,7 +13,7 @@ from test_accelerate_targets import small_detector
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench import cases, models, sampled_cases, workloads
+from vis4d_ops.bench import box_workloads, cases, models, sampled_cases
 from vis4d_ops.bench.box_file import read_workloads
 from vis4d_ops.bench.errors import UsageError
 from vis4d_ops.bench.remote import box_contenders, plain_boxes
@@ -134,9 +134,11 @@ def test_list_follows_the_operator(capsys):
     assert [line.split()[0] for line in listing.splitlines()] == ["nms-2k", "nms-20k", "nms-200k"]
 
 
-@pytest.mark.parametrize("workload", workloads.WORKLOADS[:4], ids=lambda workload: workload.name)
+@pytest.mark.parametrize(
+    "workload", box_workloads.BOX_WORKLOADS[:4], ids=lambda workload: workload.name
+)
 def test_box_workloads_are_as_described(workload, monkeypatch):
-    monkeypatch.setattr(workloads, "iou_case", lambda calls: calls[0])
+    monkeypatch.setattr(box_workloads, "iou_case", lambda calls: calls[0])
     iou = getattr(vis4d_ops, workload.operator)(*workload.make(torch.float32))
     overlapping = (iou > 0).double().mean()
     assert overlapping == 1 if "all overlapping" in workload.description else 0 < overlapping < 0.05
