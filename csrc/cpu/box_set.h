@@ -85,12 +85,6 @@ V4D_INLINE const box_family *family_of(v4d_box_kind kind) {
     return kind == V4D_3D_BOXES ? &V4D_CPU(solid_boxes) : &V4D_CPU(rotated_boxes);
 }
 
-/// An IoU that equals a threshold, such as 1/2 or 3/10, must not land on either side of it by
-/// rounding. The allowance vanishes at 0 and 1, where IoUs are exact.
-V4D_INLINE double rounding_allowance(double threshold) {
-    return threshold > 0 && threshold < 1 ? 1e-12 * threshold * (1 - threshold) : 0;
-}
-
 /// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
 bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_list *bounds);
 

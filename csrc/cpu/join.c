@@ -6,6 +6,7 @@
 #include "core/scratch.h"
 #include "core/threads.h"
 #include "core/z_order.h"
+#include "math/selection.h"
 
 /// Where a worker puts what it finds: the second box's index as the key, and the IoU's bits.
 typedef struct match_buffer {
@@ -59,7 +60,7 @@ static bool prepare_sets(v4d_call *call, join_job *job) {
 /// The IoU as the caller will see it, or 0 if the pair isn't wanted.
 V4D_INLINE double accepted(const v4d_join_problem *problem, double iou) {
     const double least = problem->min_iou;
-    iou = iou < least && iou >= least - rounding_allowance(least) ? least : iou;
+    iou = iou < least && iou >= least - v4d_rounding_allowance(least) ? least : iou;
     if (problem->iou_dtype == V4D_FLOAT32) {
         return least <= 1 && (float)iou >= (float)fmax(least, 0) ? (float)iou : 0;
     }

@@ -6,20 +6,12 @@
 #include "core/scratch.h"
 #include "core/threads.h"
 #include "core/z_order.h"
-
-/// Rises as the score falls. NaN comes first, and the two zeros tie.
-static uint64_t rank_key(double score) {
-    const uint64_t sign = UINT64_C(1) << 63;
-    double size = fabs(score);
-    uint64_t bits = 0;
-    memcpy(&bits, &size, sizeof bits);
-    return isnan(score) ? 0 : score < 0 ? sign + bits : sign - bits;
-}
+#include "math/selection.h"
 
 static void rank_by_score(const v4d_view *scores, v4d_keyed *ranking, v4d_keyed *spare) {
     for (int64_t box = 0; box < scores->shape[0]; box++) {
         double score = v4d_read_float(scores->data + box * scores->strides[0], scores->dtype);
-        ranking[box] = (v4d_keyed){rank_key(score), box};
+        ranking[box] = (v4d_keyed){v4d_rank_key(score), box};
     }
     v4d_sort(ranking, spare, scores->shape[0]);
 }
@@ -155,7 +147,7 @@ void V4D_CPU(nms)(v4d_call *call, const v4d_nms_problem *problem) {
     }
     suppressor s;
     s.set = (box_set){.family = family, .source = &problem->boxes, .order = o.by_place};
-    s.threshold = problem->threshold + rounding_allowance(problem->threshold);
+    s.threshold = problem->threshold + v4d_rounding_allowance(problem->threshold);
     s.labelled = problem->labels.data != NULL;
     s.batch.wanted = PAIR_IOU;
     s.batch.count = 0;

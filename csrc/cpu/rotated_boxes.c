@@ -16,10 +16,7 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
         store_records(set, first, V4D_RECTANGLE_FIELDS, box);
         for (int axis = 0; axis < 2; axis++) {
             vreal centre = box[V4D_X + axis];
-            vreal reach = 0.5 * box[V4D_COSINE] * box[V4D_WIDTH + axis] +
-                          0.5 * v_abs(box[V4D_SINE]) * box[V4D_HEIGHT - axis];
-            // Allows for rounding, which could swallow a small box far from the origin.
-            reach += (reach + v_abs(centre)) * 1e-15 + DBL_MIN;
+            vreal reach = v4d_rectangle_reach(box, axis);
             store_bounds(set, first, axis, centre - reach, centre + reach, valid);
         }
     }
@@ -53,14 +50,7 @@ static void convert_shares(const box_set *first, const box_set *second, pair_bat
     for (int pair = 0; pair < batch->count; pair++) {
         const double *a = first->records + batch->first[pair] * V4D_RECTANGLE_FIELDS;
         const double *b = second->records + batch->second[pair] * V4D_RECTANGLE_FIELDS;
-        const double *smaller = is_smaller(b, a) ? b : a;
-        double factor = smaller[V4D_AREA];
-        if (batch->wanted == PAIR_IOF) {
-            factor = smaller == a
-                         ? 1
-                         : fmin(b[V4D_WIDTH] / a[V4D_WIDTH] * (b[V4D_HEIGHT] / a[V4D_HEIGHT]), 1);
-        }
-        batch->value[pair] = batch->share[pair] > 0 ? batch->share[pair] * factor : 0;
+        batch->value[pair] = v4d_convert_share(a, b, batch->share[pair], batch->wanted == PAIR_IOF);
     }
 }
 

@@ -41,12 +41,6 @@ V4D_INLINE void read_rectangles(const box_set *set, const int64_t indices[LANES]
     }
 }
 
-V4D_INLINE bool is_smaller(const double *a, const double *b) {
-    // Areas tie when both have overflowed or underflowed.
-    return a[V4D_AREA] != b[V4D_AREA] ? a[V4D_AREA] < b[V4D_AREA]
-                                      : a[V4D_WIDTH] / b[V4D_WIDTH] < b[V4D_HEIGHT] / a[V4D_HEIGHT];
-}
-
 static __attribute__((noinline, cold, unused)) void
 repose_extremes(const double *const first[], const double *const second[], vmask ordinary,
                 v4d_pose_use use, vreal poses[]) {

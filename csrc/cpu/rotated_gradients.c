@@ -1,7 +1,6 @@
 // The gradients of pairs of rotated boxes, and their DIoU penalty.
 #include "cpu/rotated_boxes.h"
 
-#include "math/distance.h"
 #include "math/rectangle_gradients.h"
 
 /// Returns the lanes that are left as they were.
@@ -10,7 +9,7 @@ V4D_INLINE vmask put_smaller_first(const double *firsts[LANES], const double *se
 #pragma GCC unroll 8
     for (int lane = 0; lane < LANES; lane++) {
         const double *both[2] = {firsts[lane], seconds[lane]};
-        const bool swap = is_smaller(both[1], both[0]);
+        const bool swap = v4d_is_smaller(both[1], both[0]);
         firsts[lane] = both[swap];
         seconds[lane] = both[!swap];
         kept[lane] = swap - 1;
@@ -53,49 +52,14 @@ void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
     }
 }
 
-typedef struct placed_box {
-    vreal given[V4D_RECTANGLE_FIELDS], normal[V4D_RECTANGLE_FIELDS];
-    v4d_extent extents[2];
-} placed_box;
-
-/// Empty boxes have a place too, so this can't use the records.
-V4D_INLINE void place_box(const box_set *set, const int64_t indices[LANES], placed_box *box) {
-    read_rectangles(set, indices, box->given);
-    vreal *n = box->normal;
-    memcpy(n, box->given, (V4D_DEGREES + 1) * sizeof(vreal));
-    v4d_normalise_rectangle(n);
-    for (int k = 0; k < 2; k++) {
-        vreal reach =
-            0.5 * (n[V4D_COSINE] * n[V4D_WIDTH + k] + v_abs(n[V4D_SINE]) * n[V4D_HEIGHT - k]);
-        vreal centre = n[V4D_X + k] + 0 * reach;
-        box->extents[k] = (v4d_extent){centre, centre - reach, centre + reach};
-    }
-}
-
-V4D_INLINE void gradient_of_place(const placed_box *box, const v4d_extent slopes[],
-                                  vreal gradient[]) {
-    const vreal *n = box->normal;
-    vreal sign =
-        v_select(n[V4D_SINE] > 0, v_splat(1), v_select(n[V4D_SINE] < 0, v_splat(-1), v_splat(0)));
-    for (int k = 0; k < 2; k++) {
-        vreal by_reach = 0.5 * (slopes[k].upper - slopes[k].lower);
-        gradient[V4D_X + k] = slopes[k].centre + slopes[k].lower + slopes[k].upper;
-        gradient[V4D_WIDTH + k] += by_reach * n[V4D_COSINE];
-        gradient[V4D_HEIGHT - k] += by_reach * v_abs(n[V4D_SINE]);
-        gradient[V4D_DEGREES] +=
-            V4D_RADIANS_PER_DEGREE * by_reach *
-            (sign * n[V4D_COSINE] * n[V4D_HEIGHT - k] - n[V4D_SINE] * n[V4D_WIDTH + k]);
-    }
-    v4d_denormalise_gradient(box->given, gradient);
-}
-
 void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second, double *values,
                                     gradient_sums sums) {
     for (int64_t box = 0; box < first->count; box += LANES) {
         const lane_indices indices = lanes_from(box);
-        placed_box boxes[2];
+        v4d_placed_rectangle boxes[2];
         for (int i = 0; i < 2; i++) {
-            place_box(i ? second : first, indices.at, &boxes[i]);
+            read_rectangles(i ? second : first, indices.at, boxes[i].given);
+            v4d_place_rectangle(&boxes[i]);
         }
         const v4d_penalty penalty = v4d_distance_penalty(2, boxes[0].extents, boxes[1].extents);
         if (values) {
@@ -104,7 +68,7 @@ void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second,
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
                 vreal gradient[V4D_RECTANGLE_FIELDS] = {0};
-                gradient_of_place(&boxes[i], penalty.slopes[i], gradient);
+                v4d_gradient_of_place(&boxes[i], penalty.slopes[i], gradient);
                 add_to_rows(sums.rows[i], V4D_RECTANGLE_FIELDS, indices.at,
                             lanes_of(penalty.defined, first->count - box), gradient);
             }

@@ -54,10 +54,9 @@ V4D_INLINE extent extent_of(const v4d_point3 corners[V4D_CORNERS]) {
                         (lower.z < upper.z)};
 }
 
-/// 16-bit corners count as float32. Their own spacing would excuse errors of percents.
 V4D_INLINE vreal ulp_within(vreal lower, vreal upper, v4d_dtype dtype) {
     vreal power_of_two = (vreal)((vmask)v_max(-lower, upper) & (vmask)v_splat(INFINITY));
-    return power_of_two * (dtype == V4D_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
+    return power_of_two * v4d_corner_epsilon(dtype == V4D_FLOAT64);
 }
 
 #define XYZ(point) (point).x, (point).y, (point).z
@@ -160,8 +159,8 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
 const box_family V4D_CPU(solid_boxes) = {
     .axes = 3,
     .record_doubles = RECORD_DOUBLES,
-    .numbers = 3 * V4D_CORNERS,
-    .gradient_doubles = 3 * V4D_CORNERS,
+    .numbers = V4D_CORNER_NUMBERS,
+    .gradient_doubles = V4D_CORNER_NUMBERS,
     .task_pairs = 256,
     .task_boxes = 512,
     .prepare = prepare,

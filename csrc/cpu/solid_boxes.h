@@ -14,7 +14,7 @@ void V4D_CPU(differentiate_solid)(const box_set *first, const box_set *second,
 void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, double *values,
                                   gradient_sums sums);
 
-enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal), CORNER_DOUBLES = 3 * V4D_CORNERS };
+enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal) };
 _Static_assert(sizeof(v4d_fitted_box) <= MAX_RECORD_DOUBLES * sizeof(vreal),
                "a chunk must hold the records");
 
@@ -37,9 +37,8 @@ static __attribute__((unused)) void read_corners(const box_set *set, int64_t ind
     read_triples(set->source, source_of(set, index), V4D_CORNERS, (double *)corners);
 }
 
-typedef union corner_lanes {
-    v4d_point3 corners[V4D_CORNERS];
-    vreal fields[CORNER_DOUBLES];
+typedef struct corner_lanes {
+    vreal fields[V4D_CORNER_NUMBERS];
 } corner_lanes;
 
 V4D_INLINE void transpose_corners(const v4d_corners boxes[LANES], corner_lanes *lanes) {
@@ -47,7 +46,7 @@ V4D_INLINE void transpose_corners(const v4d_corners boxes[LANES], corner_lanes *
     for (int lane = 0; lane < LANES; lane++) {
         rows[lane] = (const double *)&boxes[lane];
     }
-    v_load_records(rows, CORNER_DOUBLES, lanes->fields);
+    v_load_records(rows, V4D_CORNER_NUMBERS, lanes->fields);
 }
 
 #endif

@@ -4,6 +4,9 @@
 
 #include "math/parallelepiped.h"
 
+#include <float.h>
+#include <stdbool.h>
+
 typedef struct v4d_fitted_box {
     /// The centre is anchor + shape.centre. Far from the origin, that sum would be rounded.
     v4d_point3 anchor;
@@ -49,6 +52,11 @@ V4D_INLINE void v4d_put_vertical_last(v4d_point3 axes[3]) {
         axes[2] = v4d_choose(rank > best, axis, axes[2]);
         best = v_max(best, rank);
     }
+}
+
+/// 16-bit corners count as float32. Their own spacing would excuse errors of percents.
+V4D_INLINE real v4d_corner_epsilon(bool float64) {
+    return float64 ? DBL_EPSILON : FLT_EPSILON;
 }
 
 /// Least squares, for corners in the order that v4d_find_corner_order gives. `ulps` is the spacing

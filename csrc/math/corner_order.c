@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static bool contains(const v4d_corners *corners, v4d_xyz point) {
+static V4D_SCALAR bool contains(const v4d_corners *corners, v4d_xyz point) {
     for (int i = 0; i < V4D_CORNERS; i++) {
         v4d_xyz corner = corners->at[i];
         if (corner.x == point.x && corner.y == point.y && corner.z == point.z) {
@@ -12,7 +12,7 @@ static bool contains(const v4d_corners *corners, v4d_xyz point) {
     return false;
 }
 
-bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second) {
+V4D_SCALAR bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second) {
     for (int i = 0; i < V4D_CORNERS; i++) {
         if (!contains(second, first->at[i]) || !contains(first, second->at[i])) {
             return false;
@@ -22,20 +22,20 @@ bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second) {
 }
 
 /// Not squared, which would lose a very thin box's thickness to underflow.
-static double size_of_sum(v4d_xyz a, v4d_xyz b) {
+static V4D_SCALAR double size_of_sum(v4d_xyz a, v4d_xyz b) {
     return fabs(a.x + b.x) + fabs(a.y + b.y) + fabs(a.z + b.z);
 }
 
 /// Splits the corners into four pairs that lie opposite one another. The first starts at corner 0.
-static void pair_opposites(const v4d_xyz spokes[V4D_CORNERS], int pairs[4][2]) {
+static V4D_SCALAR void pair_opposites(const v4d_xyz spokes[V4D_CORNERS], int pairs[4][2]) {
     unsigned unpaired = (1U << V4D_CORNERS) - 1;
     for (int pair = 0; pair < 4; pair++) {
-        int near = __builtin_ctz(unpaired);
+        int near = v4d_lowest_bit(unpaired);
         unpaired &= unpaired - 1;
-        int far = __builtin_ctz(unpaired);
+        int far = v4d_lowest_bit(unpaired);
         double least = INFINITY;
         for (unsigned rest = unpaired; rest; rest &= rest - 1) {
-            int candidate = __builtin_ctz(rest);
+            int candidate = v4d_lowest_bit(rest);
             double miss = size_of_sum(spokes[near], spokes[candidate]);
             far = miss < least ? candidate : far;
             least = miss < least ? miss : least;
@@ -46,7 +46,7 @@ static void pair_opposites(const v4d_xyz spokes[V4D_CORNERS], int pairs[4][2]) {
     }
 }
 
-void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_CORNERS]) {
+V4D_SCALAR void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_CORNERS]) {
     v4d_xyz spokes[V4D_CORNERS];
     v4d_xyz sum = {0};
     for (int i = 0; i < V4D_CORNERS; i++) {

@@ -13,38 +13,38 @@ typedef struct twofold {
     double high, low;
 } twofold;
 
-static twofold exact_sum(double a, double b) {
+static V4D_SCALAR twofold exact_sum(double a, double b) {
     double high = a + b;
     double part_of_b = high - a;
     return (twofold){high, (a - (high - part_of_b)) + (b - part_of_b)};
 }
 
-static twofold add(twofold a, twofold b) {
+static V4D_SCALAR twofold add(twofold a, twofold b) {
     twofold sum = exact_sum(a.high, b.high);
     return exact_sum(sum.high, sum.low + (a.low + b.low));
 }
 
-static twofold negate(twofold a) {
+static V4D_SCALAR twofold negate(twofold a) {
     return (twofold){-a.high, -a.low};
 }
 
-static twofold multiply(twofold a, twofold b) {
+static V4D_SCALAR twofold multiply(twofold a, twofold b) {
     // Volatile, or the compiler may fuse the product into the sums that rely on its rounding.
     volatile double high = a.high * b.high;
     return exact_sum(high, fma(a.high, b.high, -high) + (a.high * b.low + a.low * b.high));
 }
 
-static twofold divide(twofold a, double b) {
+static V4D_SCALAR twofold divide(twofold a, double b) {
     double high = a.high / b;
     return exact_sum(high, (fma(-high, b, a.high) + a.low) / b);
 }
 
-static const twofold radians_per_degree = {0x1.1df46a2529d39p-6, 0x1.5c1d8becdd291p-62};
+#define RADIANS_PER_DEGREE ((twofold){0x1.1df46a2529d39p-6, 0x1.5c1d8becdd291p-62})
 
 /// Taylor series, for up to 45 degrees.
-static void twofold_sincos(double degrees, twofold *sine, twofold *cosine) {
+static V4D_SCALAR void twofold_sincos(double degrees, twofold *sine, twofold *cosine) {
     const twofold one = {1, 0};
-    twofold x = multiply((twofold){degrees, 0}, radians_per_degree);
+    twofold x = multiply((twofold){degrees, 0}, RADIANS_PER_DEGREE);
     twofold minus_square = negate(multiply(x, x));
     twofold odd = one;
     twofold even = one;
@@ -58,22 +58,22 @@ static void twofold_sincos(double degrees, twofold *sine, twofold *cosine) {
 }
 
 /// The sine and cosine of the angle from a to b, each accurate relative to its own size.
-static void relative_turn(double a, double b, double *sine, double *cosine) {
+static V4D_SCALAR void relative_turn(double a, double b, double *sine, double *cosine) {
     twofold turn = exact_sum(b, -a);
-    *sine = sin(turn.high * radians_per_degree.high);
+    *sine = sin(turn.high * RADIANS_PER_DEGREE.high);
     double to_quarter = (90 - fabs(turn.high)) - (turn.high < 0 ? -turn.low : turn.low);
-    *cosine = turn.high == 0 ? 1 : sin(to_quarter * radians_per_degree.high);
+    *cosine = turn.high == 0 ? 1 : sin(to_quarter * RADIANS_PER_DEGREE.high);
 }
 
 /// side * factor * 2^exponent, with no overflow or underflow on the way.
-static double scaled_product(double side, double factor, int exponent) {
+static V4D_SCALAR double scaled_product(double side, double factor, int exponent) {
     int side_exponent = 0;
     double mantissa = frexp(side, &side_exponent);
     return ldexp(mantissa * factor, side_exponent + exponent);
 }
 
 /// b - a, times 2^exponent.
-static twofold scaled_difference(double a, double b, int exponent) {
+static V4D_SCALAR twofold scaled_difference(double a, double b, int exponent) {
     // Shrinking comes first and growing last, so neither overflows unless the result does.
     int before = exponent < 0 ? -1 : 0;
     twofold difference = exact_sum(ldexp(b, before), -ldexp(a, before));
@@ -81,7 +81,8 @@ static twofold scaled_difference(double a, double b, int exponent) {
                      ldexp(difference.low, exponent - before)};
 }
 
-static void pose_in_first(const double a[], const double b[], double pose[V4D_POSE_FIELDS]) {
+static V4D_SCALAR void pose_in_first(const double a[], const double b[],
+                                     double pose[V4D_POSE_FIELDS]) {
     int shift_x = -ilogb(a[V4D_WIDTH]);
     int shift_y = -ilogb(a[V4D_HEIGHT]);
     pose[V4D_HALF_X] = ldexp(a[V4D_WIDTH], shift_x);
@@ -116,7 +117,7 @@ static void pose_in_first(const double a[], const double b[], double pose[V4D_PO
 
 /// Cuts the rectangle down to where the other box is, so that a shared area is accurate relative to
 /// that box too. The areas stay those of the whole boxes.
-static void crop(double pose[V4D_POSE_FIELDS], int axis) {
+static V4D_SCALAR void crop(double pose[V4D_POSE_FIELDS], int axis) {
     const double reach = 2 * (fabs(pose[V4D_U_X + axis]) + fabs(pose[V4D_V_X + axis]));
     const double low = fmax(-pose[V4D_HALF_X + axis] - pose[V4D_CENTRE_X + axis], -reach);
     const double high = fmin(pose[V4D_HALF_X + axis] - pose[V4D_CENTRE_X + axis], reach);
@@ -131,17 +132,17 @@ static void crop(double pose[V4D_POSE_FIELDS], int axis) {
     }
 }
 
-static double longer_side(const double box[]) {
+static V4D_SCALAR double longer_side(const double box[]) {
     return fmax(box[V4D_WIDTH], box[V4D_HEIGHT]);
 }
 
-static int aspect_bits(const double box[]) {
+static V4D_SCALAR int aspect_bits(const double box[]) {
     return abs(ilogb(box[V4D_WIDTH]) - ilogb(box[V4D_HEIGHT]));
 }
 
-void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
-                                const double b[V4D_RECTANGLE_FIELDS], v4d_pose_use use,
-                                double pose[V4D_POSE_FIELDS]) {
+V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
+                                           const double b[V4D_RECTANGLE_FIELDS], v4d_pose_use use,
+                                           double pose[V4D_POSE_FIELDS]) {
     bool swap = use != V4D_POSE_IN_FIRST && longer_side(b) > longer_side(a);
     // A needle keeps its width only in its own frame.
     if (use == V4D_POSE_FOR_SHARE && abs(aspect_bits(a) - aspect_bits(b)) > 8) {
@@ -149,11 +150,11 @@ void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
     }
     pose_in_first(swap ? b : a, swap ? a : b, pose);
     // A box that reaches this far from the other shares next to nothing of its area with it.
-    static const double apart[V4D_POSE_FIELDS] = {
-        [V4D_HALF_X] = 1, [V4D_HALF_Y] = 1, [V4D_CENTRE_X] = 2, [V4D_FIRST_AREA] = 1};
     for (int field = 0; field < V4D_POSE_FIELDS; field++) {
         if (!(fabs(pose[field]) < 1e60)) {
-            memcpy(pose, apart, sizeof apart);
+            memset(pose, 0, V4D_POSE_FIELDS * sizeof(double));
+            pose[V4D_HALF_X] = pose[V4D_HALF_Y] = pose[V4D_FIRST_AREA] = 1;
+            pose[V4D_CENTRE_X] = 2;
         }
     }
     for (int axis = 0; use == V4D_POSE_FOR_SHARE && axis < 2; axis++) {

@@ -2,26 +2,28 @@
 #ifndef V4D_MATH_HALF_H
 #define V4D_MATH_HALF_H
 
+#include "math/portable.h"
+
 #include <stdint.h>
 #include <string.h>
 
-static inline uint32_t v4d_float_bits(float x) {
+V4D_PORTABLE uint32_t v4d_float_bits(float x) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
     return bits;
 }
 
-static inline float v4d_bits_float(uint32_t bits) {
+V4D_PORTABLE float v4d_bits_float(uint32_t bits) {
     float x;
     memcpy(&x, &bits, sizeof x);
     return x;
 }
 
-static inline float v4d_from_bfloat16(uint16_t x) {
+V4D_PORTABLE float v4d_from_bfloat16(uint16_t x) {
     return v4d_bits_float((uint32_t)x << 16);
 }
 
-static inline uint16_t v4d_to_bfloat16(float x) {
+V4D_PORTABLE uint16_t v4d_to_bfloat16(float x) {
     uint32_t bits = v4d_float_bits(x);
     uint32_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
     // Rounding could carry a NaN's payload into the exponent and the sign.
@@ -31,14 +33,14 @@ static inline uint16_t v4d_to_bfloat16(float x) {
 // float32's exponent bias less float16's, in place.
 #define V4D_FLOAT16_REBIAS ((uint32_t)(127 - 15) << 23)
 
-static inline float v4d_from_float16(uint16_t x) {
+V4D_PORTABLE float v4d_from_float16(uint16_t x) {
     uint32_t size = x & 0x7FFFU;
     uint32_t normal = (size << 13) + (size >= 0x7C00 ? 2 : 1) * V4D_FLOAT16_REBIAS;
     uint32_t subnormal = v4d_float_bits((float)size * 0x1p-24F);
     return v4d_bits_float((size < 0x0400 ? subnormal : normal) | (x & 0x8000U) << 16);
 }
 
-static inline uint16_t v4d_to_float16(float x) {
+V4D_PORTABLE uint16_t v4d_to_float16(float x) {
     uint32_t size = v4d_float_bits(x) & 0x7FFFFFFF;
     uint32_t result = (size - V4D_FLOAT16_REBIAS + 0xFFF + (size >> 13 & 1)) >> 13;
     if (size < v4d_float_bits(0x1p-14F)) {

@@ -22,9 +22,10 @@ typedef struct grid_face {
 
 /// Gram-Schmidt on the farthest points. Leaves the points' coordinates in `vertices`, and in
 /// `tips` the points that the axes were taken from.
-static bool choose_frame(const v4d_corners *points, v4d_hull *hull, int tips[3]) {
-    v4d_corners rest = *points;
-    double coordinates[3][V4D_CORNERS];
+static V4D_SCALAR bool choose_frame(const v4d_corners *points, v4d_hull *hull, int tips[3]) {
+    V4D_BULKY v4d_corners rest;
+    V4D_BULKY double coordinates[3][V4D_CORNERS];
+    rest = *points;
     double noise = 0;
     hull->frame_volume = 1;
     for (int a = 0; a < 3; a++) {
@@ -53,7 +54,7 @@ static bool choose_frame(const v4d_corners *points, v4d_hull *hull, int tips[3])
     return true;
 }
 
-v4d_xyz v4d_into_hull_frame(const v4d_hull *hull, v4d_xyz direction) {
+V4D_SCALAR v4d_xyz v4d_into_hull_frame(const v4d_hull *hull, v4d_xyz direction) {
     // Step by step, as in choose_frame: rounding has left the axes not quite orthogonal.
     double coordinates[3];
     for (int a = 0; a < 3; a++) {
@@ -63,11 +64,11 @@ v4d_xyz v4d_into_hull_frame(const v4d_hull *hull, v4d_xyz direction) {
     return (v4d_xyz){coordinates[0], coordinates[1], coordinates[2]};
 }
 
-static grid_point between(grid_point from, grid_point to) {
+static V4D_SCALAR grid_point between(grid_point from, grid_point to) {
     return (grid_point){to.x - from.x, to.y - from.y, to.z - from.z};
 }
 
-static grid_face make_face(const grid_point points[], int a, int b, int c) {
+static V4D_SCALAR grid_face make_face(const grid_point points[], int a, int b, int c) {
     grid_point u = between(points[a], points[b]);
     grid_point v = between(points[a], points[c]);
     return (grid_face){
@@ -78,13 +79,14 @@ static grid_face make_face(const grid_point points[], int a, int b, int c) {
     };
 }
 
-static bool is_outside(const grid_face *face, const grid_point points[], int point) {
+static V4D_SCALAR bool is_outside(const grid_face *face, const grid_point points[], int point) {
     grid_point d = between(points[face->corners[0]], points[point]);
     return face->normal[0] * d.x + face->normal[1] * d.y + face->normal[2] * d.z > 0;
 }
 
 /// Replaces the faces that a point sees with a fan from it to their rim. Returns the new count.
-static int add_point(grid_face faces[], int count, const grid_point points[], int point) {
+static V4D_SCALAR int add_point(grid_face faces[], int count, const grid_point points[],
+                                int point) {
     uint64_t seen = 0; // bit 8 * from + to for each directed edge
     int kept = 0;
     for (int f = 0; f < count; f++) {
@@ -97,8 +99,8 @@ static int add_point(grid_face faces[], int count, const grid_point points[], in
         }
     }
     for (uint64_t edges = seen; edges; edges &= edges - 1) {
-        int from = __builtin_ctzll(edges) / 8;
-        int to = __builtin_ctzll(edges) % 8;
+        int from = v4d_lowest_bit(edges) / 8;
+        int to = v4d_lowest_bit(edges) % 8;
         if (!(seen >> (8 * to + from) & 1)) {
             faces[kept++] = make_face(points, from, to, point);
         }
@@ -107,16 +109,16 @@ static int add_point(grid_face faces[], int count, const grid_point points[], in
 }
 
 /// Quicker than the compiler's own conversion, which is a library call.
-static double to_double(wide_int x) {
+static V4D_SCALAR double to_double(wide_int x) {
     return (double)(int64_t)(x >> 40) * 0x1p40 + (double)(int64_t)(x & (((wide_int)1 << 40) - 1));
 }
 
-bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull) {
+V4D_SCALAR bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull) {
     int tips[3];
     if (!choose_frame(points, hull, tips)) {
         return false;
     }
-    grid_point grid[V4D_CORNERS];
+    V4D_BULKY grid_point grid[V4D_CORNERS];
     for (int i = 0; i < V4D_CORNERS; i++) {
         v4d_xyz *vertex = &hull->vertices[i];
         grid[i] = (grid_point){(int64_t)(vertex->x * GRID), (int64_t)(vertex->y * GRID),
@@ -125,12 +127,11 @@ bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull) {
             (v4d_xyz){(double)grid[i].x / GRID, (double)grid[i].y / GRID, (double)grid[i].z / GRID};
     }
     // The tips are at (1, 0, 0), (., 1, 0) and (., ., 1): a right-handed tetrahedron.
-    grid_face faces[V4D_HULL_FACES] = {
-        make_face(grid, 0, tips[1], tips[0]),
-        make_face(grid, 0, tips[0], tips[2]),
-        make_face(grid, 0, tips[2], tips[1]),
-        make_face(grid, tips[0], tips[1], tips[2]),
-    };
+    V4D_BULKY grid_face faces[V4D_HULL_FACES];
+    faces[0] = make_face(grid, 0, tips[1], tips[0]);
+    faces[1] = make_face(grid, 0, tips[0], tips[2]);
+    faces[2] = make_face(grid, 0, tips[2], tips[1]);
+    faces[3] = make_face(grid, tips[0], tips[1], tips[2]);
     int count = 4;
     for (int point = 1; point < V4D_CORNERS; point++) {
         if (point != tips[0] && point != tips[1] && point != tips[2]) {
@@ -146,7 +147,7 @@ bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull) {
                           to_double(faces[f].normal[2])};
         hull->volume += v4d_xyz_dot(normal, hull->vertices[corners[0]]) / (6 * GRID * GRID);
         double size = fabs(normal.x) + fabs(normal.y) + fabs(normal.z);
-        hull->faces[f] = (struct v4d_hull_face){
+        hull->faces[f] = (v4d_hull_face){
             .corners = {corners[0], corners[1], corners[2]},
             .normal = v4d_xyz_step((v4d_xyz){0}, 1 / size, normal),
         };

@@ -13,12 +13,9 @@ enum {
     NONE = -1
 };
 
-typedef v4d_cut_edge edge;
-typedef v4d_cut_solid solid;
-
 /// Planes move inward by this much more than the grid moved the vertices, so that hulls that only
 /// touch share exactly nothing. Rounding adds to that in proportion to a hull's aspect ratio.
-static double margin_for(const v4d_hull *hull) {
+static V4D_SCALAR double margin_for(const v4d_hull *hull) {
     double squared_aspect =
         v4d_xyz_dot(hull->axes[0], hull->axes[0]) / v4d_xyz_dot(hull->axes[2], hull->axes[2]);
     return fmin(0x1p-39 + 1e-15 * sqrt(squared_aspect), 1e-8);
@@ -31,12 +28,12 @@ typedef struct plane {
     int face; ///< of the hull that it comes from
 } plane;
 
-static void solid_from_hull(const v4d_hull *hull, solid *s) {
+static V4D_SCALAR void solid_from_hull(const v4d_hull *hull, v4d_cut_solid *s) {
     memcpy(s->vertices, hull->vertices, sizeof hull->vertices);
     s->vertex_count = V4D_CORNERS;
     s->face_count = hull->face_count;
     s->edge_count = 0;
-    short face_left_of[V4D_CORNERS][V4D_CORNERS];
+    V4D_BULKY short face_left_of[V4D_CORNERS][V4D_CORNERS];
     memset(face_left_of, NONE, sizeof face_left_of);
     for (int f = 0; f < hull->face_count; f++) {
         for (int k = 0; k < 3; k++) {
@@ -44,7 +41,8 @@ static void solid_from_hull(const v4d_hull *hull, solid *s) {
             short to = (short)hull->faces[f].corners[(k + 1) % 3];
             face_left_of[from][to] = (short)f;
             if (face_left_of[to][from] != NONE) {
-                s->edges[s->edge_count++] = (edge){from, to, (short)f, face_left_of[to][from]};
+                s->edges[s->edge_count++] =
+                    (v4d_cut_edge){from, to, (short)f, face_left_of[to][from]};
             }
         }
     }
@@ -54,50 +52,50 @@ typedef struct cut_rim {
     short first_crossing[MAX_FACES];
     short cap;
     int count;
-    edge edges[2 * MAX_EDGES];
+    v4d_cut_edge edges[2 * MAX_EDGES];
 } cut_rim;
 
 /// A face's boundary leaves or enters the kept side at `vertex`. Joining every crossing to the
 /// face's first closes it, even if rounding makes it cross more than twice.
-static void note_crossing(cut_rim *rim, short face, short vertex, bool leaves) {
+static V4D_SCALAR void note_crossing(cut_rim *rim, short face, short vertex, bool leaves) {
     short first = rim->first_crossing[face];
     if (first == NONE) {
         rim->first_crossing[face] = vertex;
     } else if (leaves) {
-        rim->edges[rim->count++] = (edge){vertex, first, face, rim->cap};
+        rim->edges[rim->count++] = (v4d_cut_edge){vertex, first, face, rim->cap};
     } else {
-        rim->edges[rim->count++] = (edge){first, vertex, face, rim->cap};
+        rim->edges[rim->count++] = (v4d_cut_edge){first, vertex, face, rim->cap};
     }
 }
 
 /// False if the result doesn't fit.
-static bool cut(solid *s, plane p) {
+static V4D_SCALAR bool cut(v4d_cut_solid *s, plane p) {
     if (s->vertex_count + s->edge_count > MAX_VERTICES) {
         return false;
     }
-    double heights[MAX_VERTICES];
+    V4D_BULKY double heights[MAX_VERTICES];
     for (int v = 0; v < s->vertex_count; v++) {
         heights[v] = v4d_xyz_dot(p.normal, s->vertices[v]) - p.offset;
     }
     // Edges are first sorted without a branch, as no predictor could tell where they fall.
-    edge crossing[MAX_EDGES];
+    V4D_BULKY v4d_cut_edge crossing[MAX_EDGES];
     int crossing_count = 0;
     int kept = 0;
     for (int e = 0; e < s->edge_count; e++) {
-        edge next = s->edges[e];
+        v4d_cut_edge next = s->edges[e];
         int ends_outside = (heights[next.from] > 0) + (heights[next.to] > 0);
         s->edges[kept] = crossing[crossing_count] = next;
         kept += ends_outside == 0;
         crossing_count += ends_outside == 1;
     }
-    cut_rim rim;
+    V4D_BULKY cut_rim rim;
     memset(rim.first_crossing, NONE, sizeof rim.first_crossing);
     rim.cap = (short)s->face_count++;
     rim.count = 0;
     for (int e = 0; e < crossing_count; e++) {
-        edge out = crossing[e];
+        v4d_cut_edge out = crossing[e];
         if (heights[out.from] > 0) {
-            out = (edge){out.to, out.from, out.right, out.left};
+            out = (v4d_cut_edge){out.to, out.from, out.right, out.left};
         }
         v4d_xyz start = s->vertices[out.from];
         double share = heights[out.from] / (heights[out.from] - heights[out.to]);
@@ -111,19 +109,19 @@ static bool cut(solid *s, plane p) {
     if (kept + rim.count > MAX_EDGES) {
         return false;
     }
-    memcpy(s->edges + kept, rim.edges, (size_t)rim.count * sizeof(edge));
+    memcpy(s->edges + kept, rim.edges, (size_t)rim.count * sizeof(v4d_cut_edge));
     s->edge_count = kept + rim.count;
     return true;
 }
 
-static double volume_of(const solid *s) {
+static V4D_SCALAR double volume_of(const v4d_cut_solid *s) {
     short on_face[MAX_FACES] = {0};
     for (int e = 0; e < s->edge_count; e++) {
         on_face[s->edges[e].left] = on_face[s->edges[e].right] = s->edges[e].from;
     }
     double sum = 0;
     for (int e = 0; e < s->edge_count; e++) {
-        edge side = s->edges[e];
+        v4d_cut_edge side = s->edges[e];
         v4d_xyz apexes =
             v4d_xyz_step(s->vertices[on_face[side.left]], -1, s->vertices[on_face[side.right]]);
         sum += v4d_xyz_determinant(apexes, s->vertices[side.from], s->vertices[side.to]);
@@ -133,8 +131,8 @@ static double volume_of(const solid *s) {
 
 /// The planes of `outer` that cut `inner`, in inner's frame, or NONE if one leaves nothing of it.
 /// `offset` leads from outer's origin to inner's.
-static int cutting_planes(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
-                          double margin, plane planes[V4D_HULL_FACES]) {
+static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
+                                     double margin, plane planes[V4D_HULL_FACES]) {
     v4d_xyz origin = v4d_into_hull_frame(outer, offset);
     v4d_xyz axes[3];
     for (int a = 0; a < 3; a++) {
@@ -163,9 +161,10 @@ static int cutting_planes(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz 
     return count;
 }
 
-static double share_inside(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
-                           double margin, solid *s) {
-    plane planes[V4D_HULL_FACES];
+/// Negative if the solid doesn't fit.
+static V4D_SCALAR double share_inside(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
+                                      double margin, v4d_cut_solid *s) {
+    V4D_BULKY plane planes[V4D_HULL_FACES];
     int count = cutting_planes(inner, outer, offset, margin, planes);
     if (count == NONE) {
         return 0;
@@ -174,14 +173,21 @@ static double share_inside(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz
     for (int p = 0; p < count && s->edge_count > 0; p++) {
         s->cut_by[s->face_count] = planes[p].face;
         if (!cut(s, planes[p])) {
-            // Only a plane that runs through many vertices to within rounding can overfill the
-            // lists. A wider margin moves it off them.
-            return share_inside(inner, outer, offset, 4 * margin, s);
+            return -1;
         }
     }
-    return count == 0 ? 1 : fmin(fmax(volume_of(s) / inner->volume, 0), 1);
+    return count == 0 ? 1 : fmin(fmax(volume_of(s) / inner->volume, 0.0), 1.0);
 }
 
-double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset, solid *s) {
-    return share_inside(inner, outer, offset, fmax(margin_for(inner), margin_for(outer)), s);
+V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
+                               v4d_cut_solid *s) {
+    double margin = fmax(margin_for(inner), margin_for(outer));
+    double share = -1;
+    // Only a plane that runs through many vertices to within rounding can overfill the lists. A
+    // wider margin moves it off them.
+    while (share < 0) {
+        share = share_inside(inner, outer, offset, margin, s);
+        margin *= 4;
+    }
+    return share;
 }

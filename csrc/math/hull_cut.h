@@ -21,15 +21,16 @@ typedef struct v4d_cut_solid {
 
 /// How much of `inner` lies in `outer`, from 0 to 1, and unless that is 0, which part.
 /// `offset` leads from outer's origin to inner's.
-double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
-                    v4d_cut_solid *solid);
+V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
+                               v4d_cut_solid *solid);
 
 /// Adds the gradient of the solid's volume with respect to each hull's corners, all in inner's
 /// frame.
-void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner, const v4d_hull *outer,
-                    v4d_xyz offset, v4d_corners *of_inner, v4d_corners *of_outer);
+V4D_SCALAR void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner,
+                               const v4d_hull *outer, v4d_xyz offset, v4d_corners *of_inner,
+                               v4d_corners *of_outer);
 
 /// Adds the gradient of a hull's volume, in its frame.
-void v4d_volume_slopes(const v4d_hull *hull, v4d_corners *slopes);
+V4D_SCALAR void v4d_volume_slopes(const v4d_hull *hull, v4d_corners *slopes);
 
 #endif

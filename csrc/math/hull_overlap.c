@@ -4,7 +4,8 @@
 #include <math.h>
 
 /// The corners times `shrink`, relative to the first. Widens `reach` to cover them.
-static v4d_corners relative_corners(const v4d_corners *corners, double shrink, v4d_xyz *reach) {
+static V4D_SCALAR v4d_corners relative_corners(const v4d_corners *corners, double shrink,
+                                               v4d_xyz *reach) {
     v4d_corners result;
     v4d_xyz origin = v4d_xyz_step((v4d_xyz){0}, -shrink, corners->at[0]);
     for (int i = 0; i < V4D_CORNERS; i++) {
@@ -16,7 +17,7 @@ static v4d_corners relative_corners(const v4d_corners *corners, double shrink, v
     return result;
 }
 
-static v4d_xyz in_units(v4d_xyz a, v4d_xyz units) {
+static V4D_SCALAR v4d_xyz in_units(v4d_xyz a, v4d_xyz units) {
     return (v4d_xyz){a.x / units.x, a.y / units.y, a.z / units.z};
 }
 
@@ -28,22 +29,29 @@ typedef struct scaled_pair {
     int shrink_exponent, volume_exponent;
 } scaled_pair;
 
-static bool scale_pair(const v4d_corners *first, const v4d_corners *second, int shrink_exponent,
-                       scaled_pair *pair) {
-    double shrink = shrink_exponent ? ldexp(1, -shrink_exponent) : 1;
-    v4d_xyz reach = {0};
-    pair->boxes[0] = relative_corners(first, shrink, &reach);
-    pair->boxes[1] = relative_corners(second, shrink, &reach);
-    v4d_xyz offset =
-        v4d_xyz_step(v4d_xyz_step((v4d_xyz){0}, shrink, second->at[0]), -shrink, first->at[0]);
-    if (reach.x == 0 || reach.y == 0 || reach.z == 0) {
-        return false;
-    }
-    if (!isfinite(reach.x + reach.y + reach.z + fabs(offset.x) + fabs(offset.y) + fabs(offset.z))) {
-        return scale_pair(first, second, 4, pair);
+static V4D_SCALAR bool scale_pair(const v4d_corners *first, const v4d_corners *second,
+                                  scaled_pair *pair) {
+    v4d_xyz reach;
+    v4d_xyz offset;
+    int shrink_exponent = 0;
+    // A second round, a little smaller, if a difference overflows.
+    for (;; shrink_exponent = 4) {
+        const double shrink = 1.0 / (1 << shrink_exponent);
+        reach = (v4d_xyz){0};
+        pair->boxes[0] = relative_corners(first, shrink, &reach);
+        pair->boxes[1] = relative_corners(second, shrink, &reach);
+        offset =
+            v4d_xyz_step(v4d_xyz_step((v4d_xyz){0}, shrink, second->at[0]), -shrink, first->at[0]);
+        if (reach.x == 0 || reach.y == 0 || reach.z == 0) {
+            return false;
+        }
+        if (shrink_exponent || isfinite(reach.x + reach.y + reach.z + fabs(offset.x) +
+                                        fabs(offset.y) + fabs(offset.z))) {
+            break;
+        }
     }
     int exponents[3] = {ilogb(reach.x), ilogb(reach.y), ilogb(reach.z)};
-    v4d_xyz units = {ldexp(1, exponents[0]), ldexp(1, exponents[1]), ldexp(1, exponents[2])};
+    v4d_xyz units = {ldexp(1.0, exponents[0]), ldexp(1.0, exponents[1]), ldexp(1.0, exponents[2])};
     for (int i = 0; i < V4D_CORNERS; i++) {
         pair->boxes[0].at[i] = in_units(pair->boxes[0].at[i], units);
         pair->boxes[1].at[i] = in_units(pair->boxes[1].at[i], units);
@@ -68,8 +76,9 @@ typedef struct hull_pair {
 } hull_pair;
 
 /// False if they share nothing.
-static bool relate(const v4d_corners *first, const v4d_corners *second, hull_pair *pair) {
-    if (!scale_pair(first, second, 0, &pair->scaled)) {
+static V4D_SCALAR bool relate(const v4d_corners *first, const v4d_corners *second,
+                              hull_pair *pair) {
+    if (!scale_pair(first, second, &pair->scaled)) {
         return false;
     }
     for (int i = 0; i < 2; i++) {
@@ -87,8 +96,8 @@ static bool relate(const v4d_corners *first, const v4d_corners *second, hull_pai
     return pair->same || pair->share * pair->volumes[inner] > 0;
 }
 
-v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second) {
-    hull_pair pair;
+V4D_SCALAR v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second) {
+    V4D_BULKY hull_pair pair;
     if (!relate(first, second, &pair)) {
         return (v4d_overlap){0};
     }
@@ -102,7 +111,8 @@ v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second
 }
 
 /// Takes slopes from a hull's frame, where it has its own volume, to the input's, where it has 1.
-static void to_input_frame(const scaled_pair *pair, const v4d_hull *hull, v4d_corners *slopes) {
+static V4D_SCALAR void to_input_frame(const scaled_pair *pair, const v4d_hull *hull,
+                                      v4d_corners *slopes) {
     const double factor = ldexp(1 / hull->volume, -pair->shrink_exponent);
     for (v4d_xyz *slope = slopes->at; slope < slopes->at + V4D_CORNERS; slope++) {
         v4d_xyz sum = v4d_xyz_step((v4d_xyz){0}, factor * slope->x, hull->inverse_axes[0]);
@@ -111,9 +121,9 @@ static void to_input_frame(const scaled_pair *pair, const v4d_hull *hull, v4d_co
     }
 }
 
-bool v4d_hull_overlap_slopes(const v4d_corners *first, const v4d_corners *second,
-                             v4d_hull_slopes *slopes) {
-    hull_pair pair;
+V4D_SCALAR bool v4d_hull_overlap_slopes(const v4d_corners *first, const v4d_corners *second,
+                                        v4d_hull_slopes *slopes) {
+    V4D_BULKY hull_pair pair;
     if (!relate(first, second, &pair)) {
         return false;
     }

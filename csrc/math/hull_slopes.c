@@ -3,25 +3,26 @@
 #include "math/hull_cut.h"
 
 #include <float.h>
+#include <string.h>
 
-static v4d_xyz minus(v4d_xyz a, v4d_xyz b) {
+static V4D_SCALAR v4d_xyz minus(v4d_xyz a, v4d_xyz b) {
     return v4d_xyz_step(a, -1, b);
 }
 
-static v4d_xyz area_vector(v4d_xyz apex, v4d_xyz from, v4d_xyz to) {
+static V4D_SCALAR v4d_xyz area_vector(v4d_xyz apex, v4d_xyz from, v4d_xyz to) {
     v4d_xyz u = minus(from, apex);
     v4d_xyz v = minus(to, apex);
     return (v4d_xyz){0.5 * (u.y * v.z - u.z * v.y), 0.5 * (u.z * v.x - u.x * v.z),
                      0.5 * (u.x * v.y - u.y * v.x)};
 }
 
-static v4d_xyz area_of_face(const v4d_hull *hull, int face) {
+static V4D_SCALAR v4d_xyz area_of_face(const v4d_hull *hull, int face) {
     const int *corners = hull->faces[face].corners;
     return area_vector(hull->vertices[corners[0]], hull->vertices[corners[1]],
                        hull->vertices[corners[2]]);
 }
 
-void v4d_volume_slopes(const v4d_hull *hull, v4d_corners *slopes) {
+V4D_SCALAR void v4d_volume_slopes(const v4d_hull *hull, v4d_corners *slopes) {
     for (int face = 0; face < hull->face_count; face++) {
         v4d_xyz area = area_of_face(hull, face);
         for (int k = 0; k < 3; k++) {
@@ -37,7 +38,7 @@ typedef struct piece {
     v4d_xyz moments[3]; ///< of each component of the area, about the apex, times 3
 } piece;
 
-static void add_triangle(piece *p, v4d_xyz from, v4d_xyz to) {
+static V4D_SCALAR void add_triangle(piece *p, v4d_xyz from, v4d_xyz to) {
     v4d_xyz area = area_vector(p->apex, from, to);
     v4d_xyz arm = v4d_xyz_step(minus(from, p->apex), 1, minus(to, p->apex));
     p->area = v4d_xyz_step(p->area, 1, area);
@@ -46,15 +47,16 @@ static void add_triangle(piece *p, v4d_xyz from, v4d_xyz to) {
     p->moments[2] = v4d_xyz_step(p->moments[2], area.z, arm);
 }
 
-static v4d_xyz combine(const v4d_xyz vectors[3], v4d_xyz factors, double scale, v4d_xyz start) {
+static V4D_SCALAR v4d_xyz combine(const v4d_xyz vectors[3], v4d_xyz factors, double scale,
+                                  v4d_xyz start) {
     start = v4d_xyz_step(start, scale * factors.x, vectors[0]);
     start = v4d_xyz_step(start, scale * factors.y, vectors[1]);
     return v4d_xyz_step(start, scale * factors.z, vectors[2]);
 }
 
 /// `centroid` is in the hull's frame.
-static void share_out(const v4d_hull *hull, int face, v4d_xyz area, v4d_xyz centroid,
-                      v4d_corners *slopes) {
+static V4D_SCALAR void share_out(const v4d_hull *hull, int face, v4d_xyz area, v4d_xyz centroid,
+                                 v4d_corners *slopes) {
     const int *corners = hull->faces[face].corners;
     const v4d_xyz whole = area_of_face(hull, face);
     const double squared = v4d_xyz_dot(whole, whole);
@@ -66,9 +68,11 @@ static void share_out(const v4d_hull *hull, int face, v4d_xyz area, v4d_xyz cent
     }
 }
 
-void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner, const v4d_hull *outer,
-                    v4d_xyz offset, v4d_corners *of_inner, v4d_corners *of_outer) {
-    piece pieces[V4D_CUT_FACES] = {0};
+V4D_SCALAR void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner,
+                               const v4d_hull *outer, v4d_xyz offset, v4d_corners *of_inner,
+                               v4d_corners *of_outer) {
+    V4D_BULKY piece pieces[V4D_CUT_FACES];
+    memset(pieces, 0, sizeof pieces);
     const v4d_cut_edge *end = solid->edges + solid->edge_count;
     for (const v4d_cut_edge *edge = solid->edges; edge < end; edge++) {
         pieces[edge->left].apex = pieces[edge->right].apex = solid->vertices[edge->from];
@@ -90,5 +94,15 @@ void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner, const v4d
             centroid = v4d_into_hull_frame(outer, combine(inner->axes, centroid, 1, offset));
             share_out(outer, solid->cut_by[face], p->area, centroid, of_outer);
         }
+    }
+}
+
+V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_slopes *slopes, int box, double by_shared,
+                                      double by_own, double gradient[V4D_CORNER_NUMBERS]) {
+    for (int corner = 0; corner < V4D_CORNERS; corner++, gradient += 3) {
+        v4d_xyz sum = {gradient[0], gradient[1], gradient[2]};
+        sum = v4d_xyz_step(sum, by_shared, slopes->shared[box].at[corner]);
+        sum = v4d_xyz_step(sum, by_own, slopes->own[box].at[corner]);
+        memcpy(gradient, &sum, sizeof sum);
     }
 }

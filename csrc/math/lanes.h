@@ -1,7 +1,7 @@
 // The formulas in this folder have no branch on a single value, so one text serves a vector of
 // pairs on a CPU and one pair per thread elsewhere. Whoever includes them first defines:
 //   real, vreal      a number, and one number per lane
-//   vmask            what comparing two vreal gives; combined with & and |
+//   vmask            what comparing two vreal gives; combined with &, |, ^ and ~
 //   V4D_INLINE       the functions' storage class
 //   v_splat, v_min, v_max, v_abs, v_sqrt, v_select, v_any, v_all
 //   v_fma(a, b, c)   a * b + c; for floats, with a single rounding

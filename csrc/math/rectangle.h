@@ -58,6 +58,14 @@ V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     return valid;
 }
 
+/// How far the bounds of a box in normal form lie from its centre.
+V4D_INLINE vreal v4d_rectangle_reach(const vreal box[], int axis) {
+    vreal reach = 0.5 * box[V4D_COSINE] * box[V4D_WIDTH + axis] +
+                  0.5 * v_abs(box[V4D_SINE]) * box[V4D_HEIGHT - axis];
+    // Allows for rounding, which could swallow a small box far from the origin.
+    return reach + ((reach + v_abs(box[V4D_X + axis])) * 1e-15 + DBL_MIN);
+}
+
 /// The second box in the first one's frame, at twice the size so that no side needs halving.
 V4D_INLINE void v4d_rectangle_pose(const vreal a[], const vreal b[], vreal pose[V4D_POSE_FIELDS]) {
     vreal dx = 2 * (b[V4D_X] - a[V4D_X]);

@@ -3,6 +3,11 @@
 #ifndef V4D_MATH_RECTANGLE_FIELDS_H
 #define V4D_MATH_RECTANGLE_FIELDS_H
 
+#include "math/portable.h"
+
+#include <math.h>
+#include <stdbool.h>
+
 /// A box in normal form: positive sides, and an angle in (-45, 45].
 enum v4d_rectangle_field {
     V4D_X,
@@ -15,6 +20,25 @@ enum v4d_rectangle_field {
     V4D_COSINE,
     V4D_RECTANGLE_FIELDS,
 };
+
+V4D_PORTABLE bool v4d_is_smaller(const double *a, const double *b) {
+    // Areas tie when both have overflowed or underflowed.
+    return a[V4D_AREA] != b[V4D_AREA] ? a[V4D_AREA] < b[V4D_AREA]
+                                      : a[V4D_WIDTH] / b[V4D_WIDTH] < b[V4D_HEIGHT] / a[V4D_HEIGHT];
+}
+
+/// From a share of the smaller box to the shared area, or to that over the first box's area.
+V4D_PORTABLE double v4d_convert_share(const double *a, const double *b, double share,
+                                      bool over_first) {
+    const double *smaller = v4d_is_smaller(b, a) ? b : a;
+    double factor = smaller[V4D_AREA];
+    if (over_first) {
+        factor = smaller == a
+                     ? 1
+                     : fmin(b[V4D_WIDTH] / a[V4D_WIDTH] * (b[V4D_HEIGHT] / a[V4D_HEIGHT]), 1.0);
+    }
+    return share > 0 ? share * factor : 0;
+}
 
 /// A pair in a frame where one box is the rectangle [-half, half] and the other a parallelogram.
 /// The areas are a quarter of those in this frame.
@@ -39,8 +63,8 @@ typedef enum v4d_pose_use {
 } v4d_pose_use;
 
 /// The pose of a pair of needles, or of boxes near the ends of double's range.
-void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
-                                const double b[V4D_RECTANGLE_FIELDS], v4d_pose_use use,
-                                double pose[V4D_POSE_FIELDS]);
+V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
+                                           const double b[V4D_RECTANGLE_FIELDS], v4d_pose_use use,
+                                           double pose[V4D_POSE_FIELDS]);
 
 #endif

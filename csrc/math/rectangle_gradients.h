@@ -1,9 +1,12 @@
-// The gradients of what two rotated boxes share, with respect to their normal forms.
+// The gradients of what two rotated boxes share, and of their extents.
 #ifndef V4D_MATH_RECTANGLE_GRADIENTS_H
 #define V4D_MATH_RECTANGLE_GRADIENTS_H
 
+#include "math/distance.h"
 #include "math/flows.h"
 #include "math/rectangle.h"
+
+#include <string.h>
 
 #define V4D_RADIANS_PER_DEGREE 0.017453292519943295
 
@@ -55,6 +58,42 @@ V4D_INLINE void v4d_denormalise_gradient(const vreal given[], vreal gradient[]) 
     vreal height = v_select(upended, gradient[V4D_WIDTH], gradient[V4D_HEIGHT]);
     gradient[V4D_WIDTH] = v_select(given[V4D_WIDTH] < 0, -width, width);
     gradient[V4D_HEIGHT] = v_select(given[V4D_HEIGHT] < 0, -height, height);
+}
+
+typedef struct v4d_placed_rectangle {
+    vreal given[V4D_RECTANGLE_FIELDS], normal[V4D_RECTANGLE_FIELDS];
+    v4d_extent extents[2];
+} v4d_placed_rectangle;
+
+/// Fills in a box of which `given` is set. Empty boxes have a place too.
+V4D_INLINE void v4d_place_rectangle(v4d_placed_rectangle *box) {
+    vreal *n = box->normal;
+    memcpy(n, box->given, (V4D_DEGREES + 1) * sizeof(vreal));
+    v4d_normalise_rectangle(n);
+    for (int k = 0; k < 2; k++) {
+        vreal reach =
+            0.5 * (n[V4D_COSINE] * n[V4D_WIDTH + k] + v_abs(n[V4D_SINE]) * n[V4D_HEIGHT - k]);
+        vreal centre = n[V4D_X + k] + 0 * reach;
+        box->extents[k] = (v4d_extent){centre, centre - reach, centre + reach};
+    }
+}
+
+/// `gradient` starts as zeros.
+V4D_INLINE void v4d_gradient_of_place(const v4d_placed_rectangle *box, const v4d_extent slopes[],
+                                      vreal gradient[]) {
+    const vreal *n = box->normal;
+    vreal sign =
+        v_select(n[V4D_SINE] > 0, v_splat(1), v_select(n[V4D_SINE] < 0, v_splat(-1), v_splat(0)));
+    for (int k = 0; k < 2; k++) {
+        vreal by_reach = 0.5 * (slopes[k].upper - slopes[k].lower);
+        gradient[V4D_X + k] = slopes[k].centre + slopes[k].lower + slopes[k].upper;
+        gradient[V4D_WIDTH + k] += by_reach * n[V4D_COSINE];
+        gradient[V4D_HEIGHT - k] += by_reach * v_abs(n[V4D_SINE]);
+        gradient[V4D_DEGREES] +=
+            V4D_RADIANS_PER_DEGREE * by_reach *
+            (sign * n[V4D_COSINE] * n[V4D_HEIGHT - k] - n[V4D_SINE] * n[V4D_WIDTH + k]);
+    }
+    v4d_denormalise_gradient(box->given, gradient);
 }
 
 #endif
