@@ -62,9 +62,7 @@ static bool check_level(v4d_call *call, int64_t index, v4d_level level, int64_t 
                         ") for level %" PRId64,
                         level.height, level.width, index);
     }
-    int64_t area = 0;
-    if (level.start < 0 || __builtin_mul_overflow(level.height, level.width, &area) ||
-        area > pixels - level.start) {
+    if (!v4d_level_fits(level, pixels)) {
         return v4d_fail(call, V4D_INVALID_ARGUMENT,
                         "spatial_shapes%s must keep each level within the %" PRId64
                         " pixels of value, got (%" PRId64 ", %" PRId64 ") from pixel %" PRId64
@@ -78,12 +76,21 @@ static bool check_level(v4d_call *call, int64_t index, v4d_level level, int64_t 
 // The kernels get a copy, so what was checked is what they use.
 static bool read_levels(v4d_call *call, const v4d_attention_inputs *in,
                         v4d_attention_problem *problem) {
-    v4d_view shapes;
-    v4d_view starts = {0};
+    const DLTensor *given_starts = in->level_start_index;
+    if (!v4d_view_table(call, "spatial_shapes", in->spatial_shapes, &problem->shapes) ||
+        (given_starts &&
+         !v4d_view_table(call, "level_start_index", given_starts, &problem->starts))) {
+        return false;
+    }
+    problem->shapes_on_cpu = v4d_is_on_cpu(in->spatial_shapes);
+    problem->starts_on_cpu = !given_starts || v4d_is_on_cpu(given_starts);
+    if (!problem->shapes_on_cpu || !problem->starts_on_cpu) {
+        return true;
+    }
+    const v4d_view shapes = problem->shapes;
+    const v4d_view starts = problem->starts;
     v4d_level *levels = v4d_scratch(call, problem->level_count, sizeof(v4d_level));
-    if (!levels || !v4d_view_input(call, "spatial_shapes", in->spatial_shapes, &shapes) ||
-        (in->level_start_index &&
-         !v4d_view_input(call, "level_start_index", in->level_start_index, &starts))) {
+    if (!levels) {
         return false;
     }
     int64_t end = 0;
@@ -122,7 +129,9 @@ static bool view_inputs(v4d_call *call, const v4d_attention_inputs *in,
 static v4d_precision precision_for(const v4d_attention_problem *problem) {
     bool wide = problem->value.dtype == V4D_FLOAT64 || problem->locations.dtype == V4D_FLOAT64 ||
                 problem->weights.dtype == V4D_FLOAT64 || problem->pixels > V4D_SINGLE_PIXEL_LIMIT;
-    for (int64_t index = 0; index < problem->level_count; index++) {
+    // Of levels that can't be seen, only the whole is known.
+    wide |= !problem->levels && problem->pixels >= V4D_SINGLE_SIDE_LIMIT;
+    for (int64_t index = 0; problem->levels && index < problem->level_count; index++) {
         wide |= problem->levels[index].height >= V4D_SINGLE_SIDE_LIMIT ||
                 problem->levels[index].width >= V4D_SINGLE_SIDE_LIMIT;
     }

@@ -137,12 +137,21 @@ static int64_t count_elements(const DLTensor *tensor) {
     return count;
 }
 
-bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
-    if (!v4d_is_on_cpu(tensor)) {
-        return v4d_fail(call, V4D_INVALID_ARGUMENT,
-                        "%s must be on the CPU, got DLPack device type %d", name,
-                        (int)tensor->device.device_type);
+static bool check_device(v4d_call *call, const char *name, const DLTensor *tensor) {
+    const v4d_cuda_host *cuda = call->host.cuda;
+    const DLDevice device = tensor->device;
+    if (cuda) {
+        return (device.device_type == kDLCUDA && device.device_id == cuda->device) ||
+               v4d_fail(call, V4D_INVALID_ARGUMENT,
+                        "%s must be on CUDA device %d, got DLPack device type %d, number %d", name,
+                        cuda->device, (int)device.device_type, (int)device.device_id);
     }
+    return v4d_is_on_cpu(tensor) ||
+           v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must be on the CPU, got DLPack device type %d",
+                    name, (int)device.device_type);
+}
+
+static bool view_memory(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
     // Empty tensors often come with NULL, on which even adding 0 is undefined.
     static int64_t nothing;
     bool empty = count_elements(tensor) == 0;
@@ -169,6 +178,15 @@ bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4
         dense = view->strides[axis] * tensor->shape[axis];
     }
     return true;
+}
+
+bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
+    return check_device(call, name, tensor) && view_memory(call, name, tensor, view);
+}
+
+bool v4d_view_table(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
+    return (v4d_is_on_cpu(tensor) || check_device(call, name, tensor)) &&
+           view_memory(call, name, tensor, view);
 }
 
 static bool refuse_strides(v4d_call *call, const char *name, const DLTensor *tensor,
@@ -206,7 +224,7 @@ bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *t
     for (int axis = 0; axis < tensor->ndim; axis++) {
         span += view->strides[axis] * (view->shape[axis] - 1);
     }
-    if (span == bytes) {
+    if (span == bytes && !call->host.cuda) {
         v4d_prefer_huge_pages(view->data, bytes);
     }
     return true;
@@ -222,6 +240,8 @@ bool v4d_view_output(v4d_call *call, const char *name, const DLTensor *tensor, v
     if (bytes > 0 && !v4d_is_dense(view, 0, shape.rank)) {
         return refuse_strides(call, name, tensor, "be contiguous");
     }
-    v4d_prefer_huge_pages(view->data, bytes);
+    if (!call->host.cuda) {
+        v4d_prefer_huge_pages(view->data, bytes);
+    }
     return true;
 }

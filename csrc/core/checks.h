@@ -32,6 +32,9 @@ bool v4d_is_on_cpu(const DLTensor *tensor);
 /// Views an input whose shape and dtype are checked, if its memory can be read.
 bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view);
 
+/// The same for one that may be on the CPU whichever device the call is for.
+bool v4d_view_table(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view);
+
 /// Views an output whose shape and dtype are checked, if each element has a place of its own.
 bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *tensor,
                              v4d_view *view);

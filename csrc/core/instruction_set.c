@@ -77,7 +77,24 @@ static const instruction_set *chosen(v4d_call *call) {
     return set;
 }
 
+static const v4d_kernels *cuda_kernels(v4d_call *call, const v4d_cuda_host *cuda) {
+    if (!cuda->kernels) {
+        v4d_fail(call, V4D_INVALID_ARGUMENT, "cuda must have kernels from v4d_cuda_open, got NULL");
+    } else if (strcmp(cuda->kernels->version, V4D_VERSION) != 0) {
+        v4d_fail(call, V4D_UNSUPPORTED,
+                 "the CUDA kernels must be of vis4d-ops " V4D_VERSION ", got %s",
+                 cuda->kernels->version);
+    } else if (!cuda->allocate != !cuda->release) {
+        v4d_fail(call, V4D_INVALID_ARGUMENT,
+                 "cuda must set both allocate and release or neither, got one of them");
+    }
+    return v4d_failed(call) ? NULL : &cuda->kernels->table;
+}
+
 const v4d_kernels *v4d_select_kernels(v4d_call *call) {
+    if (call->host.cuda) {
+        return cuda_kernels(call, call->host.cuda);
+    }
     const instruction_set *set = v4d_failed(call) ? NULL : chosen(call);
     return set ? set->kernels : NULL;
 }

@@ -2,21 +2,23 @@
 #ifndef V4D_CORE_INTEGERS_H
 #define V4D_CORE_INTEGERS_H
 
+#include "math/portable.h"
+
 #include <stdint.h>
 
-static inline int64_t v4d_min(int64_t a, int64_t b) {
+V4D_PORTABLE int64_t v4d_min(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
-static inline int64_t v4d_max(int64_t a, int64_t b) {
+V4D_PORTABLE int64_t v4d_max(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-static inline int64_t v4d_divide_up(int64_t count, int64_t step) {
+V4D_PORTABLE int64_t v4d_divide_up(int64_t count, int64_t step) {
     return count / step + (count % step != 0);
 }
 
-static inline int64_t v4d_round_up(int64_t count, int64_t step) {
+V4D_PORTABLE int64_t v4d_round_up(int64_t count, int64_t step) {
     return v4d_divide_up(count, step) * step;
 }
 

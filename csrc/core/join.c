@@ -48,6 +48,9 @@ v4d_status v4d_overlapping_pairs(const v4d_host *host, const v4d_join_inputs *in
     if (!reserve) {
         v4d_fail(&call, V4D_INVALID_ARGUMENT, "reserve must be a function, got NULL");
     }
+    if (call.host.cuda) {
+        v4d_fail(&call, V4D_UNSUPPORTED, "the host must be the CPU, got one with cuda set");
+    }
     const v4d_kernels *kernels = v4d_select_kernels(&call);
     v4d_join_problem p = {.reserve = reserve, .context = context};
     if (kernels && check_inputs(&call, inputs) &&

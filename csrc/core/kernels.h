@@ -1,4 +1,5 @@
-// What the core asks of the kernels: checked problems, and one table per instruction set.
+// What the core asks of the kernels: checked problems, and one table per instruction set
+// or device.
 #ifndef V4D_CORE_KERNELS_H
 #define V4D_CORE_KERNELS_H
 
@@ -47,9 +48,18 @@ typedef struct v4d_level {
     int64_t height, width, start;
 } v4d_level;
 
+/// Whether a level lies within so many pixels.
+V4D_PORTABLE bool v4d_level_fits(v4d_level level, int64_t pixels) {
+    return level.height >= 0 && level.width >= 0 && level.start >= 0 && level.start <= pixels &&
+           (level.width == 0 || level.height <= (pixels - level.start) / level.width);
+}
+
 typedef struct v4d_attention_problem {
     int64_t batch, pixels, heads, channels, queries, level_count, points;
+    /// NULL if a table is on the GPU. The kernels then have to check them.
     const v4d_level *levels;
+    v4d_view shapes, starts;
+    bool shapes_on_cpu, starts_on_cpu;
     v4d_view value, locations, weights;
     v4d_view output; ///< in the backward pass, its gradient
     v4d_view grad_value, grad_locations, grad_weights;
@@ -76,7 +86,7 @@ typedef void v4d_overlap_kernel(v4d_call *call, const v4d_overlap_problem *probl
 typedef void v4d_conv_kernel(v4d_call *call, const v4d_conv_problem *problem);
 typedef void v4d_attention_kernel(v4d_call *call, const v4d_attention_problem *problem);
 
-/// A kernel takes all its scratch memory before it writes, and can fail in no other way.
+/// A kernel takes all its scratch memory before it writes, and on the CPU can fail in no other way.
 typedef struct v4d_kernels {
     v4d_overlap_kernel *overlap_forward[2], *overlap_backward[2]; ///< pairwise, and aligned
     /// Backward if the problem has gradients.
@@ -88,7 +98,13 @@ typedef struct v4d_kernels {
     v4d_conv_kernel *conv_forward[2], *conv_backward[2];
 } v4d_kernels;
 
-/// The kernels for this machine. NULL if the call has failed or there are none to be had.
+struct v4d_cuda_kernels {
+    /// The problems' layout is private to a release. This stays first, so that any can be told.
+    const char *version;
+    v4d_kernels table;
+};
+
+/// The kernels for the call's device. NULL if the call has failed or there are none to be had.
 const v4d_kernels *v4d_select_kernels(v4d_call *call);
 
 #endif

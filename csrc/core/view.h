@@ -35,7 +35,7 @@ typedef struct v4d_view {
 } v4d_view;
 
 /// Whether axes [first, rank) are row-major without gaps.
-static inline bool v4d_is_dense(const v4d_view *view, int first, int rank) {
+V4D_PORTABLE bool v4d_is_dense(const v4d_view *view, int first, int rank) {
     int64_t run = view->item_bytes;
     for (int axis = rank - 1; axis >= first; axis--) {
         if (view->shape[axis] > 1 && view->strides[axis] != run) {
@@ -46,7 +46,7 @@ static inline bool v4d_is_dense(const v4d_view *view, int first, int rank) {
     return true;
 }
 
-static inline double v4d_read_float(const void *item, v4d_dtype dtype) {
+V4D_PORTABLE double v4d_read_float(const void *item, v4d_dtype dtype) {
     switch (dtype) {
     case V4D_FLOAT32:
         return *(const float *)item;
@@ -59,7 +59,7 @@ static inline double v4d_read_float(const void *item, v4d_dtype dtype) {
     }
 }
 
-static inline void v4d_write_float(void *item, v4d_dtype dtype, double value) {
+V4D_PORTABLE void v4d_write_float(void *item, v4d_dtype dtype, double value) {
     switch (dtype) {
     case V4D_FLOAT32:
         *(float *)item = (float)value;
@@ -75,11 +75,11 @@ static inline void v4d_write_float(void *item, v4d_dtype dtype, double value) {
     }
 }
 
-static inline int64_t v4d_float_bytes(v4d_dtype dtype) {
+V4D_PORTABLE int64_t v4d_float_bytes(v4d_dtype dtype) {
     return dtype == V4D_FLOAT64 ? 8 : dtype == V4D_FLOAT32 ? 4 : 2;
 }
 
-static inline int64_t v4d_read_integer(const void *item, v4d_dtype dtype) {
+V4D_PORTABLE int64_t v4d_read_integer(const void *item, v4d_dtype dtype) {
     switch (dtype) {
     case V4D_INT8:
         return *(const int8_t *)item;

@@ -1,8 +1,9 @@
 // vis4d-ops: the operators of 3D detection.
 //
 // Rules for every function:
-// - Tensors are in CPU memory. Inputs may have any strides. Outputs are allocated by the caller,
-//   overlap no other argument, and are contiguous unless the function says otherwise.
+// - Tensors are in CPU memory, unless the host has `cuda` set: see vis4d_ops_cuda.h.
+// - Inputs may have any strides. Outputs are allocated by the caller, overlap no other argument,
+//   and are contiguous unless the function says otherwise.
 // - "Float" means float16, bfloat16, float32 or float64, in any mixture.
 // - "Ids" are integers of any width, signed or not, of which only equality counts.
 // - A call that fails has written nothing.
@@ -33,6 +34,7 @@ typedef enum v4d_code {
     V4D_INVALID_ARGUMENT = 1,
     V4D_OUT_OF_MEMORY = 2,
     V4D_UNSUPPORTED = 3,
+    V4D_DEVICE_ERROR = 4,
 } v4d_code;
 
 /// On failure, `message` names the function, the argument, what was expected and what came.
@@ -59,6 +61,8 @@ typedef struct v4d_host {
     /// from which the library keeps up to 64 MiB for the next call.
     void *(*allocate)(void *context, size_t bytes);
     void (*release)(void *context, void *memory);
+    /// Runs the call on a GPU. Default: on the CPU.
+    const struct v4d_cuda_host *cuda;
 } v4d_host;
 
 /// What this build of the library does on this machine.

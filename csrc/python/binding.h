@@ -5,7 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "vis4d_ops.h"
+#include "vis4d_ops_cuda.h"
 
 /// For PyArg_ParseTuple's "O&". The capsule is only borrowed: it still frees its tensor.
 static inline int to_tensor(PyObject *capsule, void *tensor) {
@@ -24,9 +24,33 @@ static inline PyObject *none_or_error(v4d_status status) {
     Py_RETURN_NONE;
 }
 
-static inline PyObject *finish(PyThreadState *released, v4d_status status) {
-    PyEval_RestoreThread(released);
-    return none_or_error(status);
+typedef struct python_host {
+    v4d_host services;
+    v4d_cuda_host cuda;
+    PyObject *allocate, *multiply; ///< borrowed
+    PyThreadState *released;
+} python_host;
+
+/// For "O&". Takes a number of threads, or (kernels, device, stream, allocate, multiply).
+int v4d_to_host(PyObject *argument, void *host);
+
+#define HOST(host) v4d_to_host, (void *)&(host)
+
+static inline void release_python(python_host *host) {
+    host->released = PyEval_SaveThread();
+}
+
+/// False, with an exception set, if the call failed. One that a callback raised comes first.
+static inline bool resume_python(const python_host *host, v4d_status status) {
+    PyEval_RestoreThread(host->released);
+    if (status.code != V4D_OK && !PyErr_Occurred()) {
+        none_or_error(status);
+    }
+    return status.code == V4D_OK;
+}
+
+static inline PyObject *finish(const python_host *host, v4d_status status) {
+    return resume_python(host, status) ? Py_NewRef(Py_None) : NULL;
 }
 
 extern PyMethodDef v4d_box_methods[];

@@ -19,41 +19,41 @@ static const v4d_overlap_inputs *overlap_inputs(overlap_arguments *a) {
 }
 
 static PyObject *box_overlap_forward(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     overlap_arguments in = {0};
     DLTensor *result;
-    if (!PyArg_ParseTuple(arguments, "i" OVERLAP_FORMAT "O&", &host.threads, OVERLAP(in),
+    if (!PyArg_ParseTuple(arguments, "O&" OVERLAP_FORMAT "O&", HOST(host), OVERLAP(in),
                           TENSOR(result))) {
         return NULL;
     }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_box_overlap_forward(&host, overlap_inputs(&in), result));
+    release_python(&host);
+    return finish(&host, v4d_box_overlap_forward(&host.services, overlap_inputs(&in), result));
 }
 
 static PyObject *box_overlap_with_slopes(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     overlap_arguments in = {0};
     DLTensor *result, *slopes1, *slopes2;
-    if (!PyArg_ParseTuple(arguments, "i" OVERLAP_FORMAT "O&O&O&", &host.threads, OVERLAP(in),
+    if (!PyArg_ParseTuple(arguments, "O&" OVERLAP_FORMAT "O&O&O&", HOST(host), OVERLAP(in),
                           TENSOR(result), TENSOR(slopes1), TENSOR(slopes2))) {
         return NULL;
     }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_box_overlap_with_slopes(&host, overlap_inputs(&in), result, slopes1,
-                                                        slopes2));
+    release_python(&host);
+    return finish(&host, v4d_box_overlap_with_slopes(&host.services, overlap_inputs(&in), result,
+                                                     slopes1, slopes2));
 }
 
 static PyObject *box_overlap_backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     overlap_arguments in = {0};
     DLTensor *grad_result, *grad1, *grad2;
-    if (!PyArg_ParseTuple(arguments, "i" OVERLAP_FORMAT "O&O&O&", &host.threads, OVERLAP(in),
+    if (!PyArg_ParseTuple(arguments, "O&" OVERLAP_FORMAT "O&O&O&", HOST(host), OVERLAP(in),
                           TENSOR(grad_result), TENSOR(grad1), TENSOR(grad2))) {
         return NULL;
     }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released,
-                  v4d_box_overlap_backward(&host, overlap_inputs(&in), grad_result, grad1, grad2));
+    release_python(&host);
+    return finish(&host, v4d_box_overlap_backward(&host.services, overlap_inputs(&in), grad_result,
+                                                  grad1, grad2));
 }
 
 static PyObject *check_box_overlap(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -66,31 +66,30 @@ static PyObject *check_box_overlap(PyObject *Py_UNUSED(module), PyObject *argume
 }
 
 static PyObject *box_volume_iou_3d(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     DLTensor *boxes1, *boxes2, *volume, *iou;
-    if (!PyArg_ParseTuple(arguments, "iO&O&O&O&", &host.threads, TENSOR(boxes1), TENSOR(boxes2),
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&", HOST(host), TENSOR(boxes1), TENSOR(boxes2),
                           TENSOR(volume), TENSOR(iou))) {
         return NULL;
     }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_box_iou_3d(&host, boxes1, boxes2, volume, iou));
+    release_python(&host);
+    return finish(&host, v4d_box_iou_3d(&host.services, boxes1, boxes2, volume, iou));
 }
 
 static PyObject *nms(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     int kind = 0;
     DLTensor *boxes, *scores, *labels, *keep;
     double threshold = 0;
-    if (!PyArg_ParseTuple(arguments, "i(iO&O&O&)dO&", &host.threads, &kind, TENSOR(boxes),
+    if (!PyArg_ParseTuple(arguments, "O&(iO&O&O&)dO&", HOST(host), &kind, TENSOR(boxes),
                           TENSOR(scores), TENSOR(labels), &threshold, TENSOR(keep))) {
         return NULL;
     }
     int64_t kept = 0;
-    PyThreadState *released = PyEval_SaveThread();
+    release_python(&host);
     v4d_status status =
-        v4d_nms(&host, (v4d_box_kind)kind, boxes, scores, labels, threshold, keep, &kept);
-    PyEval_RestoreThread(released);
-    return status.code == V4D_OK ? PyLong_FromLongLong(kept) : none_or_error(status);
+        v4d_nms(&host.services, (v4d_box_kind)kind, boxes, scores, labels, threshold, keep, &kept);
+    return resume_python(&host, status) ? PyLong_FromLongLong(kept) : NULL;
 }
 
 static PyObject *check_nms(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -110,34 +109,34 @@ static PyObject *check_nms(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 typedef struct reservation {
     PyObject *function, *capsules;
-    PyThreadState *released;
+    python_host *host;
 } reservation;
 
 static bool reserve_pairs(void *context, int64_t count, DLTensor **pairs, DLTensor **iou) {
     reservation *r = context;
-    PyEval_RestoreThread(r->released);
+    PyEval_RestoreThread(r->host->released);
     r->capsules = PyObject_CallFunction(r->function, "L", (long long)count);
     bool reserved =
         r->capsules && PyArg_ParseTuple(r->capsules, "O&O&", TENSOR(*pairs), TENSOR(*iou));
-    r->released = PyEval_SaveThread();
+    release_python(r->host);
     return reserved;
 }
 
 static PyObject *overlapping_pairs(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     v4d_join_inputs inputs = {0};
     int kind = 0;
-    reservation r = {0};
-    if (!PyArg_ParseTuple(arguments, "i" JOIN_FORMAT "O", &host.threads, JOIN(kind, inputs),
+    reservation r = {.host = &host};
+    if (!PyArg_ParseTuple(arguments, "O&" JOIN_FORMAT "O", HOST(host), JOIN(kind, inputs),
                           &r.function)) {
         return NULL;
     }
     inputs.kind = (v4d_box_kind)kind;
-    r.released = PyEval_SaveThread();
-    v4d_status status = v4d_overlapping_pairs(&host, &inputs, reserve_pairs, &r);
-    PyEval_RestoreThread(r.released);
+    release_python(&host);
+    v4d_status status = v4d_overlapping_pairs(&host.services, &inputs, reserve_pairs, &r);
+    PyObject *outcome = finish(&host, status);
     Py_XDECREF(r.capsules);
-    return PyErr_Occurred() ? NULL : none_or_error(status);
+    return outcome;
 }
 
 static PyObject *check_overlapping_pairs(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -155,33 +154,33 @@ static PyObject *check_overlapping_pairs(PyObject *Py_UNUSED(module), PyObject *
     TENSOR((in).centers), TENSOR((in).sizes), TENSOR((in).rotation), &(form)
 
 static PyObject *box_corners_forward(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     v4d_corner_inputs inputs = {0};
     int form = 0;
     DLTensor *corners;
-    if (!PyArg_ParseTuple(arguments, "i" CORNER_FORMAT "O&", &host.threads,
+    if (!PyArg_ParseTuple(arguments, "O&" CORNER_FORMAT "O&", HOST(host),
                           CORNER_INPUTS(inputs, form), TENSOR(corners))) {
         return NULL;
     }
     inputs.form = (v4d_rotation_form)form;
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_box_corners_forward(&host, &inputs, corners));
+    release_python(&host);
+    return finish(&host, v4d_box_corners_forward(&host.services, &inputs, corners));
 }
 
 static PyObject *box_corners_backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     v4d_corner_inputs inputs = {0};
     int form = 0;
     DLTensor *grad_corners, *grad_centers, *grad_sizes, *grad_rotation;
-    if (!PyArg_ParseTuple(arguments, "i" CORNER_FORMAT "O&O&O&O&", &host.threads,
+    if (!PyArg_ParseTuple(arguments, "O&" CORNER_FORMAT "O&O&O&O&", HOST(host),
                           CORNER_INPUTS(inputs, form), TENSOR(grad_corners), TENSOR(grad_centers),
                           TENSOR(grad_sizes), TENSOR(grad_rotation))) {
         return NULL;
     }
     inputs.form = (v4d_rotation_form)form;
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_box_corners_backward(&host, &inputs, grad_corners, grad_centers,
-                                                     grad_sizes, grad_rotation));
+    release_python(&host);
+    return finish(&host, v4d_box_corners_backward(&host.services, &inputs, grad_corners,
+                                                  grad_centers, grad_sizes, grad_rotation));
 }
 
 static PyObject *check_box_corners(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -7,29 +7,29 @@
         TENSOR((in).sampling_locations), TENSOR((in).attention_weights)
 
 static PyObject *ms_deform_attn_forward(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     v4d_attention_inputs inputs = {0};
     DLTensor *output;
-    if (!PyArg_ParseTuple(arguments, "iO&O&O&O&O&O&", &host.threads, ATTENTION_INPUTS(inputs),
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&O&O&", HOST(host), ATTENTION_INPUTS(inputs),
                           TENSOR(output))) {
         return NULL;
     }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_ms_deform_attn_forward(&host, &inputs, output));
+    release_python(&host);
+    return finish(&host, v4d_ms_deform_attn_forward(&host.services, &inputs, output));
 }
 
 static PyObject *ms_deform_attn_backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     v4d_attention_inputs inputs = {0};
     DLTensor *grad_output, *grad_value, *grad_locations, *grad_weights;
-    if (!PyArg_ParseTuple(arguments, "iO&O&O&O&O&O&O&O&O&", &host.threads, ATTENTION_INPUTS(inputs),
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&O&O&O&O&O&", HOST(host), ATTENTION_INPUTS(inputs),
                           TENSOR(grad_output), TENSOR(grad_value), TENSOR(grad_locations),
                           TENSOR(grad_weights))) {
         return NULL;
     }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_ms_deform_attn_backward(&host, &inputs, grad_output, grad_value,
-                                                        grad_locations, grad_weights));
+    release_python(&host);
+    return finish(&host, v4d_ms_deform_attn_backward(&host.services, &inputs, grad_output,
+                                                     grad_value, grad_locations, grad_weights));
 }
 
 // ((input, offset, weight, bias, mask), stride, padding, dilation, kernel, groups, offset_groups)
@@ -43,31 +43,32 @@ static PyObject *ms_deform_attn_backward(PyObject *Py_UNUSED(module), PyObject *
         PAIR((in).kernel), &(in).groups, &(in).offset_groups
 
 static PyObject *deform_conv2d_forward(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     v4d_conv_inputs inputs = {0};
     DLTensor *output;
-    if (!PyArg_ParseTuple(arguments, "i" CONV_FORMAT "O&", &host.threads, CONV_INPUTS(inputs),
+    if (!PyArg_ParseTuple(arguments, "O&" CONV_FORMAT "O&", HOST(host), CONV_INPUTS(inputs),
                           TENSOR(output))) {
         return NULL;
     }
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_deform_conv2d_forward(&host, &inputs, output));
+    release_python(&host);
+    return finish(&host, v4d_deform_conv2d_forward(&host.services, &inputs, output));
 }
 
 static PyObject *deform_conv2d_backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    v4d_host host = {0};
+    python_host host = {0};
     v4d_conv_inputs inputs = {0};
     v4d_conv_gradients gradients = {0};
     DLTensor *grad_output;
     int accumulate = 0;
-    if (!PyArg_ParseTuple(arguments, "i" CONV_FORMAT "O&(O&O&O&O&O&)pd", &host.threads,
+    if (!PyArg_ParseTuple(arguments, "O&" CONV_FORMAT "O&(O&O&O&O&O&)pd", HOST(host),
                           CONV_INPUTS(inputs), TENSOR(grad_output), CONV_TENSORS(gradients),
                           &accumulate, &gradients.weight_scale)) {
         return NULL;
     }
     gradients.accumulate = accumulate;
-    PyThreadState *released = PyEval_SaveThread();
-    return finish(released, v4d_deform_conv2d_backward(&host, &inputs, grad_output, &gradients));
+    release_python(&host);
+    return finish(&host,
+                  v4d_deform_conv2d_backward(&host.services, &inputs, grad_output, &gradients));
 }
 
 static PyObject *check_deform_conv2d(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -1,21 +1,6 @@
-set(CMAKE_CXX_STANDARD 17)
-
-find_package(GTest QUIET)
-if(NOT GTest_FOUND)
-  include(FetchContent)
-  set(INSTALL_GTEST OFF)
-  set(BUILD_GMOCK OFF)
-  FetchContent_Declare(googletest
-    GIT_REPOSITORY https://github.com/google/googletest.git
-    GIT_TAG v1.15.2
-    GIT_SHALLOW ON)
-  FetchContent_MakeAvailable(googletest)
-endif()
-find_package(Threads REQUIRED)
-
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(vis4d_ops_tests ${test_sources})
-target_compile_options(vis4d_ops_tests PRIVATE ${warnings} -O1)
+target_compile_options(vis4d_ops_tests PRIVATE ${warnings} -O0)
 target_link_libraries(vis4d_ops_tests PRIVATE vis4d_ops GTest::gtest Threads::Threads)
 
 # A process picks its instruction set once, so each gets a run of its own.

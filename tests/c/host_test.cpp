@@ -9,18 +9,6 @@
 
 namespace {
 
-struct Outcome {
-    v4d_status status;
-    std::vector<double> results;
-};
-
-template <typename... T> Outcome outcome_of(v4d_status status, const Tensor<T> &...outputs) {
-    Outcome outcome{status, {}};
-    (outcome.results.insert(outcome.results.end(), outputs.values.begin(), outputs.values.end()),
-     ...);
-    return outcome;
-}
-
 // `size` scales the boxes in each set, the queries or the batch.
 
 Outcome rotated(const v4d_host *host, int64_t size) {

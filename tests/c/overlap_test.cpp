@@ -6,21 +6,6 @@
 
 namespace {
 
-/// Cuboids, and with `warp` hulls, that mostly overlap.
-Tensor<double> solids(int64_t count, uint64_t seed, double warp = 0) {
-    Random random(seed);
-    Tensor<double> centers = random.tensor<double>({count, 3}, -1, 1);
-    Tensor<double> sizes = random.tensor<double>({count, 3}, 1, 3);
-    Tensor<double> quaternions = random.tensor<double>({count, 4}, -1, 1);
-    Tensor<double> corners({count, 8, 3});
-    const v4d_corner_inputs inputs{centers.dl(), sizes.dl(), quaternions.dl(), V4D_QUATERNION};
-    EXPECT_EQ(v4d_box_corners_forward(nullptr, &inputs, corners.dl()).code, V4D_OK);
-    for (double &value : corners.values) {
-        value += warp * random.between(-1, 1);
-    }
-    return corners;
-}
-
 double dot(const Tensor<double> &a, const Tensor<double> &b) {
     return std::inner_product(a.values.begin(), a.values.end(), b.values.begin(), 0.0);
 }

@@ -20,6 +20,9 @@
         ASSERT_EQ(outcome.code, V4D_OK) << outcome.message;                                        \
     } while (false)
 
+/// Where tensors say that they are.
+inline DLDevice tensor_device{kDLCPU, 0};
+
 /// Holds exactly its elements, so that a sanitizer sees any step past them.
 template <typename T> struct Tensor {
     std::vector<int64_t> shape;
@@ -40,7 +43,7 @@ template <typename T> struct Tensor {
 
     DLTensor *dl() {
         view = {values.data(),
-                {kDLCPU, 0},
+                tensor_device,
                 static_cast<int32_t>(shape.size()),
                 {code, 8 * sizeof(T), 1},
                 shape.data(),
@@ -64,6 +67,18 @@ void expect_close(const Tensor<T> &actual, const std::vector<double> &expected) 
         ASSERT_NEAR(actual.values[i], expected[i], sizeof(T) == 4 ? 2e-5 : 1e-12)
             << "element " << i;
     }
+}
+
+struct Outcome {
+    v4d_status status;
+    std::vector<double> results;
+};
+
+template <typename... T> Outcome outcome_of(v4d_status status, const Tensor<T> &...outputs) {
+    Outcome outcome{status, {}};
+    (outcome.results.insert(outcome.results.end(), outputs.values.begin(), outputs.values.end()),
+     ...);
+    return outcome;
 }
 
 class Random {
@@ -96,6 +111,21 @@ class Random {
     std::mt19937_64 engine;
 };
 
+/// Cuboids, and with `warp` hulls, that mostly overlap.
+inline Tensor<double> solids(int64_t count, uint64_t seed, double warp = 0) {
+    Random random(seed);
+    Tensor<double> centers = random.tensor<double>({count, 3}, -1, 1);
+    Tensor<double> sizes = random.tensor<double>({count, 3}, 1, 3);
+    Tensor<double> quaternions = random.tensor<double>({count, 4}, -1, 1);
+    Tensor<double> corners({count, 8, 3});
+    const v4d_corner_inputs inputs{centers.dl(), sizes.dl(), quaternions.dl(), V4D_QUATERNION};
+    EXPECT_EQ(v4d_box_corners_forward(nullptr, &inputs, corners.dl()).code, V4D_OK);
+    for (double &value : corners.values) {
+        value += warp * random.between(-1, 1);
+    }
+    return corners;
+}
+
 /// Brings its own threads, counts memory and can refuse an allocation.
 struct Host {
     int threads = 1;
@@ -107,11 +137,10 @@ struct Host {
     v4d_host services{};
 
     const v4d_host *get() {
-        services = {this, threads, parallel_for, allocate, release};
+        services = {this, threads, parallel_for, allocate, release, nullptr};
         return &services;
     }
 
-  private:
     static void parallel_for(void *context, int workers, v4d_work *work, void *job) {
         Host *host = static_cast<Host *>(context);
         host->most_workers = std::max(host->most_workers, workers);

@@ -1,0 +1,42 @@
+# nvcc is called directly: CMake's CUDA language would stop the whole build at a broken toolkit.
+include(toolkit.cmake)
+if(NOT nvcc OR cuda_problem)
+  if(VIS4D_OPS_CUDA AND NOT nvcc)
+    message(FATAL_ERROR "VIS4D_OPS_CUDA is on, but there is no nvcc: put it on PATH, or set CUDA_HOME")
+  elseif(VIS4D_OPS_CUDA)
+    message(FATAL_ERROR "VIS4D_OPS_CUDA is on, but ${cuda_problem}")
+  elseif(nvcc)
+    message(WARNING "vis4d_ops goes without its CUDA kernels: ${cuda_problem}")
+  endif()
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cu)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  set(checks)
+  if(V4D_WARNINGS_AS_ERRORS)
+    set(checks --resource-usage -Werror=all-warnings)
+    if(name MATCHES "^sampling")
+      list(APPEND checks -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+    endif()
+  endif()
+  add_custom_command(OUTPUT ${name}.o DEPENDS ${source} DEPFILE ${name}.d VERBATIM
+    COMMAND ${nvcc} ${nvcc_flags} ${checks} -MD -MF ${name}.d -c ${source} -o ${name}.o)
+  list(APPEND objects ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+endforeach()
+
+set(file_name ${CMAKE_SHARED_LIBRARY_PREFIX}vis4d_ops_cuda${CMAKE_SHARED_LIBRARY_SUFFIX})
+set(library ${CMAKE_CURRENT_BINARY_DIR}/${file_name})
+add_custom_command(OUTPUT ${library} DEPENDS ${objects} VERBATIM
+  COMMAND ${nvcc} -shared -cudart=static ${cards} -Xlinker=-soname=${file_name} ${objects} -o ${library})
+add_custom_target(vis4d_ops_cuda_library ALL DEPENDS ${library})
+install(PROGRAMS ${library} TYPE LIB)
+
+add_library(vis4d_ops_cuda INTERFACE)
+add_library(vis4d_ops::cuda ALIAS vis4d_ops_cuda)
+add_dependencies(vis4d_ops_cuda vis4d_ops_cuda_library)
+set_target_properties(vis4d_ops_cuda PROPERTIES EXPORT_NAME cuda)
+target_link_libraries(vis4d_ops_cuda INTERFACE vis4d_ops $<BUILD_INTERFACE:${library}>
+  $<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/${file_name}>)
+install(TARGETS vis4d_ops_cuda EXPORT vis4d_ops)
