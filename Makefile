@@ -6,9 +6,12 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := $(VENV)/bin
 C_FILES := $(wildcard csrc/*/*.[ch])
 TORCH_FILES := $(wildcard csrc/torch/*.cpp)
-C_TESTS := $(wildcard tests/c/*.cpp)
-FORMATTED := $(C_FILES) $(TORCH_FILES) $(C_TESTS) $(wildcard tests/c/*.h examples/*/*.c examples/*/*.cpp)
-SOURCES := pyproject.toml setup.py $(C_FILES) $(TORCH_FILES) csrc/cpu/instruction_sets.json
+CUDA_FILES := $(wildcard csrc/cuda/*.cu*)
+C_TESTS := $(wildcard tests/c/*.cpp tests/cuda/*.cpp tests/cuda/*/*.cpp)
+FORMATTED := $(C_FILES) $(TORCH_FILES) $(CUDA_FILES) $(C_TESTS) \
+	$(wildcard tests/c*/*.h tests/cuda/*/*.h examples/*/*.c examples/*/*.cpp)
+SOURCES := pyproject.toml setup.py csrc/cuda/toolkit.py $(C_FILES) $(TORCH_FILES) $(CUDA_FILES) \
+	$(wildcard csrc/*/*.json)
 TORCH = $(shell $(BIN)/python -c \
 	'from importlib.util import find_spec; print(*find_spec("torch").submodule_search_locations)')
 
@@ -16,7 +19,12 @@ TORCH = $(shell $(BIN)/python -c \
 PIP_INSTALL := $(BIN)/python -m pip install --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-c test-examples test-python test-wheel test-neon lint format peers bench clean
+# If there is an nvcc: one card, as all of them would take minutes.
+TORCH_CUDA_ARCH_LIST ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo native || echo 9.0)
+export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
+
+.PHONY: demo test test-c test-examples test-python test-emulated test-gpu test-wheel test-neon
+.PHONY: lint format peers bench clean
 
 demo: $(VENV)/.package
 	$(BIN)/vis4d-ops info
@@ -33,8 +41,8 @@ endef
 
 # As shipped, and then under ASan and UBSan with the 16-lane kernels made to run without AVX-512.
 test-c: $(VENV)/.tools
-	$(call c-tests,release,-DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH))
-	$(call c-tests,sanitized,-DV4D_SANITIZE=ON -DV4D_EMULATE_AVX512=ON)
+	$(call c-tests,release,-DV4D_EMULATE_CUDA=ON -DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH))
+	$(call c-tests,sanitized,-DV4D_EMULATE_CUDA=ON -DV4D_SANITIZE=ON -DV4D_EMULATE_AVX512=ON -DVIS4D_OPS_CUDA=0)
 
 # $(call example,FOLDER)
 define example
@@ -51,11 +59,36 @@ test-examples: test-c
 NARROWEST_ISA = $(shell $(BIN)/python -c \
 	'import vis4d_ops; print(vis4d_ops._native.info()["instruction_sets"].split()[0])')
 
+PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
+
 # Through the libtorch extension, and then through the torch-free module on the narrowest vectors.
 test-python: $(VENV)/.tools $(VENV)/.package
-	VIS4D_OPS_LIBTORCH=1 $(BIN)/pytest -n $(JOBS) --dist worksteal
-	VIS4D_OPS_LIBTORCH=0 VIS4D_OPS_ISA=$(NARROWEST_ISA) \
-		$(BIN)/pytest -n $(JOBS) --dist worksteal -m 'not once'
+	VIS4D_OPS_LIBTORCH=1 $(PYTEST)
+	VIS4D_OPS_LIBTORCH=0 VIS4D_OPS_ISA=$(NARROWEST_ISA) $(PYTEST) -m kernels
+
+test-emulated: test-c $(VENV)/.package
+	$(PYTEST) -m kernels --device emulated
+
+# With torch's own pool, the sanitizer would not see where one tensor ends.
+SANITIZE := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --tool
+GPU_WORKLOADS := iou3d-dense rotated-overlapping nms-20k \
+	$(foreach name,attention-encoder conv-256,$(name) $(name)-backward)
+
+# With this machine's own Python, torch, pytest-xdist and nvcc, and no network. All steps run.
+test-gpu: export VIS4D_OPS_CUDA := 1
+test-gpu: export VIS4D_OPS_LIBTORCH := 0
+test-gpu:
+	$(PYTHON) setup.py --quiet build_ext --inplace --build-temp build/gpu --build-lib build/gpu
+	$(PYTHON) -m vis4d_ops info --check
+	status=0; \
+	OMP_NUM_THREADS=2 $(PYTHON) -m pytest -q -n $$(($(JOBS) < 8 ? $(JOBS) : 8)) --dist worksteal \
+		-m 'kernels or gpu' --device cuda || status=1; \
+	for tool in memcheck racecheck synccheck; do \
+		$(SANITIZE) $$tool $(PYTHON) -m vis4d_ops info --check || status=1; \
+	done; \
+	$(PYTHON) -m vis4d_ops bench $(GPU_WORKLOADS) --device cuda --limit --seconds 0.3 \
+		--json build/gpu/results.json || status=1; \
+	exit $$status
 
 # One wheel, built beside the newest torch, in each of these as SOURCE-PYTHON-TORCH. Needs micromamba.
 TORCHES ?= conda-3.10-2.4 pypi-3.11-2.8 conda-3.12-2.10 pypi-3.13-newest
@@ -67,7 +100,7 @@ test-wheel: $(VENV)/.build
 
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
 test-neon: $(VENV)/.tools
-	$(call c-tests,neon,--toolchain $(CURDIR)/tests/c/aarch64.cmake)
+	$(call c-tests,neon,--toolchain $(CURDIR)/tests/c/aarch64.cmake -DVIS4D_OPS_CUDA=0)
 
 TIDY := xargs -P $(JOBS) -I {} $(BIN)/clang-tidy --quiet {} -- \
 	-Icsrc -Icsrc/include -Wall -Wextra -Wpedantic -Wshadow
@@ -86,8 +119,11 @@ lint: $(VENV)/.tools $(VENV)/.package
 	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 	ls $(filter %.c,$(FORMATTED)) | $(TIDY) -std=c11 $(TIDY_ISA) -isystem $(PYTHON_HEADERS)
 	ls examples/*/*.cpp $(TORCH_FILES) | $(TIDY) $(SHALLOW) -std=c++20 -isystem $(TORCH)/include
-	$(BIN)/cmake -S . -B build/release --log-level=ERROR
-	ls $(C_TESTS) | $(TIDY) $(SHALLOW) -std=c++17 -isystem build/release/_deps/googletest-src/googletest/include
+	$(BIN)/cmake -S . -B build/lint -DVIS4D_OPS_CUDA=0 --log-level=ERROR
+	ls $(C_TESTS) | $(TIDY) $(SHALLOW) -std=c++17 -Itests/c -Itests/cuda/emulation -DV4D_TEST_DATA='""' \
+		-isystem build/lint/_deps/googletest-src/googletest/include
+	ls csrc/cuda/*.cu | $(TIDY) $(SHALLOW) -xc++ -std=c++17 -Itests/cuda/emulation -D__CUDA_ARCH__=900 \
+		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function
 
 format: $(VENV)/.tools
 	$(BIN)/ruff format .

@@ -1,11 +1,13 @@
 """Builds the C kernels into vis4d_ops._native, which needs a C compiler and nothing else.
 
 Where the build can see torch 2.10 or later, it also links them into the libtorch extension.
+Where it finds nvcc, it also builds the CUDA kernels.
 """
 
 import json
 import os
 import re
+import runpy
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -75,16 +77,18 @@ class BuildKernels(build_ext):
             jobs += [(source, name, isa_flags) for source in files("cpu/*.c")]
         kernels = self.compile_objects(jobs)
 
-        native, libtorch = self.extensions
+        native, libtorch, cuda = self.extensions
         native.extra_link_args = self.openmp_flags()
         threads = self.compile_objects([(THREADS, "openmp", FLAGS + native.extra_link_args)])
         native.extra_objects = kernels + threads
         self.build_extension(native)
         self.try_libtorch(libtorch, kernels)
+        self.try_cuda(cuda)
 
     def run(self) -> None:
         if self.inplace:
-            self.remove_earlier(self.extensions[1])
+            for optional in self.extensions[1:]:
+                self.remove_earlier(optional)
         super().run()
 
     def remove_earlier(self, ext: Extension) -> None:
@@ -116,6 +120,23 @@ class BuildKernels(build_ext):
             print(
                 f"warning: vis4d-ops goes without its libtorch extension: {error}", file=sys.stderr
             )
+
+    def try_cuda(self, ext: Extension) -> None:
+        self.remove_earlier(ext)
+        toolkit = runpy.run_path("csrc/cuda/toolkit.py")
+        setting, nvcc = os.environ.get("VIS4D_OPS_CUDA"), toolkit["find_nvcc"]()
+        if setting == "1" and not nvcc:
+            sys.exit("VIS4D_OPS_CUDA is 1, but there is no nvcc: put it on PATH, or set CUDA_HOME")
+        if setting == "0" or not nvcc:
+            return
+        try:
+            temporary = os.path.join(self.build_temp, "cuda")
+            toolkit["build"](nvcc, self.get_ext_fullpath(ext.name), temporary)
+        except toolkit["ToolkitError"] as error:
+            self.remove_earlier(ext)
+            if setting == "1":
+                sys.exit(f"VIS4D_OPS_CUDA is 1, but {error}")
+            print(f"warning: vis4d-ops goes without its CUDA kernels: {error}", file=sys.stderr)
 
     def compile_objects(self, jobs: Sequence[tuple[str, str, list[str]]]) -> list[str]:
         def compile_one(source: str, folder: str, flags: list[str]) -> str:
@@ -179,6 +200,8 @@ setup(
             py_limited_api=True,
             optional=True,
         ),
+        # Likewise. nvcc builds it.
+        Extension("vis4d_ops._cuda_kernels", sources=[], py_limited_api=True, optional=True),
     ],
     cmdclass={"build_ext": BuildKernels},
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
