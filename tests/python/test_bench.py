@@ -56,6 +56,16 @@ def test_a_run_is_checked_timed_stored_and_shown_again(capsys, tmp_path):
     assert bench(capsys, "--show", stored)[1] == table
 
 
+def test_the_share_of_the_devices_limit(capsys, tmp_path):
+    stored = tmp_path / "results.json"
+    status, table, _ = bench(capsys, "iou3d-dense", "nms3d-2k", "--limit", "--json", stored)
+    report = json.loads(stored.read_text())
+    assert (status, rows(report)["vis4d-ops"]["check"]["checked"]) == (0, 2000)
+    assert report["results"][0]["limit_seconds"] > 0
+    assert report["results"][1]["limit_seconds"] is None
+    assert table.count("the device's limit") == 1
+
+
 def test_convolution_is_checked_and_set_beside_conv2d(capsys):
     status, text, _ = bench(capsys, "conv-grouped-backward", "--json")
     contenders = rows(json.loads(text))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .cases import Array, Case, Workload, both_ways, iou_case, nms_case, to_tensor
-from .sampled_cases import aligned_case, join_case, nms_3d_case
+from .sampled_cases import aligned_case, join_case, matrix_case, nms_3d_case
 
 # PyTorch3D's order of corners.
 _CUBE = np.array([[x, y, z] for z in (0, 1) for x, y in [(0, 0), (1, 0), (1, 1), (0, 1)]]) - 0.5
@@ -28,6 +28,11 @@ def _cuboids(counts: tuple[int, int], spread: float, dtype: torch.dtype) -> Case
     rng = np.random.default_rng(0)
     first, second = (to_tensor(_draw_cuboids(rng, count, spread), dtype) for count in counts)
     return iou_case([(first, second)])
+
+
+def _dense_cuboids(count: int, dtype: torch.dtype) -> Case:
+    rng = np.random.default_rng(0)
+    return matrix_case(*(to_tensor(_draw_cuboids(rng, count, 0.25), dtype) for _ in range(2)))
 
 
 def _draw_rectangles(rng: np.random.Generator, count: int, field: float) -> Array:
@@ -109,6 +114,13 @@ BOX_WORKLOADS = [
         "box_iou_rotated",
         "20,000x100, mostly apart",
         partial(_rectangles, (20_000, 100), 1000),
+    ),
+    Workload(
+        "iou3d-dense",
+        "box_iou_3d",
+        "2,000x2,000, all overlapping, any rotation",
+        partial(_dense_cuboids, 2000),
+        with_peers=False,
     ),
     *(
         Workload(

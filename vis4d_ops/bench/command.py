@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=dtypes, help="default: float32, or that of a --boxes file")
     add("--threads", type=_positive(int), help="for every contender (default: torch's)")
     add("--seconds", type=_positive(float), help="time to spend on each measurement (default: 1)")
+    add("--limit", action="store_true", help="measure the device, and show our share of its limit")
     add(
         "--peer-python",
         action="append",
@@ -140,6 +141,7 @@ def main(options: argparse.Namespace) -> int:
         threads=options.threads or torch.get_num_threads(),
         seconds=options.seconds or (0.3 if options.quick else 1.0),
         peer_pythons=options.peer_python,
+        with_limits=options.limit,
     )
     results = report.build(run(workloads, settings), settings.device, settings.threads)
     stored = json.dumps(results, indent=1)

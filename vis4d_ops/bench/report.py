@@ -5,6 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from .. import _cuda_library
 from .._info import describe
 from .errors import UsageError
 from .remote.contenders import OURS
@@ -16,12 +19,19 @@ FORMAT, FORMAT_VERSION = "vis4d-ops-bench", 1
 Report = dict[str, Any]
 
 
+def _gpu(device: str) -> dict[str, Any]:
+    if torch.device(device).type != "cuda":
+        return {}
+    with torch.cuda.device(device):
+        return {"gpu": torch.cuda.get_device_name(), "cuda_kernels": not _cuda_library.obstacle()}
+
+
 def build(results: list[dict[str, Any]], device: str, threads: int) -> Report:
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "date": datetime.date.today().isoformat(),
-        "environment": {**describe(), "device": device, "threads": threads},
+        "environment": {**describe(), "device": device, "threads": threads, **_gpu(device)},
         "results": results,
     }
 
@@ -91,6 +101,10 @@ def table(report: Report) -> str:
         rows = result["contenders"]
         ours = next((row["seconds"] for row in rows if row["contender"] == OURS), None)
         lines += [_cells(row, ours) for row in rows]
+        if ours and (limit := result.get("limit_seconds")):
+            time = _scaled(limit * 1e6, ["us", "ms", "s"])
+            share = f"vis4d-ops reaches {limit / ours['median']:.0%} of it"
+            lines.append(["  the device's limit", time, "-", "-", "-", share])
     widths = [max(len(line[k]) for line in lines if isinstance(line, list)) for k in range(5)]
 
     def aligned(cells: list[str]) -> str:
@@ -102,6 +116,8 @@ def table(report: Report) -> str:
         [
             f"vis4d-ops {where['version']}, torch {where['torch']}, {where['processor']}; "
             f"device {where['device']}, {where['instruction_set']}, threads: {where['threads']}"
+            + (f", {where['gpu']}" if "gpu" in where else "")
+            + (" without the CUDA kernels" if where.get("cuda_kernels") is False else "")
             + (", libtorch extension" if where.get("libtorch") else "")
             + (
                 ""

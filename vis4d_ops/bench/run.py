@@ -12,9 +12,10 @@ import torch
 
 from .cases import Case, Workload
 from .errors import UsageError, WorkerError
+from .limits import least_seconds
 from .process import WorkerProcess
 from .progress import Progress
-from .remote.contenders import CONV2D, GRID_SAMPLE, OURS, PEERS, PLAIN, UNACCELERATED
+from .remote.contenders import CONV2D, GRID_SAMPLE, OURS, OURS_ON_CPU, PEERS, PLAIN, UNACCELERATED
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Settings:
     threads: int
     seconds: float
     peer_pythons: list[str]
+    with_limits: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class _Entrant:
     operators: list[str]
 
     def takes(self, workload: Workload) -> bool:
-        return workload.entry in self.operators and (workload.with_peers or self.name == OURS)
+        return workload.entry in self.operators and (
+            workload.with_peers or self.name in (OURS, OURS_ON_CPU)
+        )
 
 
 def _find(process: WorkerProcess, name: str, settings: Settings) -> _Entrant:
@@ -62,6 +66,8 @@ def _find_entrants(settings: Settings, stack: ExitStack) -> Iterator[_Entrant]:
     here = start()
     # Next, because a shared machine's speed drifts, and this ratio is the closest.
     yield _find(here, CONV2D, settings)
+    if torch.device(settings.device).type != "cpu":
+        yield _find(here, OURS_ON_CPU, settings)
     yield from _peers_in(here, settings)[0]
     for python in settings.peer_pythons:
         found, reasons = _peers_in(start(python), settings)
@@ -99,7 +105,7 @@ def _measure(
             entry=workload.entry,
             inputs=str(inputs),
             outputs=str(outputs),
-            device=settings.device,
+            device="cpu" if entrant.name == OURS_ON_CPU else settings.device,
             dtype=_dtype_name(workload, settings),
         )
         if entrant.name != CONV2D:
@@ -114,6 +120,15 @@ def _measure(
     except WorkerError as error:
         row["error"] = str(error)
     return row
+
+
+def _limit(workload: Workload, case: Case, settings: Settings) -> float | None:
+    before = torch.get_num_threads()
+    torch.set_num_threads(settings.threads)
+    try:
+        return least_seconds(workload, case.calls[0], torch.device(settings.device))
+    finally:
+        torch.set_num_threads(before)
 
 
 def run(workloads: list[Workload], settings: Settings) -> list[dict[str, Any]]:
@@ -141,4 +156,6 @@ def run(workloads: list[Workload], settings: Settings) -> list[dict[str, Any]]:
                     "contenders": rows,
                 }
             )
+            if settings.with_limits:
+                results[-1]["limit_seconds"] = _limit(workload, case, settings)
         return results

@@ -61,6 +61,14 @@ def aligned_case(boxes1: Tensor, boxes2: Tensor, *grad_result: Tensor) -> Case:
     return Case([(boxes1, boxes2, *grad_result)], judge)
 
 
+def matrix_case(boxes1: Tensor, boxes2: Tensor) -> Case:
+    """One pair of each row, and so of most columns."""
+    columns = torch.randint(len(boxes2), (len(boxes1),), generator=torch.Generator().manual_seed(0))
+    judge = aligned_case(boxes1, boxes2[columns]).judge
+    picked = (torch.arange(len(boxes1)) * len(boxes2) + columns).numpy()
+    return Case([(boxes1, boxes2)], lambda results: judge([results[0][picked]]))
+
+
 def _patch(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
     """Some 3D boxes that lie together, and all of `others` that may meet them."""
     middles = boxes[:, 0].double()

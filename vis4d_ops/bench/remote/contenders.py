@@ -24,6 +24,7 @@ from . import box_contenders, conv_contenders, model_contenders, plain_boxes
 Call = Callable[[], Any]
 
 OURS = "vis4d-ops"
+OURS_ON_CPU = "vis4d-ops on the CPU"
 PLAIN = "plain PyTorch"
 GRID_SAMPLE = "grid_sample"
 UNACCELERATED = "transformers"
@@ -87,6 +88,13 @@ def _ours() -> Contender:
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
     }
     return Contender(vis4d_ops.__version__, operators, vis4d_ops._libtorch.free_idle_memory)
+
+
+def _ours_on_cpu() -> Contender:
+    """Beside a GPU. Not the models: `accelerate()` would reach the peers in its process."""
+    ours = _ours()
+    del ours.operators[model_contenders.ENTRY]
+    return ours
 
 
 def _upstream() -> Contender:
@@ -228,6 +236,7 @@ PEERS = {
 }
 LOADERS = {
     OURS: _ours,
+    OURS_ON_CPU: _ours_on_cpu,
     PLAIN: _plain,
     GRID_SAMPLE: _grid_sample,
     CONV2D: _conv2d,

@@ -76,6 +76,8 @@ def serve() -> None:
     # Peers print, from C too. That must not land among the replies.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
+    # conv2d would drop to 10 bits on a GPU, and no longer be the yardstick for float32.
+    torch.backends.cudnn.allow_tf32 = False
     worker = Worker()
     for line in sys.stdin:
         method, arguments = json.loads(line)
