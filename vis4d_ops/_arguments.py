@@ -43,7 +43,7 @@ def outline(tensor: Tensor | None) -> Any:
 
 
 def capsule(tensor: Tensor | None) -> Any:
-    """A CPU tensor as a capsule. One that no kernel takes still gets the library's own error."""
+    """A tensor as a capsule. One that no kernel takes still gets the library's own error."""
     if tensor is not None and tensor.dtype in _EXPORTABLE:
         array = getattr(tensor, STANDS_FOR, None)
         return to_dlpack(tensor) if array is None else array.__dlpack__()

@@ -87,15 +87,15 @@ def _new_gradients(
     )
 
 
-def _forward_cpu(*inputs: Any) -> Tensor:
+def _forward_native(host: Any, *inputs: Any) -> Tensor:
     output = _new_output(*inputs)
-    _native.ms_deform_attn_forward(torch.get_num_threads(), *map(capsule, (*inputs, output)))
+    _native.ms_deform_attn_forward(host, *map(capsule, (*inputs, output)))
     return output
 
 
-def _backward_cpu(*inputs: Any) -> Gradients:
+def _backward_native(host: Any, *inputs: Any) -> Gradients:
     gradients = _new_gradients(*inputs)
-    _native.ms_deform_attn_backward(torch.get_num_threads(), *map(capsule, inputs + gradients))
+    _native.ms_deform_attn_backward(host, *map(capsule, inputs + gradients))
     return gradients
 
 
@@ -148,7 +148,7 @@ _INPUTS = (
 _forward = define(
     f"ms_deform_attn({_INPUTS}) -> Tensor",
     check=_check,
-    cpu=_forward_cpu,
+    native=_forward_native,
     elsewhere=lambda *inputs: reference.forward(*_reference_inputs(*inputs)),
     fake=_new_output,
     backward=_differentiate,
@@ -157,7 +157,8 @@ _forward = define(
 attention_backward = define(
     f"ms_deform_attn_backward({_INPUTS}, Tensor grad_output) -> (Tensor, Tensor, Tensor)",
     check=_check,
-    cpu=_backward_cpu,
+    native=_backward_native,
+    uses_atomics=lambda *inputs: True,
     elsewhere=lambda *inputs: reference.backward(*_reference_inputs(*inputs)),
     fake=_new_gradients,
     backward=refuse_second_derivative("ms_deform_attn"),

@@ -69,9 +69,9 @@ def _new_output(input: Tensor, offset: Tensor, weight: Tensor, *_: Any) -> Tenso
     return _new_like(input, (size(input, 0), size(weight, 0), size(offset, 2), size(offset, 3)))
 
 
-def _forward_cpu(*arguments: Any) -> Tensor:
+def _forward_native(host: Any, *arguments: Any) -> Tensor:
     output = _new_output(*arguments)
-    ConvCall(*arguments).forward_on_cpu(output)
+    ConvCall(*arguments).native_forward(host, output)
     return output
 
 
@@ -87,16 +87,19 @@ def _new_gradients(grad_output: Tensor, wanted: list[bool], *arguments: Any) -> 
     )
 
 
-def _backward_by(method: Any) -> Any:
-    def backward(grad_output: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
-        conv = ConvCall(*arguments)
-        results = _new_gradients(grad_output, wanted, *arguments)
-        rows = zip(results, wanted, conv.tensors, strict=True)
-        targets = [result if want and tensor is not None else None for result, want, tensor in rows]
-        method(conv, grad_output, Gradients(targets))
-        return results
-
-    return backward
+def _backward_by(
+    host: Any, grad_output: Tensor, wanted: list[bool], *arguments: Any
+) -> tuple[Tensor, ...]:
+    """Without a host, in plain PyTorch."""
+    conv = ConvCall(*arguments)
+    results = _new_gradients(grad_output, wanted, *arguments)
+    rows = zip(results, wanted, conv.tensors, strict=True)
+    targets = [result if want and tensor is not None else None for result, want, tensor in rows]
+    if host is None:
+        conv.plain_backward(grad_output, Gradients(targets))
+    else:
+        conv.native_backward(host, grad_output, Gradients(targets))
+    return results
 
 
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
@@ -113,7 +116,7 @@ def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
 _forward = define(
     f"deform_conv2d({SCHEMA}) -> Tensor",
     check=lambda *arguments: ConvCall(*arguments).check(),
-    cpu=_forward_cpu,
+    native=_forward_native,
     elsewhere=_forward_elsewhere,
     fake=_new_output,
     backward=_differentiate,
@@ -125,8 +128,9 @@ _backward = define(
     check=lambda grad_output, _, *arguments: ConvCall(*arguments).check(
         grad_output, Gradients([None] * 5)
     ),
-    cpu=_backward_by(ConvCall.backward_on_cpu),
-    elsewhere=_backward_by(ConvCall.plain_backward),
+    native=_backward_by,
+    uses_atomics=lambda _, wanted, *arguments: wanted[0],
+    elsewhere=lambda *arguments: _backward_by(None, *arguments),
     fake=_new_gradients,
     backward=refuse_second_derivative("deform_conv2d"),
 )

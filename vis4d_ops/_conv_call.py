@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from . import _native
@@ -57,14 +56,12 @@ class ConvCall(NamedTuple):
             for name in written:
                 _refuse_expanded(name, named[name])
 
-    def forward_on_cpu(self, output: Tensor) -> None:
-        _native.deform_conv2d_forward(
-            torch.get_num_threads(), self._for_c(capsule), capsule(output)
-        )
+    def native_forward(self, host: Any, output: Tensor) -> None:
+        _native.deform_conv2d_forward(host, self._for_c(capsule), capsule(output))
 
-    def backward_on_cpu(self, grad_output: Tensor, gradients: Gradients) -> None:
+    def native_backward(self, host: Any, grad_output: Tensor, gradients: Gradients) -> None:
         _native.deform_conv2d_backward(
-            torch.get_num_threads(),
+            host,
             self._for_c(capsule),
             capsule(grad_output),
             tuple(map(capsule, gradients.targets)),

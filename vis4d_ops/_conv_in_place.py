@@ -21,6 +21,11 @@ def _parse_backward(*arguments: Any) -> tuple[ConvCall, Tensor, Gradients]:
     return ConvCall(*call), grad_output, Gradients(arguments[:5], True, weight_scale)
 
 
+def _backward_native(host: Any, *arguments: Any) -> None:
+    conv, grad_output, gradients = _parse_backward(*arguments)
+    conv.native_backward(host, grad_output, gradients)
+
+
 @torch.no_grad()
 def _backward_elsewhere(*arguments: Any) -> None:
     ConvCall.plain_backward(*_parse_backward(*arguments))
@@ -29,7 +34,7 @@ def _backward_elsewhere(*arguments: Any) -> None:
 conv_forward_into = define(
     f"deform_conv2d_into(Tensor(a!) output, {_SCHEMA}) -> ()",
     check=lambda output, *arguments: ConvCall(*arguments).check(output),
-    cpu=lambda output, *arguments: ConvCall(*arguments).forward_on_cpu(output),
+    native=lambda host, output, *arguments: ConvCall(*arguments).native_forward(host, output),
     elsewhere=_forward_elsewhere,
     fake=lambda *arguments: None,
 )
@@ -39,7 +44,8 @@ conv_backward_into = define(
     "Tensor(c!)? grad_weight, Tensor(d!)? grad_bias, Tensor(e!)? grad_mask, float weight_scale, "
     f"Tensor grad_output, {_SCHEMA}) -> ()",
     check=lambda *arguments: ConvCall.check(*_parse_backward(*arguments)),
-    cpu=lambda *arguments: ConvCall.backward_on_cpu(*_parse_backward(*arguments)),
+    native=_backward_native,
+    uses_atomics=lambda grad_input, *arguments: grad_input is not None,
     elsewhere=_backward_elsewhere,
     fake=lambda *arguments: None,
 )

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from . import _native
@@ -87,17 +86,17 @@ def _new_gradients(_: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
     return tuple(tensor.new_empty(tensor.shape) for tensor in inputs[:3])
 
 
-def _forward_cpu(*inputs: Any) -> Tensor:
+def _forward_native(host: Any, *inputs: Any) -> Tensor:
     corners = _new_corners(*inputs)
     for_c = (*map(capsule, inputs[:3]), inputs[3])
-    _native.box_corners_forward(torch.get_num_threads(), for_c, capsule(corners))
+    _native.box_corners_forward(host, for_c, capsule(corners))
     return corners
 
 
-def _backward_cpu(grad: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
+def _backward_native(host: Any, grad: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
     gradients = _new_gradients(grad, *inputs)
     for_c = (*map(capsule, inputs[:3]), inputs[3])
-    _native.box_corners_backward(torch.get_num_threads(), for_c, *map(capsule, (grad, *gradients)))
+    _native.box_corners_backward(host, for_c, *map(capsule, (grad, *gradients)))
     return gradients
 
 
@@ -105,14 +104,14 @@ _INPUTS = "Tensor centers, Tensor sizes, Tensor rotation, int form"
 _backward = define(
     f"box_corners_backward(Tensor grad_corners, {_INPUTS}) -> (Tensor, Tensor, Tensor)",
     check=lambda grad, centers, sizes, rotation, form: _check(centers, sizes, rotation, form, grad),
-    cpu=_backward_cpu,
+    native=_backward_native,
     fake=_new_gradients,
     backward=refuse_second_derivative("box_corners"),
 )
 _forward = define(
     f"box_corners({_INPUTS}) -> Tensor",
     check=_check,
-    cpu=_forward_cpu,
+    native=_forward_native,
     fake=_new_corners,
     backward=lambda ctx, grad: (*_backward(grad, *ctx.saved_tensors, *ctx.settings), None),
     setup_context=save_inputs(3),

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import _libtorch, _native
+from . import _cuda_library, _libtorch, _native
 
 
 def _processor() -> str:
@@ -41,7 +41,8 @@ def summary() -> str:
         "instruction set": f"{facts['instruction_set']} (available: {facts['instruction_sets']})",
         "threads": threads if threaded else "1 (serial: built without OpenMP)",
         "back ends": f"cpu: C kernels, through the {adapter}",
-        "": "other devices: plain PyTorch, and box operators through the CPU",
+        "": "devices without kernels: plain PyTorch, and box operators through the CPU",
         "libtorch": _libtorch.explain(),
+        "cuda": _cuda_library.explain(),
     }
     return "\n".join(f"{name:17}{text}" for name, text in rows.items())

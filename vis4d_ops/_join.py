@@ -61,7 +61,7 @@ def _define(kind: BoxKind) -> Kernel:
         if not has_symbolic_size(*tensors.values()):
             _native.check_overlapping_pairs((kind.code, *map(outline, tensors.values()), 0.0))
 
-    def cpu(*arguments: Any) -> tuple[Tensor, ...]:
+    def native(host: Any, *arguments: Any) -> tuple[Tensor, ...]:
         results: list[Tensor] = []
 
         def reserve(count: int) -> tuple[Any, ...]:
@@ -69,14 +69,15 @@ def _define(kind: BoxKind) -> Kernel:
             return tuple(map(capsule, results))
 
         inputs = (kind.code, *map(capsule, arguments[:4]), arguments[4])
-        _native.overlapping_pairs(torch.get_num_threads(), inputs, reserve)
+        _native.overlapping_pairs(host, inputs, reserve)
         return tuple(results)
 
     return define(
         f"{name}(Tensor boxes1, Tensor boxes2, Tensor? frames1, Tensor? frames2, float min_iou)"
         " -> (Tensor, Tensor)",
         check=check,
-        cpu=cpu,
+        native=native,
+        on_cuda=False,
         fake=lambda boxes1, boxes2, *_: _new_results(new_dynamic_size(name), boxes1, boxes2),
     )
 

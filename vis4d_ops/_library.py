@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import torch
 
-from . import _libtorch
+from . import _cuda, _libtorch
 
 Kernel = Callable[..., Any]
 
@@ -19,17 +19,22 @@ def define(
     schema: str,
     *,
     check: Kernel,
-    cpu: Kernel,
+    native: Kernel,
     fake: Kernel,
     elsewhere: Kernel | None = None,
+    on_cuda: bool = True,
+    uses_atomics: Kernel | None = None,
     backward: Kernel | None = None,
     setup_context: Kernel | None = None,
 ) -> Kernel:
     """Define an operator and return it. Without `backward`, its results carry no gradient.
 
+    `native` calls the C library, and takes the host before the operator's arguments. On the CPU it
+    yields to the libtorch extension's kernel. `uses_atomics` tells whether a call's sums on a GPU
+    have no fixed order.
+
     `elsewhere` serves every device that has no kernel, and any mixture of devices; by default they
-    go through the CPU. `check` runs before it and before `fake`. The C library checks for `cpu`,
-    which yields to the libtorch extension's kernel.
+    go through the CPU. `check` runs before it and before `fake`. The C library checks for `native`.
     """
 
     def checked(kernel: Kernel) -> Kernel:
@@ -39,9 +44,9 @@ def define(
 
         return run
 
-    def on_cpu(*arguments: Any) -> Any:
+    def explained(host: Any, *arguments: Any) -> Any:
         try:
-            return cpu(*arguments)
+            return native(host, *arguments)
         except (RuntimeError, AttributeError):
             # A bad argument can upset the result's allocation before the C library sees it.
             try:
@@ -50,15 +55,32 @@ def define(
                 raise refusal from None
             raise
 
+    def on_cpu(*arguments: Any) -> Any:
+        return explained(torch.get_num_threads(), *arguments)
+
+    def on_gpu(*arguments: Any) -> Any:
+        device = _cuda.device_of(arguments)
+        if device is None or (kernels := _cuda.kernels_on(device)) is None:
+            return slow_way(*arguments)
+        if (
+            uses_atomics
+            and torch.are_deterministic_algorithms_enabled()
+            and uses_atomics(*arguments)
+        ):
+            _cuda.alert_not_deterministic(name)
+        return _cuda.call(explained, kernels, device, arguments)
+
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.vis4d, name).default
     torch_free_kernels[operator] = on_cpu
-    elsewhere = elsewhere or _through_cpu(operator)
+    slow_way = checked(elsewhere or _through_cpu(operator))
     if not _libtorch.implement(schema):
         _library.impl(name, on_cpu, "CPU")
+    if on_cuda:
+        _library.impl(name, on_gpu, "CUDA")
     if operator._schema.is_mutable:
         _library.impl(name, _noting_writes(operator), "ADInplaceOrView", with_keyset=True)
-    _library.impl(name, checked(elsewhere), "CompositeExplicitAutograd")
+    _library.impl(name, slow_way, "CompositeExplicitAutograd")
     torch.library.register_fake(f"vis4d::{name}", checked(fake), lib=_library)
     if backward is None:
         _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
@@ -68,7 +90,7 @@ def define(
         )
         # Below autograd these devices have no views, so the plain path has to run above it.
         for key in ("AutogradXLA", "AutogradLazy"):
-            _library.impl(name, checked(elsewhere), key)
+            _library.impl(name, slow_way, key)
     return cast(Kernel, operator)
 
 

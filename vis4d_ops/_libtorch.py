@@ -11,7 +11,7 @@ from . import _native
 _OLDEST_TORCH = (2, 10)
 
 
-class _Status(ctypes.Structure):
+class Status(ctypes.Structure):
     _fields_ = (("code", ctypes.c_int), ("message", ctypes.c_char * 252))
 
 
@@ -42,7 +42,7 @@ def _open() -> ctypes.CDLL:
     try:
         # ctypes resolves every symbol now, so none can turn out to be missing during a call.
         library = ctypes.CDLL(str(path))
-        library.v4d_get_info.restype = library.v4d_torch_implement.restype = _Status
+        library.v4d_get_info.restype = library.v4d_torch_implement.restype = Status
     except (OSError, AttributeError) as error:
         raise _UnfitError(f"it doesn't load beside torch {torch.__version__}: {error}") from None
     info = _Info()

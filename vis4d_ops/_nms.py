@@ -1,5 +1,7 @@
 """Non-maximum suppression."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -39,19 +41,19 @@ def _define(kind: BoxKind) -> Kernel:
         if not has_symbolic_size(boxes, scores, labels):
             _native.check_nms((kind.code, outline(boxes), outline(scores), outline(labels)))
 
-    def cpu(
-        boxes: Tensor, scores: Tensor, threshold: float, labels: Tensor | None = None
+    def native(
+        host: Any, boxes: Tensor, scores: Tensor, threshold: float, labels: Tensor | None = None
     ) -> Tensor:
         keep = boxes.new_empty(size(boxes, 0), dtype=torch.int64)
         inputs = (kind.code, capsule(boxes), capsule(scores), capsule(labels))
-        kept = _native.nms(torch.get_num_threads(), inputs, threshold, capsule(keep))
+        kept = _native.nms(host, inputs, threshold, capsule(keep))
         # A copy, so that the result doesn't hold on to an index for every box.
         return keep.narrow_copy(0, 0, kept)
 
     return define(
         f"{name}(Tensor boxes, Tensor scores, float iou_threshold, Tensor? labels=None) -> Tensor",
         check=check,
-        cpu=cpu,
+        native=native,
         fake=lambda boxes, *_: boxes.new_empty((new_dynamic_size(name),), dtype=torch.int64),
     )
 

@@ -57,20 +57,20 @@ class _Kernels:
             _native.check_box_overlap(inputs, outline(grad))
 
     def forward(
-        self, boxes1: Tensor, boxes2: Tensor, aligned: bool = False, mode: int = 0
+        self, host: Any, boxes1: Tensor, boxes2: Tensor, aligned: bool = False, mode: int = 0
     ) -> Tensor:
         result = _new_result(boxes1, boxes2, aligned)
         inputs = (self.kind.code, capsule(boxes1), capsule(boxes2), aligned, mode)
-        _native.box_overlap_forward(torch.get_num_threads(), inputs, capsule(result))
+        _native.box_overlap_forward(host, inputs, capsule(result))
         return result
 
     def backward(
-        self, grad: Tensor, boxes1: Tensor, boxes2: Tensor, *settings: Any
+        self, host: Any, grad: Tensor, boxes1: Tensor, boxes2: Tensor, *settings: Any
     ) -> tuple[Tensor, Tensor]:
         gradients = _new_gradients(grad, boxes1, boxes2, *settings)
         inputs = (self.kind.code, capsule(boxes1), capsule(boxes2), *settings[:2])
         targets = _capsules(gradients, settings[2:])
-        _native.box_overlap_backward(torch.get_num_threads(), inputs, capsule(grad), *targets)
+        _native.box_overlap_backward(host, inputs, capsule(grad), *targets)
         return gradients
 
 
@@ -82,7 +82,8 @@ def _define(kind: BoxKind) -> Kernel:
         check=lambda grad, boxes1, boxes2, aligned, mode, *_: kernels.check(
             boxes1, boxes2, aligned, mode, grad
         ),
-        cpu=kernels.backward,
+        native=kernels.backward,
+        uses_atomics=lambda _grad, _boxes1, _boxes2, aligned, *_: not aligned,
         fake=_new_gradients,
         backward=refuse_second_derivative(name),
     )
@@ -97,7 +98,7 @@ def _define(kind: BoxKind) -> Kernel:
     return define(
         f"{name}({_BOXES}, bool aligned=False, int mode=0) -> Tensor",
         check=kernels.check,
-        cpu=kernels.forward,
+        native=kernels.forward,
         fake=_new_result,
         backward=differentiate,
         setup_context=save_inputs(2),
@@ -113,11 +114,13 @@ def _define_with_slopes(kind: BoxKind) -> Kernel:
     """For training on aligned boxes. A backward pass of its own would prepare them all again."""
     name = name_of(kind, IOU)
 
-    def cpu(boxes1: Tensor, boxes2: Tensor, mode: int, *wanted: bool) -> tuple[Tensor, ...]:
+    def native(
+        host: Any, boxes1: Tensor, boxes2: Tensor, mode: int, *wanted: bool
+    ) -> tuple[Tensor, ...]:
         results = _new_with_slopes(boxes1, boxes2, mode, *wanted)
         inputs = (kind.code, capsule(boxes1), capsule(boxes2), True, mode)
         targets = _capsules(results, (True, *wanted))
-        _native.box_overlap_with_slopes(torch.get_num_threads(), inputs, *targets)
+        _native.box_overlap_with_slopes(host, inputs, *targets)
         return results
 
     def keep_slopes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -138,7 +141,7 @@ def _define_with_slopes(kind: BoxKind) -> Kernel:
         f"{name}_with_slopes({_BOXES}, int mode, bool want1, bool want2)"
         " -> (Tensor, Tensor, Tensor)",
         check=lambda boxes1, boxes2, mode, *_: _Kernels(kind).check(boxes1, boxes2, True, mode),
-        cpu=cpu,
+        native=native,
         fake=_new_with_slopes,
         backward=scale,
         setup_context=keep_slopes,
@@ -150,9 +153,9 @@ def _new_volume_and_iou(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]
     return torch.empty_like(iou), iou
 
 
-def _volume_and_iou_cpu(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
+def _volume_and_iou_native(host: Any, boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
     results = _new_volume_and_iou(boxes1, boxes2)
-    _native.box_volume_iou_3d(torch.get_num_threads(), *map(capsule, (boxes1, boxes2, *results)))
+    _native.box_volume_iou_3d(host, *map(capsule, (boxes1, boxes2, *results)))
     return results
 
 
@@ -165,12 +168,12 @@ WITH_SLOPES = (_define_with_slopes(ROTATED), _define_with_slopes(SOLID))
 box_iou_rotated_detached = define(
     f"box_iou_rotated_detached({_BOXES}) -> Tensor",
     check=_Kernels(ROTATED).check,
-    cpu=_Kernels(ROTATED).forward,
+    native=_Kernels(ROTATED).forward,
     fake=_new_result,
 )
 box_volume_iou_3d = define(
     f"box_volume_iou_3d({_BOXES}) -> (Tensor, Tensor)",
     check=_Kernels(SOLID).check,
-    cpu=_volume_and_iou_cpu,
+    native=_volume_and_iou_native,
     fake=_new_volume_and_iou,
 )

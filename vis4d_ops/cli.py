@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from . import __version__, _info, _native
+from . import __version__, _cuda_library, _info, _native, _self_check
 from .bench import command as bench
 from .bench.errors import UsageError, WorkerError
 
@@ -15,7 +15,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="vis4d-ops", description="The operators of 3D detection.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="show the version, instruction set, threads and back ends")
+    info = commands.add_parser(
+        "info", help="show the version, instruction set, threads and back ends"
+    )
+    info.add_argument(
+        "--check", action="store_true", help="compare each CUDA kernel with the CPU's"
+    )
     bench.add_arguments(commands.add_parser("bench", help="time the operators beside their peers"))
     options = parser.parse_args(arguments)
     try:
@@ -23,8 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except RuntimeError as error:
         parser.exit(2, f"vis4d-ops {error}\n")
     if options.command == "info":
-        print(_info.summary())
-        return 0
+        print(_info.summary(), flush=True)
+        if options.check and (reason := _cuda_library.obstacle()):
+            parser.exit(2, f"vis4d-ops info: there are no CUDA kernels to check: {reason}\n")
+        return _self_check.main() if options.check else 0
     try:
         return bench.main(options)
     except (UsageError, WorkerError) as error:

@@ -143,7 +143,8 @@ def outcome(function, tensors):
     results = list(results) if isinstance(results, tuple) else [results]
     if not getattr(results[0], "requires_grad", False):
         return results
-    slope = torch.arange(results[0].numel()).cos().reshape(results[0].shape).to(results[0])
+    steps = torch.arange(results[0].numel(), device=results[0].device)
+    slope = steps.cos().reshape(results[0].shape).to(results[0])
     leaves = [tensor for tensor in tensors if tensor.requires_grad]
     return [results[0].detach(), *torch.autograd.grad(results[0], leaves, slope)]
 

@@ -1,5 +1,6 @@
 import importlib
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -7,9 +8,46 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 import torch
+from devices import operators_on
 
 # Real boxes, under terms that keep them out of this repository.
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        choices=["cpu", "cuda", "emulated"],
+        help="where the operator tests run; repeatable (default: cpu, and cuda if there is a GPU)",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        found = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+        chosen = metafunc.config.getoption("device") or found
+        metafunc.parametrize(
+            "device", [pytest.param(d, marks=pytest.mark.kernels) for d in chosen], indirect=True
+        )
+
+
+@pytest.fixture
+def device(request):
+    with operators_on(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def assert_same_sums(device):
+    """To the bit on the CPU. A GPU adds in any order, so there to rounding."""
+    tolerances = {"rtol": 0, "atol": 0} if device == "cpu" else {}
+    return lambda results, expected: torch.testing.assert_close(results, expected, **tolerances)
+
+
+@pytest.fixture
+def gradcheck(device):
+    return partial(torch.autograd.gradcheck, nondet_tol=0 if device == "cpu" else 1e-12)
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ import vis4d_cuda_ops
 import vis4d_ops
 from vis4d_ops.reference import attention as reference
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def kernel(*inputs):
     return [
@@ -149,12 +151,12 @@ def test_samples_outside_are_zero_with_zero_gradients(path, dtype, x):
 
 @each_path
 @pytest.mark.parametrize("queries", [2, 200])
-def test_pixels_that_no_sample_touches_may_hold_nan(path, queries):
+def test_pixels_that_no_sample_touches_may_hold_nan(path, queries, assert_same_sums):
     inputs = attention_inputs([(8, 8), (8, 8)], queries=queries)
     inputs[3][..., 0] = 0.6 + inputs[3][..., 0].abs()
     expected = path(*inputs)
     inputs[0].unflatten(1, (16, 8))[:, :, :4] = torch.nan
-    assert all(map(torch.equal, path(*inputs), expected))
+    assert_same_sums(path(*inputs), expected)
 
 
 @each_path
@@ -176,15 +178,13 @@ def test_an_empty_level_among_others_adds_nothing():
     torch.testing.assert_close(kernel(*inputs)[:2], kernel(*alone)[:2])
 
 
-def test_autograd_through_both_names():
+def test_autograd_through_both_names(gradcheck):
     value, shapes, starts, locations, weights, _ = attention_inputs(
         batch=1, queries=2, heads=2, channels=3, dtype=torch.float64
     )
     leaves = [tensor.requires_grad_() for tensor in (value, locations, weights)]
-    assert torch.autograd.gradcheck(
-        lambda v, xy, w: vis4d_ops.ms_deform_attn(v, [(5, 7), (3, 2)], xy, w), leaves
-    )
-    assert torch.autograd.gradcheck(
+    assert gradcheck(lambda v, xy, w: vis4d_ops.ms_deform_attn(v, [(5, 7), (3, 2)], xy, w), leaves)
+    assert gradcheck(
         lambda v, xy, w: vis4d_cuda_ops.ms_deform_attn_forward(v, shapes, starts, xy, w, 1), leaves
     )
 

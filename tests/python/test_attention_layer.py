@@ -31,6 +31,7 @@ def arguments(numbers=2, dtype=torch.float32, queries=5):
 
 
 @pytest.mark.parametrize("numbers", [2, 4])
+@pytest.mark.usefixtures("device")
 def test_it_loads_and_matches_deformable_detr(numbers):
     original = pytest.importorskip("vis4d.op.layer.ms_deform_attn").MSDeformAttention(32, 3, 4, 2)
     layer = MultiScaleDeformableAttention(32, 3, 4, 2)
@@ -40,6 +41,7 @@ def test_it_loads_and_matches_deformable_detr(numbers):
     torch.testing.assert_close(*results, rtol=0, atol=1e-11)
 
 
+@pytest.mark.usefixtures("device")
 def test_lists_and_shared_reference_points():
     layer = randomised(MultiScaleDeformableAttention(32, 3, 4, 2))
     query, references, pixels, shapes, starts, _ = arguments()
@@ -50,6 +52,7 @@ def test_lists_and_shared_reference_points():
     assert layer(query[:, :0], references[:, :0], pixels, SHAPES).shape == (2, 0, 32)
 
 
+@pytest.mark.usefixtures("device")
 def test_positions_stay_exact_in_bfloat16():
     layer = MultiScaleDeformableAttention(8, 1, 1, 1)
     pixels, query = torch.randn(1, 1000, 8), torch.zeros(1, 1, 8)

@@ -13,6 +13,8 @@ from families import CUBE, ZIGZAG, Rotated, Solid, draw, members, moved, rotatio
 import vis4d_cuda_ops
 import vis4d_ops
 
+pytestmark = pytest.mark.usefixtures("device")
+
 HARD_PAIRS = json.loads((Path(__file__).parents[1] / "data" / "hard_pairs.json").read_text())
 DTYPES = ["float32", "float64"]
 

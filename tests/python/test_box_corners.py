@@ -7,6 +7,8 @@ from torch.autograd import gradcheck
 
 from vis4d_ops import box_corners, box_iou_3d, iou_loss_3d
 
+pytestmark = pytest.mark.usefixtures("device")
+
 FORMS = {
     **{f"yaw about {axis}": ("yaw", (), {"axis": axis}) for axis in "xyz"},
     "quaternion": ("quaternion", (4,), {}),

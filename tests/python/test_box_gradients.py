@@ -6,9 +6,10 @@ import pytest
 import torch
 from families import CUBE, Rotated, Solid, draw, members
 from inputs import FLOATS, cuboids, rectangles, scrambled
-from torch.autograd import gradcheck
 
 import vis4d_ops
+
+pytestmark = pytest.mark.usefixtures("device")
 
 MODES = ["iou", "iof", "intersection"]
 FAMILIES = members(Rotated) + members(Solid)
@@ -55,7 +56,7 @@ def name_of(family):
     ],
     ids=name_of,
 )
-def test_gradcheck(family):
+def test_gradcheck(family, gradcheck):
     first, second = leaves(*draw(family, 7, "float64"))
     for function in ALIGNED.values():
         assert gradcheck(function, (first, second))
@@ -173,7 +174,7 @@ def test_diou_pulls_boxes_that_are_apart(boxes):
 
 @pytest.mark.parametrize("counts", [(300, 70), (5, 900), (700, 1), (0, 4), (4, 0)])
 @pytest.mark.parametrize("boxes", [rectangles, cuboids])
-def test_a_matrix_sums_its_pairs_on_any_threads(boxes, counts, set_threads):
+def test_a_matrix_sums_its_pairs_on_any_threads(boxes, counts, set_threads, assert_same_sums):
     first, second = (boxes(900, seed)[:count].double() for seed, count in enumerate(counts))
     slopes = torch.randn(counts, generator=torch.Generator().manual_seed(0)).double().relu()
     expected = gradients(lambda a, b: ALIGNED["iof"](a[:, None], b), first, second, slopes)
@@ -182,24 +183,26 @@ def test_a_matrix_sums_its_pairs_on_any_threads(boxes, counts, set_threads):
         set_threads(threads)
         results.append(gradients(partial(iou, mode="iof"), first, second, slopes))
     torch.testing.assert_close(results[0], expected)
-    torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)
+    assert_same_sums(*results)
     for index in range(2):
         both = [first, second]
         both[index] = both[index].clone().requires_grad_()
         iou(*both, mode="iof").backward(slopes)
-        assert torch.equal(both[index].grad, results[0][index])
+        assert_same_sums(both[index].grad, results[0][index])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("function", [iou, ALIGNED["diou loss"]], ids=["pairwise", "diou"])
 @pytest.mark.parametrize("boxes", [rectangles, cuboids])
-def test_each_gradient_has_its_tensors_dtype_at_any_strides(boxes, function, dtype):
+def test_each_gradient_has_its_tensors_dtype_at_any_strides(
+    boxes, function, dtype, assert_same_sums
+):
     first, second = boxes(20).to(dtype), boxes(20, seed=1)
     both = [scrambled(first).requires_grad_(), scrambled(second).requires_grad_()]
     function(*both).sum().backward()
     expected = gradients(function, first, second)
     assert [leaf.grad.dtype for leaf in both] == [dtype, torch.float32]
-    torch.testing.assert_close([leaf.grad for leaf in both], list(expected), rtol=0, atol=0)
+    assert_same_sums([leaf.grad for leaf in both], list(expected))
     if boxes is rectangles:
         wide = gradients(function, first.double(), second.double())
         torch.testing.assert_close(expected[0], wide[0].to(dtype))

@@ -9,6 +9,8 @@ from inputs import FLOATS, cuboids, rectangles, scrambled
 import vis4d_cuda_ops
 import vis4d_ops
 
+pytestmark = pytest.mark.usefixtures("device")
+
 each_kind = pytest.mark.parametrize(
     ("function", "make"),
     [

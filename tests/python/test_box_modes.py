@@ -11,6 +11,8 @@ from inputs import FLOATS, cuboids, rectangles, scrambled
 
 import vis4d_ops
 
+pytestmark = pytest.mark.usefixtures("device")
+
 KINDS = [
     (vis4d_ops.box_iou_rotated, vis4d_ops.iou_loss_rotated, rectangles),
     (vis4d_ops.box_iou_3d, vis4d_ops.iou_loss_3d, cuboids),

@@ -1,13 +1,17 @@
 """Deformable convolution's results, by every way in, against torchvision and conv2d in float64."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
 from conv_cases import NAMES, at_random, legacy, make, new_targets, plain, public, through_autograd
+from devices import CUDA_KEYS
 from inputs import FLOATS, scrambled
 
 import vis4d_ops
+
+pytestmark = pytest.mark.usefixtures("device")
 
 each_way = pytest.mark.parametrize("way", [public, legacy, plain])
 
@@ -86,25 +90,26 @@ def test_with_zero_offsets_it_is_conv2d(way):
         torch.testing.assert_close(results[index], expected[index], rtol=0, atol=1e-12)
 
 
-def test_gradcheck():
+def test_gradcheck(gradcheck):
     conv = make(batch=1, channels=4, size=(4, 5), groups=2, offset_groups=2)
-    assert torch.autograd.gradcheck(
+    assert gradcheck(
         lambda *t: vis4d_ops.deform_conv2d(*t[:4], *conv.geometry, t[4]),
         [tensor.requires_grad_() for tensor in conv.tensors],
     )
 
 
-@pytest.mark.parametrize("key", ["CPU", "CUDA"])
-def test_each_choice_of_gradients_gives_the_same_bits(key):
+@pytest.mark.parametrize("way", [public, plain])
+def test_each_choice_of_gradients_gives_the_same(way, device, assert_same_sums):
+    if way is plain and device != "cpu":
+        pytest.skip("the plain path is reached only without kernels")
     conv = make(channels=40, offset_groups=2)
-    expected = (public if key == "CPU" else plain)(conv)[1:]
-    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+    expected = way(conv)[1:]
+    backward = torch.ops.vis4d.deform_conv2d_backward.default
+    backward = partial(backward.redispatch, CUDA_KEYS) if way is plain else backward
     for wanted in itertools.product([False, True], repeat=5):
-        results = torch.ops.vis4d.deform_conv2d_backward.default.redispatch(
-            keys, conv.grad_output, wanted, *conv.tensors, *conv.geometry
-        )
-        for want, result, right in zip(wanted, results, expected, strict=True):
-            assert torch.equal(result, right) if want else result.numel() == 0
+        results = backward(conv.grad_output, wanted, *conv.tensors, *conv.geometry)
+        pairs = zip(wanted, expected, strict=True)
+        assert_same_sums(results, [right if want else right.new_empty(0) for want, right in pairs])
 
 
 @each_way

@@ -7,6 +7,8 @@ from test_errors import mistakes, refusal
 
 import vis4d_ops
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_tensor_of_the_function(name):

@@ -9,6 +9,8 @@ from inputs import attention_inputs, cuboids, rectangles
 import vis4d_cuda_ops as legacy
 import vis4d_ops
 
+pytestmark = pytest.mark.usefixtures("device")
+
 ATTENTION = ["value", "spatial_shapes", "level_start_index", "sampling_loc", "attn_weight"]
 
 
@@ -138,12 +140,14 @@ def test_attention_sizes_must_agree(index):
         ([[-5, -7], [3, 2]], [0, 35], "spatial_shapes must not be negative, got (-5, -7)"),
     ],
 )
-def test_levels_must_lie_within_value(shapes, starts, message, other_device):
+def test_levels_must_lie_within_value(shapes, starts, message, other_device, device):
+    if device != "cpu":
+        pytest.skip("levels on a GPU can't be refused without waiting for it: see test_cuda.py")
     value, _, _, locations, weights, _ = attention_inputs()
     inputs = value, torch.tensor(shapes), torch.tensor(starts), locations, weights
-    for device in ("cpu", other_device):
+    for place in ("cpu", other_device):
         with refusal(message):
-            legacy.ms_deform_attn_forward(*(tensor.to(device) for tensor in inputs), 64)
+            legacy.ms_deform_attn_forward(*(tensor.to(place) for tensor in inputs), 64)
 
 
 @pytest.mark.parametrize("shapes", [[5, 7], [(5, 7, 1)], [(5.5, 7), (3, 2)], [(2**70, 2)], None])
@@ -161,15 +165,16 @@ def test_a_wrong_shape_is_named_even_if_its_result_would_not_fit():
         vis4d_ops.box_iou_rotated(None, rectangles(1))
 
 
-def test_running_out_of_memory_leaves_the_process_usable():
+def test_running_out_of_memory_leaves_the_process_usable(device):
     box = rectangles(1)
     with pytest.raises(RuntimeError, match="memory"):
         vis4d_ops.box_iou_rotated(box.expand(2**27, 5), box.expand(2**27, 5))
-    with refusal("out of memory"):
-        vis4d_ops.ms_deform_attn(
-            torch.ones(1, 1, 1, 1),
-            [(1, 1)],
-            torch.ones(1).expand(1, 1, 1, 1, 2**56, 2),
-            torch.ones(1).expand(1, 1, 1, 1, 2**56),
-        )
+    if device == "cpu":  # A GPU needs no scratch for this, and would set about it.
+        with refusal("out of memory"):
+            vis4d_ops.ms_deform_attn(
+                torch.ones(1, 1, 1, 1),
+                [(1, 1)],
+                torch.ones(1).expand(1, 1, 1, 1, 2**56, 2),
+                torch.ones(1).expand(1, 1, 1, 1, 2**56),
+            )
     assert vis4d_ops.box_iou_rotated(box, box).item() == 1

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from inputs import run_python
+from test_cuda_build import toolkit
 
 pytestmark = pytest.mark.once
 
@@ -37,7 +38,7 @@ def compiler(folder, refusing="nothing-at-all"):
 
 
 def install_and_use(source, target, *options, **environment):
-    environment = {**os.environ, "VIS4D_OPS_LIBTORCH": "", **environment}
+    environment = {**os.environ, "VIS4D_OPS_LIBTORCH": "", "VIS4D_OPS_CUDA": "", **environment}
     command = ["pip", "install", "-v", "--no-deps", "--no-cache-dir", *options]
     install = run_python("-m", *command, "--target", target, source, env=environment)
     assert install.returncode == 0, install.stdout + install.stderr
@@ -48,8 +49,11 @@ def install_and_use(source, target, *options, **environment):
 
 @pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="not a git checkout")
 def test_from_a_git_url(tmp_path):
-    _, info = install_and_use(f"git+{CHECKOUT.as_uri()}", tmp_path, CC=compiler(tmp_path))
+    _, info = install_and_use(
+        f"git+{CHECKOUT.as_uri()}", tmp_path, CC=compiler(tmp_path), CUDA_HOME=str(tmp_path)
+    )
     assert "extension not in use: it wasn't built" in info
+    assert "kernels not in use: they weren't built" in info
     assert all((tmp_path / name / "py.typed").exists() for name in ("vis4d_ops", "vis4d_cuda_ops"))
     bench = run_python(
         "bin/vis4d-ops",
@@ -62,7 +66,7 @@ def test_from_a_git_url(tmp_path):
     assert bench.returncode == 0, bench.stderr
 
 
-def test_from_an_sdist_with_a_compiler_that_has_no_openmp_and_no_cxx(tmp_path):
+def test_from_an_sdist_with_no_openmp_no_cxx_and_a_broken_nvcc(tmp_path):
     source = shutil.copytree(
         CHECKOUT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
     )
@@ -73,8 +77,10 @@ def test_from_an_sdist_with_a_compiler_that_has_no_openmp_and_no_cxx(tmp_path):
         "--no-build-isolation",
         CC=compiler(tmp_path, refusing="-fopenmp*|*.cpp"),
         CXX="false",
+        CUDA_HOME=toolkit(tmp_path, status=1),
     )
     assert "goes without its libtorch extension" in log
+    assert "goes without its CUDA kernels" in log
     assert "will run on one thread, because the compiler has no OpenMP" in log
     assert "1 (serial: built without OpenMP)" in info
 

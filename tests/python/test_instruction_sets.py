@@ -14,17 +14,6 @@ from vis4d_ops import _native
 pytestmark = pytest.mark.once
 
 INFO = _native.info()
-KERNEL_TESTS = [
-    "test_box_accuracy.py",
-    "test_box_iou.py",
-    "test_box_modes.py",
-    "test_box_gradients.py",
-    "test_box_corners.py",
-    "test_join.py",
-    "test_nms.py",
-    "test_attention.py",
-    "test_conv.py",
-]
 
 
 def using(name):
@@ -38,8 +27,8 @@ def test_the_kernel_tests_pass_on(name):
     assert (
         f"instruction set  {name} " in run_python("-m", "vis4d_ops", "info", env=using(name)).stdout
     )
-    files = [Path(__file__).with_name(file) for file in KERNEL_TESTS]
-    run = run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, env=using(name))
+    options = ["-q", "-p", "no:cacheprovider", "-m", "kernels", "--device", "cpu"]
+    run = run_python("-m", "pytest", *options, Path(__file__).parent, env=using(name))
     assert run.returncode == 0, run.stdout
 
 

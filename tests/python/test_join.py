@@ -6,6 +6,8 @@ from inputs import FLOATS, rectangles, scrambled
 
 import vis4d_ops
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def join(first, second, **settings):
     kind = "rotated" if first.shape[-1] == 5 else "3d"

@@ -11,6 +11,8 @@ import vis4d_cuda_ops
 import vis4d_ops
 from vis4d_ops.bench.remote import plain_boxes
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def greedy(scores, iou, threshold):
     keep = []

@@ -4,6 +4,7 @@ import pytest
 import torch
 from calls import PUBLIC, outcome
 from conv_cases import legacy, make, new_targets, public
+from devices import CUDA_KEYS
 from inputs import attention_inputs, cuboids, rectangles
 
 import vis4d_cuda_ops
@@ -64,10 +65,9 @@ def test_a_device_without_kernels_gets_its_results_there(name, other_device):
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
-def test_cuda_is_routed_to_the_same_paths(name):
+def test_cuda_without_kernels_is_routed_to_the_same_paths(name):
     operator, arguments = getattr(torch.ops.vis4d, name).default, ARGUMENTS[name]
-    as_cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
-    torch.testing.assert_close(operator.redispatch(as_cuda, *arguments), operator(*arguments))
+    torch.testing.assert_close(operator.redispatch(CUDA_KEYS, *arguments), operator(*arguments))
 
 
 def test_attention_trains_on_a_device_without_kernels(other_device):
@@ -93,18 +93,17 @@ def test_convolution_trains_on_a_device_without_kernels(other_device):
     torch.testing.assert_close([result.cpu() for result in results], public(CONV))
 
 
-def test_the_in_place_convolutions_on_the_path_for_cuda():
-    as_cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+def test_the_in_place_convolutions_on_the_path_for_cuda_without_kernels():
     inputs = (*CONV.tensors, *CONV.geometry, (3, 2), 2, 3)
     output, *gradients = targets = [target + 1 for target in new_targets(CONV)]
     expanded = gradients[4][:1].expand_as(gradients[4])
     with pytest.raises(RuntimeError, match="grad_mask must not overlap itself"):
         torch.ops.vis4d.deform_conv2d_backward_into.default.redispatch(
-            as_cuda, *gradients[:4], expanded, 1.0, CONV.grad_output, *inputs
+            CUDA_KEYS, *gradients[:4], expanded, 1.0, CONV.grad_output, *inputs
         )
-    torch.ops.vis4d.deform_conv2d_into.default.redispatch(as_cuda, output, *inputs)
+    torch.ops.vis4d.deform_conv2d_into.default.redispatch(CUDA_KEYS, output, *inputs)
     torch.ops.vis4d.deform_conv2d_backward_into.default.redispatch(
-        as_cuda, *gradients, 1.0, CONV.grad_output, *inputs
+        CUDA_KEYS, *gradients, 1.0, CONV.grad_output, *inputs
     )
     torch.testing.assert_close(targets, legacy(CONV, [target + 1 for target in new_targets(CONV)]))
 
@@ -119,7 +118,7 @@ def test_opcheck_of_the_in_place_operators():
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
 
 
-def test_inputs_that_reach_past_2_to_the_31():
+def test_inputs_that_reach_past_2_to_the_31(assert_same_sums):
     # Only the pages that are written take memory.
     room = torch.empty(2**31 + 2**16, dtype=torch.float16)
 
@@ -129,7 +128,7 @@ def test_inputs_that_reach_past_2_to_the_31():
 
     images = room.as_strided(CONV.input.shape, (2**31, *CONV.input.stride()[1:])).copy_(CONV.input)
     far, near = (CONV.changed(lambda _, x=x: x, ["input"]) for x in (images, images.clone()))
-    assert all(map(torch.equal, public(far), public(near)))
+    assert_same_sums(public(far), public(near))
 
     for channels in (1, 64):
         value, shapes, starts, *samples, _ = attention_inputs(batch=1, heads=1, channels=channels)

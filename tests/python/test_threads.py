@@ -1,3 +1,4 @@
+import itertools
 import multiprocessing
 import os
 import sys
@@ -59,9 +60,9 @@ def test_a_steady_loop_does_not_grow():
             legacy(CONV)
         return int(Path("/proc/self/statm").read_text().split()[1])
 
-    settled = pages_after(20)
-    # A call's scratch is some 200 pages.
-    assert pages_after(500) - settled < 500
+    # A call's scratch is some 200 pages. A leak shows in every stretch; malloc settles in a few.
+    stretches = [pages_after(100) for _ in range(6)]
+    assert min(after - before for before, after in itertools.pairwise(stretches)) < 100
 
 
 def test_data_loader_workers(expected):

@@ -1,0 +1,117 @@
+"""What only tensors on a real GPU can show."""
+
+import pytest
+import torch
+from calls import ALL, outcome
+from inputs import attention_inputs, rectangles
+
+import vis4d_cuda_ops
+import vis4d_ops
+from vis4d_ops import _cuda
+from vis4d_ops.cli import main
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+
+OF_FIXED_SIZE = [name for name in ALL if "nms" not in name and "pairs" not in name]
+
+
+def on_gpu(tensors, device="cuda"):
+    return [t.detach().to(device).requires_grad_(t.requires_grad) for t in tensors]
+
+
+def assert_as_on_cpu(results, call):
+    assert all(result.is_cuda for result in results)
+    expected = outcome(call.function, call.leaves())
+    torch.testing.assert_close(results, expected, rtol=1e-5, atol=1e-4, check_device=False)
+
+
+@pytest.fixture(autouse=True)
+def kernels(monkeypatch):
+    monkeypatch.setenv("VIS4D_OPS_CUDA", "1")
+    _cuda.kernels_on.cache_clear()
+    yield
+    _cuda.kernels_on.cache_clear()
+
+
+@pytest.mark.parametrize("setting", ["1", "0"])
+@pytest.mark.parametrize("name", ALL)
+def test_with_kernels_and_without(name, setting, monkeypatch):
+    monkeypatch.setenv("VIS4D_OPS_CUDA", setting)
+    with torch.autocast("cuda"):
+        results = outcome(ALL[name].function, on_gpu(ALL[name].leaves()))
+    assert_as_on_cpu(results, ALL[name])
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_work_follows_the_current_stream(name):
+    call, stream = ALL[name], torch.cuda.Stream()
+    real = on_gpu(call.make(0))
+    late = [torch.zeros_like(tensor) for tensor in real]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(20_000_000)  # A kernel on another stream would see the zeros.
+        for to, source in zip(late, real, strict=True):
+            to.copy_(source).requires_grad_(call.differentiable and to.is_floating_point())
+        results = outcome(call.function, late)
+    stream.synchronize()
+    assert_as_on_cpu(results, call)
+
+
+@pytest.mark.parametrize("name", OF_FIXED_SIZE)
+def test_a_graph_captures_forward_and_backward(name):
+    call, stream, graph = ALL[name], torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    tensors = on_gpu(call.leaves())
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        outcome(call.function, tensors)
+    with torch.cuda.graph(graph, stream=stream):
+        results = outcome(call.function, tensors)
+    for _ in range(2):
+        for result in results:
+            result.fill_(torch.nan)
+        graph.replay()
+    assert_as_on_cpu(results, call)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_compiled(name, fresh_compiler):
+    compiled = torch.compile(ALL[name].function, backend="aot_eager", fullgraph=True)
+    assert_as_on_cpu(outcome(compiled, on_gpu(ALL[name].leaves())), ALL[name])
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="one GPU")
+@pytest.mark.parametrize("name", ALL)
+def test_a_device_that_is_not_the_current_one(name):
+    assert_as_on_cpu(outcome(ALL[name].function, on_gpu(ALL[name].leaves(), "cuda:1")), ALL[name])
+    assert torch.cuda.current_device() == 0
+
+
+def test_levels_are_refused_on_the_cpu_and_bounded_on_the_gpu():
+    value, shapes, _, locations, weights, _ = on_gpu(attention_inputs())
+    expected = vis4d_ops.ms_deform_attn(value, shapes, locations, weights)
+    assert torch.equal(
+        vis4d_ops.ms_deform_attn(value, shapes.tolist(), locations, weights), expected
+    )
+    with pytest.raises(RuntimeError, match="must keep each level within the 41 pixels"):
+        vis4d_ops.ms_deform_attn(value, shapes.cpu() + 1, locations, weights)
+    assert vis4d_ops.ms_deform_attn(value, shapes * 10**9, locations, weights).isnan().all()
+
+
+def test_tensors_on_two_devices_are_refused():
+    boxes = rectangles(3)
+    for pair in ((boxes, boxes.cuda()), (boxes.cuda(), boxes)):
+        with pytest.raises(RuntimeError, match="boxes2 must be on the device of boxes1"):
+            vis4d_cuda_ops.box_iou_rotated(*pair)
+
+
+def test_a_matrix_past_2_to_the_31():
+    if torch.cuda.mem_get_info()[0] < 12 << 30:
+        pytest.skip("needs 12 GiB")
+    boxes = rectangles(100).repeat(470, 1)
+    corner = vis4d_ops.box_iou_rotated(boxes.cuda(), boxes.cuda())[-100:, -100:].cpu()
+    torch.testing.assert_close(corner, vis4d_ops.box_iou_rotated(boxes[:100], boxes[:100]))
+    torch.cuda.empty_cache()
+
+
+def test_the_self_check(capsys):
+    assert main(["info", "--check"]) == 0, capsys.readouterr().out

@@ -1,0 +1,134 @@
+"""The package's side of a CUDA call, with no GPU: on the emulated kernels, and on none."""
+
+import warnings
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+import torch
+from calls import ALL, outcome
+from conv_cases import legacy_calls, make, new_targets
+from devices import CUDA_KEYS, EMULATED, as_if_on_a_gpu, operators_on
+from inputs import rectangles
+
+from vis4d_ops import _cuda, _cuda_library, _native, _self_check
+from vis4d_ops.cli import main
+
+needs_emulation = pytest.mark.skipif(not EMULATED.exists(), reason="`make test-c` builds it")
+USING_ATOMICS = {
+    "box_iou_rotated",
+    "box_iou_3d",
+    "ms_deform_attn",
+    "ms_deform_attn_forward",
+    "ms_deform_attn_backward",
+    "deform_conv2d",
+    "modulated_deform_conv",
+}
+
+
+@pytest.fixture
+def deterministic():
+    yield torch.use_deterministic_algorithms
+    torch.use_deterministic_algorithms(False)
+
+
+@needs_emulation
+@pytest.mark.parametrize("name", ALL)
+def test_every_function_is_right_and_is_repeatable_or_says_so(name, deterministic):
+    call = ALL[name]
+    expected = outcome(call.function, call.leaves())
+    complaint = "does not have a deterministic implementation"
+    with operators_on("emulated"), torch.autocast("cpu"):
+        deterministic(True)
+        with (
+            pytest.raises(RuntimeError, match=complaint) if name in USING_ATOMICS else nullcontext()
+        ):
+            outcome(call.function, call.leaves())
+        deterministic(True, warn_only=True)
+        with pytest.warns(UserWarning, match=complaint) if name in USING_ATOMICS else nullcontext():
+            results = outcome(call.function, call.leaves())
+    torch.testing.assert_close(results, expected, rtol=1e-5, atol=1e-4)
+
+
+@needs_emulation
+@pytest.mark.parametrize("service", ["allocate", "multiply"])
+def test_torchs_own_error_comes_through(service, monkeypatch):
+    def refuse(*arguments):
+        raise torch.cuda.OutOfMemoryError("no room")
+
+    conv = make()
+    function, arguments = legacy_calls(conv, new_targets(conv))[0]
+    monkeypatch.setattr(_cuda._Scratch, service, refuse)
+    with operators_on("emulated"), pytest.raises(torch.cuda.OutOfMemoryError, match="no room"):
+        function(*arguments)
+    assert arguments[6].isnan().all()
+
+
+@needs_emulation
+@pytest.mark.once
+def test_the_self_check_passes_what_is_right_and_fails_what_is_not(monkeypatch, capsys):
+    run = _self_check._outcome
+
+    def emulated(case, device):
+        with operators_on("cpu" if device == "cpu" else "emulated"):
+            return run(case, "cpu")
+
+    def spoilt(case, device):
+        *rest, last = run(case, "cpu")
+        return [*rest, last if device == "cpu" else last.flip(0)]
+
+    monkeypatch.setattr(_cuda_library, "obstacle", lambda: None)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
+    for stand_in, status, words in [
+        (emulated, 0, "23 of 23 agree"),
+        (spoilt, 1, "\n0 of 23 agree"),
+    ]:
+        monkeypatch.setattr(_self_check, "_outcome", stand_in)
+        assert main(["info", "--check"]) == status
+        assert words in capsys.readouterr().out
+
+
+def test_the_self_check_does_not_pass_without_kernels(monkeypatch, capsys):
+    monkeypatch.setenv("VIS4D_OPS_CUDA", "0")
+    with pytest.raises(SystemExit, match="2"):
+        main(["info", "--check"])
+    assert "no CUDA kernels to check: VIS4D_OPS_CUDA is 0" in capsys.readouterr().err
+
+
+def warnings_of_two_calls(library):
+    boxes, operator = rectangles(3), torch.ops.vis4d.box_iou_rotated.default
+    with as_if_on_a_gpu(library), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert torch.equal(operator.redispatch(CUDA_KEYS, boxes, boxes), operator(boxes, boxes))
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(
+    ("library", "reason"),
+    [
+        (Path("missing.so"), "they weren't built. Put nvcc on PATH"),
+        (Path(__file__), "their library doesn't load"),
+        (Path(_native.__file__), "their library doesn't load"),
+        pytest.param(
+            _cuda_library.PATH,
+            "they can't run on cuda:0 (CUDA error in finding the device",
+            marks=pytest.mark.skipif(
+                torch.cuda.is_available() or not _cuda_library.PATH.exists(),
+                reason="needs the real library, and no GPU",
+            ),
+        ),
+    ],
+    ids=["missing", "broken", "another", "no driver"],
+)
+def test_without_kernels_results_are_right_and_one_warning_says_why(library, reason, monkeypatch):
+    monkeypatch.setattr(_cuda, "_reported", set())
+    monkeypatch.setenv("VIS4D_OPS_CUDA", "0")
+    assert warnings_of_two_calls(library) == []
+    monkeypatch.delenv("VIS4D_OPS_CUDA")
+    (warning,) = warnings_of_two_calls(library)
+    assert reason in warning
+    assert "install vis4d-ops again" in warning
+    monkeypatch.setenv("VIS4D_OPS_CUDA", "1")
+    with pytest.raises(RuntimeError, match="VIS4D_OPS_CUDA is 1, but"):
+        warnings_of_two_calls(library)
