@@ -1,5 +1,8 @@
 # Sets `nvcc` and `nvcc_flags`, or `cuda_problem`, by the rules of toolkit.py.
 function(v4d_architecture_flags)
+  # A function starts with its caller's variables.
+  set(entries)
+  set(flags)
   string(STRIP "$ENV{TORCH_CUDA_ARCH_LIST}" wanted)
   if(wanted STREQUAL "native")
     set(cards -arch=native PARENT_SCOPE)
