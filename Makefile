@@ -24,7 +24,7 @@ TORCH_CUDA_ARCH_LIST ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo native || 
 export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
 .PHONY: demo test test-c test-examples test-python test-emulated test-gpu test-wheel test-neon
-.PHONY: lint format peers bench clean
+.PHONY: test-oldest lint format peers bench clean
 
 demo: $(VENV)/.package
 	$(BIN)/vis4d-ops info
@@ -96,7 +96,11 @@ TORCHES ?= conda-3.10-2.4 pypi-3.11-2.8 conda-3.12-2.10 pypi-3.13-newest
 test-wheel: $(VENV)/.build
 	rm -rf build/wheel
 	VIS4D_OPS_LIBTORCH=1 $(BIN)/python -m pip wheel --no-build-isolation --no-deps -w build/wheel .
-	tests/wheel.sh build/wheel/*.whl $(TORCHES)
+	tests/other_torches.sh build/wheel/*.whl $(TORCHES)
+
+# The kernels are the same code on every torch, so this leaves their tests out.
+test-oldest: $(VENV)/.package
+	TESTS='not once and not kernels' tests/other_torches.sh . conda-3.10-2.4
 
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
 test-neon: $(VENV)/.tools
@@ -123,7 +127,8 @@ lint: $(VENV)/.tools $(VENV)/.package
 	ls $(C_TESTS) | $(TIDY) $(SHALLOW) -std=c++17 -Itests/c -Itests/cuda/emulation -DV4D_TEST_DATA='""' \
 		-isystem build/lint/_deps/googletest-src/googletest/include
 	ls csrc/cuda/*.cu | $(TIDY) $(SHALLOW) -xc++ -std=c++17 -Itests/cuda/emulation -D__CUDA_ARCH__=900 \
-		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function
+		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function \
+		-Wno-bitwise-instead-of-logical
 
 format: $(VENV)/.tools
 	$(BIN)/ruff format .

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Runs the operator tests on one wheel, in a new environment for each SOURCE-PYTHON-TORCH.
-#   tests/wheel.sh dist/vis4d_ops-*.whl conda-3.10-2.4 pypi-3.13-newest
+# Runs the Python tests on one wheel or built checkout, in a new environment for each
+# SOURCE-PYTHON-TORCH. TESTS picks them by their markers.
+#   tests/other_torches.sh dist/vis4d_ops-*.whl conda-3.10-2.4 pypi-3.13-newest
 set -euo pipefail
 
-wheel=$(realpath "$1")
+package=$(realpath "$1")
 shift
 prefix=$(mktemp -d)/environment
 trap 'rm -rf "$(dirname "$prefix")"' EXIT
@@ -29,11 +30,16 @@ for combination in "$@"; do
     pypi-*) create "python=$python" && install "torch==$torch.*" torchvision ;;
     *) echo "$combination must start with conda- or pypi-" >&2 && exit 2 ;;
     esac
-    install "$wheel" pytest pytest-xdist mpmath
+    install pytest pytest-xdist mpmath
+    if [ -d "$package" ]; then
+        export PYTHONPATH=$package
+    else
+        install "$package"
+    fi
 
     # Where the extension should load, falling back is a failure.
     demand=$("$prefix/bin/python" -c 'import torch; print("1" * (torch.__version__ >= "2.10"))')
     export VIS4D_OPS_LIBTORCH=$demand
-    "$prefix/bin/vis4d-ops" info
-    "$prefix/bin/pytest" --quiet -r f -p no:cacheprovider -n auto --dist worksteal -m 'not once'
+    "$prefix/bin/python" -m vis4d_ops info
+    "$prefix/bin/pytest" --quiet -r f -p no:cacheprovider -n auto --dist worksteal -m "${TESTS:-not once}"
 done
