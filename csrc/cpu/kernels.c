@@ -1,5 +1,6 @@
 #include "cpu/kernels.h"
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): core/instruction_set.c declares one for each build.
 const v4d_kernels V4D_CPU(kernels) = {
     .overlap_forward = {V4D_CPU(pairwise_forward), V4D_CPU(aligned_forward)},
     .overlap_backward = {V4D_CPU(pairwise_backward), V4D_CPU(aligned_backward)},

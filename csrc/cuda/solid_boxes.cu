@@ -48,8 +48,8 @@ struct Solid {
     static __device__ Bounds<AXES> prepare(Source source, Record *record) {
         v4d_corners corners;
         read_corners(source, &corners);
-        v4d_point3 lower = {INFINITY, INFINITY, INFINITY};
-        v4d_point3 upper = {-INFINITY, -INFINITY, -INFINITY};
+        v4d_point3 lower = {HUGE_VAL, HUGE_VAL, HUGE_VAL};
+        v4d_point3 upper = {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL};
         bool solid = true;
         for (const v4d_xyz &c : corners.at) {
             lower = {v_min(lower.x, c.x), v_min(lower.y, c.y), v_min(lower.z, c.z)};

@@ -15,7 +15,7 @@ class Host {
     Host(const Host &) = delete;
     Host &operator=(const Host &) = delete;
 
-    operator const v4d_host *() const {
+    operator const v4d_host *() const { // NOLINT(misc-explicit-constructor): for the C API
         return &host;
     }
 

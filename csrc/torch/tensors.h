@@ -28,12 +28,12 @@ class View {
     explicit View(const Tensor &tensor, Access access = READ);
     explicit View(const OptionalTensor &tensor, Access access = READ);
 
-    operator DLTensor *() {
+    operator DLTensor *() { // NOLINT(misc-explicit-constructor): for the C API
         return given ? &view : nullptr;
     }
 
   private:
-    DLTensor view{};
+    DLTensor view{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
     bool given = false;
 };
 

@@ -29,7 +29,7 @@ template <typename T> struct Tensor {
     std::vector<T> values;
     std::vector<int64_t> strides;
     uint8_t code = std::is_signed_v<T> && std::is_integral_v<T> ? kDLInt : kDLFloat;
-    DLTensor view{};
+    DLTensor view{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
 
     explicit Tensor(std::vector<int64_t> sizes, std::vector<T> given = {})
         : shape(std::move(sizes)), values(std::move(given)) {

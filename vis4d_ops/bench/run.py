@@ -137,7 +137,7 @@ def run(workloads: list[Workload], settings: Settings) -> list[dict[str, Any]]:
         entrants = list(_find_entrants(settings, stack))
         steps = sum(1 + sum(e.takes(workload) for e in entrants) for workload in workloads)
         progress = stack.enter_context(closing(Progress(steps)))
-        results = []
+        results: list[dict[str, Any]] = []
         for workload in workloads:
             progress.begin(f"{workload.name}: working out the right answer")
             case = workload.make(settings.dtype or workload.dtype)

@@ -24,6 +24,7 @@
 
 struct dim3 {
     unsigned x;
+    // NOLINTNEXTLINE(misc-explicit-constructor): as CUDA's
     constexpr dim3(unsigned size = 1) noexcept : x(size) {}
 };
 inline dim3 threadIdx, blockIdx, blockDim, gridDim;

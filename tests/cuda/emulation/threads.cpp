@@ -47,7 +47,7 @@ void arrive([[maybe_unused]] void *saved, [[maybe_unused]] bool from_scheduler) 
 #endif
 }
 
-void pass(Fibre &from, Fibre &to) {
+void pass(Fibre &from, const Fibre &to) {
     void *saved = nullptr;
 #ifdef __SANITIZE_ADDRESS__
     __sanitizer_start_switch_fiber(&saved, to.stack, to.stack_bytes);
@@ -102,7 +102,7 @@ bool step_warp(unsigned warp, bool reversed) {
     bool moved = false;
     for (unsigned i = 0; i < warps[warp].members; i++) {
         threadIdx.x = warp * WARP + (reversed ? warps[warp].members - 1 - i : i);
-        Fibre &fibre = fibres[threadIdx.x];
+        const Fibre &fibre = fibres[threadIdx.x];
         if (!fibre.done && (!fibre.awaited || fibre.awaited->round != fibre.awaited_round)) {
             pass(scheduler, fibre);
             moved = true;
