@@ -67,22 +67,23 @@ test-python: $(VENV)/.tools $(VENV)/.package
 	VIS4D_OPS_LIBTORCH=0 VIS4D_OPS_ISA=$(NARROWEST_ISA) $(PYTEST) -m kernels
 
 test-emulated: test-c $(VENV)/.package
-	$(PYTEST) -m kernels --device emulated
+	$(PYTEST) -m kernels --device=emulated
 
 # With torch's own pool, the sanitizer would not see where one tensor ends.
 SANITIZE := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --tool
 GPU_WORKLOADS := iou3d-dense rotated-overlapping nms-20k \
 	$(foreach name,attention-encoder conv-256,$(name) $(name)-backward)
 
-# With this machine's own Python, torch, pytest-xdist and nvcc, and no network. All steps run.
+# With this machine's own Python, torch, pytest-xdist and nvcc, and no network. A step that fails
+# doesn't stop the later ones.
 test-gpu: export VIS4D_OPS_CUDA := 1
 test-gpu: export VIS4D_OPS_LIBTORCH := 0
 test-gpu:
 	$(PYTHON) setup.py --quiet build_ext --inplace --build-temp build/gpu --build-lib build/gpu
-	$(PYTHON) -m vis4d_ops info --check
 	status=0; \
+	$(PYTHON) -m vis4d_ops info --check || status=1; \
 	OMP_NUM_THREADS=2 $(PYTHON) -m pytest -q -n $$(($(JOBS) < 8 ? $(JOBS) : 8)) --dist worksteal \
-		-m 'kernels or gpu' --device cuda || status=1; \
+		-m 'kernels or gpu' --device=cuda || status=1; \
 	for tool in memcheck racecheck synccheck; do \
 		$(SANITIZE) $$tool $(PYTHON) -m vis4d_ops info --check || status=1; \
 	done; \
