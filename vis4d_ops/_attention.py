@@ -58,14 +58,19 @@ def shapes_tensor(shapes: Any) -> Any:
     try:
         rows = [[_whole_number(height), _whole_number(width)] for height, width in shapes]
         sides = [side for row in rows for side in row]
-        if any(isinstance(side, Tensor) for side in sides):
-            return torch.stack([torch.as_tensor(side, device="cpu") for side in sides]).view(-1, 2)
+        if devices := [side.device for side in sides if isinstance(side, Tensor)]:
+            # Where they are: fetching them from a GPU would wait for it.
+            return torch.stack([_scalar(side, devices[0]) for side in sides]).view(-1, 2)
         return torch.tensor(rows, dtype=torch.int64, device="cpu").reshape(len(rows), 2)
     except (TypeError, ValueError, RuntimeError):
         raise RuntimeError(
             "ms_deform_attn: spatial_shapes must be a tensor or a list of integer (height, width), "
             f"got {shapes!r}"
         ) from None
+
+
+def _scalar(side: Any, device: torch.device) -> Tensor:
+    return side.to(device) if isinstance(side, Tensor) else torch.full((), side, device=device)
 
 
 def _whole_number(side: Any) -> Any:

@@ -4,8 +4,12 @@ import re
 import pytest
 import torch
 from calls import outcome
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from vis4d_ops._attention import shapes_tensor
 from vis4d_ops.nn import MultiScaleDeformableAttention
+from vis4d_ops.nn._attention import _moved
 
 SHAPES = [(6, 8), (3, 4), (2, 2)]
 
@@ -102,3 +106,21 @@ def test_wrong_shapes(index, shape, message):
 def test_heads_must_divide_the_width():
     with pytest.raises(ValueError, match="n_heads must divide d_model, got d_model=30"):
         MultiScaleDeformableAttention(30)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_the_levels_are_never_copied_to_or_from_a_gpu(on_gpu):
+    """Such a copy waits for the GPU."""
+
+    class NoCopies(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            result = operator(*arguments, **(options or {}))
+            assert "copy" not in operator.name() or result.device == arguments[0].device
+            return result
+
+    with FakeTensorMode(), torch.no_grad():
+        side = torch.empty((), dtype=torch.int64, device="cuda")
+        with NoCopies():
+            shapes = shapes_tensor([(side if on_gpu else 5, 7), (3, 2)])
+            moved = _moved(shapes, side.device)
+    assert (shapes.is_cuda, moved.is_cuda, moved.shape) == (on_gpu, True, (2, 2))

@@ -97,6 +97,26 @@ def test_levels_are_refused_on_the_cpu_and_bounded_on_the_gpu():
     assert vis4d_ops.ms_deform_attn(value, shapes * 10**9, locations, weights).isnan().all()
 
 
+@pytest.mark.parametrize("kind", ["list", "on the CPU", "on the GPU", "rows on the GPU"])
+def test_a_graph_captures_the_attention_layer(kind):
+    layer = vis4d_ops.nn.MultiScaleDeformableAttention(16, 2, 2, 2)
+    table = torch.tensor([[5, 7], [3, 2]])
+    tensors = [torch.rand(2, 9, 16), torch.rand(2, 9, 2, 2), torch.rand(2, 41, 16)]
+    expected = layer(*tensors, table)
+    shapes = {
+        "list": table.tolist(),
+        "on the CPU": table,
+        "on the GPU": table.cuda(),
+        "rows on the GPU": [tuple(row) for row in table.cuda()],
+    }[kind]
+    layer, tensors, graph = layer.cuda(), on_gpu(tensors), torch.cuda.CUDAGraph()
+    layer(*tensors, shapes)
+    with torch.cuda.graph(graph):
+        result = layer(*tensors, shapes)
+    graph.replay()
+    torch.testing.assert_close(result.cpu(), expected)
+
+
 def test_tensors_on_two_devices_are_refused():
     boxes = rectangles(3)
     for pair in ((boxes, boxes.cuda()), (boxes.cuda(), boxes)):

@@ -90,7 +90,7 @@ class MultiScaleDeformableAttention(torch.nn.Module):
         # In 16 bits, a location on a wide map would be a pixel off.
         offsets = offsets.to(torch.promote_types(offsets.dtype, torch.float32))
         if references.shape[-1] == 2:
-            return references + offsets / shapes.to(offsets.device).flip(1)[:, None]
+            return references + offsets / _moved(shapes, offsets.device).flip(1)[:, None]
         return references[..., :2] + offsets * references[..., 2:] / (2 * self.n_points)
 
     def _check(
@@ -122,6 +122,14 @@ class MultiScaleDeformableAttention(torch.nn.Module):
     def extra_repr(self) -> str:
         settings = ("d_model", "n_levels", "n_heads", "n_points")
         return ", ".join(f"{name}={getattr(self, name)}" for name in settings)
+
+
+def _moved(shapes: Tensor, device: torch.device) -> Tensor:
+    if not shapes.is_cpu or device.type != "cuda":
+        return shapes.to(device)
+    # A copy would wait for the GPU, and no graph could capture it. Scalars travel with the launch.
+    one = torch.ones((), dtype=shapes.dtype, device=device)
+    return torch.stack([one * side for side in shapes.flatten()]).view(shapes.shape)
 
 
 def _wrong_shape(name: str, expected: str, tensor: Tensor) -> RuntimeError:
