@@ -29,8 +29,12 @@ static V4D_SCALAR twofold negate(twofold a) {
 }
 
 static V4D_SCALAR twofold multiply(twofold a, twofold b) {
-    // Volatile, or the compiler may fuse the product into the sums that rely on its rounding.
+    // The compiler must not fuse the product into the sums that rely on its rounding.
+#ifdef __CUDACC__
+    double high = __dmul_rn(a.high, b.high);
+#else
     volatile double high = a.high * b.high;
+#endif
     return exact_sum(high, fma(a.high, b.high, -high) + (a.high * b.low + a.low * b.high));
 }
 
