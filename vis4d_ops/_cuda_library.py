@@ -55,6 +55,9 @@ def open_kernels(index: int) -> int:
     status = _library(PATH).v4d_cuda_open(index, ctypes.byref(kernels))
     if kernels.value is None:
         reason = status.message.decode(errors="replace").removeprefix("cuda_open: ")
+        if reason.endswith("out of memory"):
+            # That may pass, so it is no reason to go without them from now on.
+            raise torch.cuda.OutOfMemoryError(f"vis4d-ops can't start on cuda:{index}: {reason}")
         raise UnusableError(
             f"they can't run on cuda:{index} ({reason}). Update the driver, or with a CUDA toolkit "
             f"that it supports and TORCH_CUDA_ARCH_LIST=native, {_REBUILD}"
@@ -71,7 +74,7 @@ def obstacle() -> str | None:
         if not torch.cuda.is_available():
             return "they are built, but torch finds no GPU"
         open_kernels(torch.cuda.current_device())
-    except UnusableError as reason:
+    except (UnusableError, torch.cuda.OutOfMemoryError) as reason:
         return str(reason)
     return None
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+import vis4d_cuda_ops
+
 from ._attention import ms_deform_attn
 from ._box_iou import box_iou_3d, box_iou_rotated
 from ._conv import deform_conv2d
@@ -16,6 +18,7 @@ from ._nms import nms_3d, nms_rotated
 
 # Over each result's largest entry. For 16 bits, the two devices may round a sum either way.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+_LEVELS = [(5, 7), (3, 2)]
 
 
 class Case(NamedTuple):
@@ -34,6 +37,12 @@ class _Draw:
     def rectangles(self, count: int, field: float) -> Tensor:
         parts = [(0, field, 2), (1, 3, 2), (-180, 180, 1)]
         return torch.cat([self.between(low, high, count, width) for low, high, width in parts], 1)
+
+    def needles(self, count: int) -> Tensor:
+        """So thin that a pair's pose takes twice double's precision."""
+        usual = torch.tensor([0, 0, 1, 1e-8, 30], dtype=torch.float64)
+        spread = torch.tensor([1e-8, 1e-8, 0.5, 5e-9, 1e-6])
+        return usual + spread * self.between(-1, 1, count, 5)
 
     def parameters(self, count: int, field: float) -> list[Tensor]:
         return [
@@ -57,6 +66,14 @@ def _suppress(nms: Any, boxes: Tensor, scores: Tensor, labels: Tensor) -> Any:
     return nms(boxes, scores, 0.1, labels=labels)
 
 
+def _volumes(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    return vis4d_cuda_ops.iou_box3d(boxes1, boxes2)[0]
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def _box_cases(draw: _Draw) -> Iterator[Case]:
     yield Case("box_corners", _corners, draw.parameters(131, 2))
     kinds: list[tuple[Any, ...]] = [
@@ -64,41 +81,63 @@ def _box_cases(draw: _Draw) -> Iterator[Case]:
         (draw.solids, box_iou_3d, iou_loss_3d, nms_3d, 40),
     ]
     for boxes, iou, loss, nms, field in kinds:
-        yield Case(iou.__name__, iou, [boxes(33, 4), boxes(131, 4)])
-        yield Case(loss.__name__, partial(loss, mode="diou"), [boxes(131, 2), boxes(131, 2)])
+        diou = partial(loss, mode="diou")
+        for dtype in (torch.float64, torch.float32):
+            for name, function, first in [(iou.__name__, iou, 33), (loss.__name__, diou, 131)]:
+                pair = [boxes(count, 3).to(dtype) for count in (first, 131)]
+                yield Case(f"{name}, {_name(dtype)}", function, pair)
         yield Case(
             nms.__name__,
             partial(_suppress, nms),
             [boxes(4200, field), draw.between(0, 1, 4200), torch.arange(4200) % 2],
         )
+    yield Case("volumes", _volumes, [draw.solids(count, 3).float() for count in (33, 131)])
+    yield Case("needles", vis4d_cuda_ops.box_iou_rotated, [draw.needles(33), draw.needles(35)])
 
 
 def _convolve(input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor) -> Tensor:
     return deform_conv2d(input, offset, weight, bias, padding=1, mask=mask)
 
 
+def _attend(value: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    return ms_deform_attn(value, _LEVELS, locations, weights)
+
+
+def _add_to_filter(input: Tensor, offset: Tensor, slopes: Tensor, earlier: Tensor) -> Tensor:
+    total = earlier.detach().clone()
+    geometry = (3, 3, 1, 1, 1, 1, 1, 1, 1, 1)
+    vis4d_cuda_ops.deform_conv_backward_filter(
+        input, offset, slopes, total, input, input, *geometry, 0.5, 1
+    )
+    return total
+
+
 def _sampling_cases(draw: _Draw) -> Iterator[Case]:
     for dtype in _TOLERANCES:
         # One count that is whole loads of 16 bytes, and one that is not.
-        for channels in (32, 6):
-            name = f"{str(dtype).removeprefix('torch.')}, {channels} channels"
+        for channels in (32, 3):
+            name = f"{_name(dtype)}, {channels} channels"
             value, locations, weights = (
                 draw.between(-0.2, 1.2, *shape).to(dtype)
                 for shape in [(2, 41, 3, channels), (2, 37, 3, 2, 3, 2), (2, 37, 3, 2, 3)]
             )
-            shapes = torch.tensor([[5, 7], [3, 2]])
+            shapes = torch.tensor(_LEVELS)
             yield Case(
                 f"ms_deform_attn, {name}", ms_deform_attn, [value, shapes, locations, weights]
             )
             sizes = [
-                (2, channels, 5, 7),
+                (2, 2 * channels, 5, 7),
                 (2, 36, 5, 7),
-                (4, channels // 2, 3, 3),
+                (4, channels, 3, 3),
                 (4,),
                 (2, 18, 5, 7),
             ]
             tensors = [draw.between(-2, 2, *size).to(dtype) for size in sizes]
             yield Case(f"deform_conv2d, {name}", _convolve, tensors)
+    yield Case("ms_deform_attn, levels on the CPU", _attend, [value, locations, weights])
+    sizes = [(2, 3, 5, 7), (2, 18, 5, 7), (2, 4, 5, 7), (4, 3, 3, 3)]
+    tensors = [draw.between(-2, 2, *size).float() for size in sizes]
+    yield Case("adding to a gradient", _add_to_filter, tensors)
 
 
 def _outcome(case: Case, device: str) -> list[Tensor]:

@@ -47,15 +47,25 @@ def as_if_on_a_gpu(library):
             _cuda.kernels_on.cache_clear()
 
 
+def _storage(tensor):
+    return tensor.data.as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0)
+
+
 def _moved(tensor, device):
     if not isinstance(tensor, torch.Tensor):
         return tensor
-    whole = tensor.detach().as_strided(
-        [tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0
+    return (
+        _storage(tensor)
+        .to(device, copy=True)
+        .as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
     )
-    return whole.to(device, copy=True).as_strided(
-        tensor.shape, tensor.stride(), tensor.storage_offset()
-    )
+
+
+def _copy_back(given, copy):
+    # By places in the storage: a refused tensor may overlap itself.
+    places = torch.arange(len(_storage(given)))
+    places = places.as_strided(given.shape, given.stride(), given.storage_offset())
+    _storage(given)[places] = _storage(copy).cpu()[places]
 
 
 def _on_device(operator, device):
@@ -75,11 +85,16 @@ def _on_device(operator, device):
         ):
             return operator.redispatch(keys, *arguments)
         moved = [_moved(each, "cuda" if device == "cuda" else "cpu") for each in arguments]
-        with patch.object(_inside, "call", True, create=True):
-            results = there(moved)
-        for slot, given, copy in zip(operator._schema.arguments, arguments, moved, strict=False):
-            if slot.alias_info is not None and given is not None:
-                given.data.copy_(copy)
+        try:
+            with patch.object(_inside, "call", True, create=True):
+                results = there(moved)
+        finally:
+            # After a refusal too, which must be seen to have written nothing.
+            for slot, given, copy in zip(
+                operator._schema.arguments, arguments, moved, strict=False
+            ):
+                if slot.alias_info is not None and given is not None:
+                    _copy_back(given, copy)
         return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
 
     return run

@@ -1,17 +1,21 @@
 """The package's side of a CUDA call, with no GPU: on the emulated kernels, and on none."""
 
+import re
+import shlex
 import warnings
 from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
 from calls import ALL, outcome
 from conv_cases import legacy_calls, make, new_targets
 from devices import CUDA_KEYS, EMULATED, as_if_on_a_gpu, operators_on
-from inputs import rectangles
+from inputs import rectangles, run_python
 
 from vis4d_ops import _cuda, _cuda_library, _native, _self_check
+from vis4d_ops._libtorch import Status
 from vis4d_ops.cli import main
 
 needs_emulation = pytest.mark.skipif(not EMULATED.exists(), reason="`make test-c` builds it")
@@ -80,8 +84,8 @@ def test_the_self_check_passes_what_is_right_and_fails_what_is_not(monkeypatch, 
     monkeypatch.setattr(_cuda_library, "obstacle", lambda: None)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
     for stand_in, status, words in [
-        (emulated, 0, "23 of 23 agree"),
-        (spoilt, 1, "\n0 of 23 agree"),
+        (emulated, 0, "31 of 31 agree"),
+        (spoilt, 1, "\n0 of 31 agree"),
     ]:
         monkeypatch.setattr(_self_check, "_outcome", stand_in)
         assert main(["info", "--check"]) == status
@@ -93,6 +97,30 @@ def test_the_self_check_does_not_pass_without_kernels(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["info", "--check"])
     assert "no CUDA kernels to check: VIS4D_OPS_CUDA is 0" in capsys.readouterr().err
+
+
+@needs_emulation
+def test_a_full_card_is_an_error_that_passes():
+    boxes, operator = rectangles(3), torch.ops.vis4d.box_iou_rotated.default
+    full = Status(4, b"cuda_open: CUDA error in loading the kernels: out of memory")
+    with as_if_on_a_gpu(EMULATED):
+        with (
+            patch.object(_cuda_library._library(EMULATED), "v4d_cuda_open", return_value=full),
+            pytest.raises(torch.cuda.OutOfMemoryError, match="can't start on cuda:0"),
+        ):
+            operator.redispatch(CUDA_KEYS, boxes, boxes)
+        assert _cuda.kernels_on(torch.device("cpu", 0))
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("target", ["test-emulated", "test-gpu"])
+def test_pytest_takes_the_options_of(target):
+    """CI runs neither. Before it has read conftest.py, pytest takes a bare value for a path."""
+    checkout = Path(__file__).parents[2]
+    recipe = (checkout / "Makefile").read_text().partition(f"\n{target}: ")[2]
+    options = shlex.split(re.search(r"-m ('kernels|kernels).*--device[= ]\w+", recipe)[0])
+    run = run_python("-m", "pytest", *options, "--help", cwd=checkout)
+    assert "where the operator tests run" in run.stdout
 
 
 def warnings_of_two_calls(library):
