@@ -23,8 +23,8 @@ unexport PYTHONDONTWRITEBYTECODE
 TORCH_CUDA_ARCH_LIST ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo native || echo 9.0)
 export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
-.PHONY: demo test test-c test-examples test-python test-emulated test-gpu test-wheel test-neon
-.PHONY: test-oldest lint format peers bench clean
+.PHONY: demo test test-c test-shipped test-sanitized test-examples test-python test-emulated
+.PHONY: test-gpu test-wheel test-oldest test-neon lint format peers bench clean
 
 demo: $(VENV)/.package
 	$(BIN)/vis4d-ops info
@@ -39,9 +39,13 @@ $(BIN)/cmake --build build/$(1) --parallel $(JOBS)
 $(BIN)/ctest --test-dir build/$(1) --parallel $(JOBS) --output-on-failure
 endef
 
-# As shipped, and then under ASan and UBSan with the 16-lane kernels made to run without AVX-512.
-test-c: $(VENV)/.tools
+test-c: test-shipped test-sanitized
+
+test-shipped: $(VENV)/.build $(BIN)/cmake
 	$(call c-tests,release,-DV4D_EMULATE_CUDA=ON -DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH))
+
+# Under ASan and UBSan, with the 16-lane kernels made to run without AVX-512.
+test-sanitized: $(BIN)/cmake
 	$(call c-tests,sanitized,-DV4D_EMULATE_CUDA=ON -DV4D_SANITIZE=ON -DV4D_EMULATE_AVX512=ON -DVIS4D_OPS_CUDA=0)
 
 # $(call example,FOLDER)
@@ -51,7 +55,7 @@ $(BIN)/cmake --build build/examples/$(1)
 $(BIN)/ctest --test-dir build/examples/$(1) --output-on-failure
 endef
 
-test-examples: test-c
+test-examples: test-shipped
 	$(BIN)/cmake --install build/release --prefix build/installed
 	$(call example,c)
 	$(call example,libtorch)
@@ -66,7 +70,7 @@ test-python: $(VENV)/.tools $(VENV)/.package
 	VIS4D_OPS_LIBTORCH=1 $(PYTEST)
 	VIS4D_OPS_LIBTORCH=0 VIS4D_OPS_ISA=$(NARROWEST_ISA) $(PYTEST) -m kernels
 
-test-emulated: test-c $(VENV)/.package
+test-emulated: test-shipped $(VENV)/.package
 	$(PYTEST) -m kernels --device=emulated
 
 # With torch's own pool, the sanitizer would not see where one tensor ends.
@@ -104,7 +108,7 @@ test-oldest: $(VENV)/.package
 	TESTS='not once and not kernels' tests/other_torches.sh . conda-3.10-2.4
 
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
-test-neon: $(VENV)/.tools
+test-neon: $(BIN)/cmake
 	$(call c-tests,neon,--toolchain $(CURDIR)/tests/c/aarch64.cmake -DVIS4D_OPS_CUDA=0)
 
 TIDY := xargs -P $(JOBS) -I {} $(BIN)/clang-tidy --quiet {} -- \
@@ -150,8 +154,14 @@ bench: $(VENV)/.package $(VENV)/.tools $(PEERS)
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.build: | $(BIN)/python
+$(VENV)/.pip: | $(BIN)/python
 	$(PIP_INSTALL) 'pip>=25.1'
+	touch $@
+
+$(BIN)/cmake: | $(VENV)/.pip
+	$(PIP_INSTALL) --group cmake
+
+$(VENV)/.build: | $(VENV)/.pip
 	$(PIP_INSTALL) --group build
 	touch $@
 
