@@ -13,8 +13,13 @@ namespace {
 
 constexpr int SAMPLING_THREADS = 256;
 /// Blocks to a multiprocessor: 80 registers a thread for three, and 128 for two. Left to itself,
-/// the assembler spills a few to fit in more.
-constexpr int FORWARD_BLOCKS = sizeof(real) == 4 ? 3 : 2, BACKWARD_BLOCKS = 2;
+/// the assembler spills a few to fit in more. For sm_100 to sm_110 it needs just over 80.
+#if defined(V4D_SINGLE_PRECISION) && (__CUDA_ARCH__ < 1000 || __CUDA_ARCH__ >= 1200)
+constexpr int FORWARD_BLOCKS = 3;
+#else
+constexpr int FORWARD_BLOCKS = 2;
+#endif
+constexpr int BACKWARD_BLOCKS = 2;
 /// Stands for rows of any dtype and strides, which are read a channel at a time.
 constexpr v4d_dtype ANY_ROWS = V4D_OTHER_DTYPE;
 
