@@ -183,6 +183,7 @@ template <v4d_dtype DTYPE> void launch_as(Queue &queue, Attention job) {
                  SAMPLING_THREADS, job);
 }
 
+// NOLINTNEXTLINE(misc-const-correctness): it can't follow the queue through a chosen function.
 inline void launch_attention(Queue &queue, const v4d_attention_problem &p, const Level *levels,
                              real *sums) {
     const Attention job{p, levels, sums, 0, p.level_count * p.points, 0};

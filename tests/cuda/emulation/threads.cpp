@@ -40,6 +40,7 @@ std::array<Barrier, MOST_THREADS / WARP> warps;
 const std::function<void()> *body;
 
 /// ASan has to be told of each change of stack. It is also how the scheduler's becomes known.
+// NOLINTNEXTLINE(misc-const-correctness): ASan takes `saved` as it is.
 void arrive([[maybe_unused]] void *saved, [[maybe_unused]] bool from_scheduler) {
 #ifdef __SANITIZE_ADDRESS__
     __sanitizer_finish_switch_fiber(saved, from_scheduler ? &scheduler.stack : nullptr,
