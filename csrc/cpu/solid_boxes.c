@@ -10,11 +10,11 @@ typedef struct box_lanes {
 
 V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_CORNERS]) {
     if (boxes->one_order) {
-        corner_lanes lanes;
-        transpose_corners(boxes->corners, &lanes);
+        vreal lanes[V4D_CORNER_NUMBERS];
+        transpose_corners(boxes->corners, lanes);
 #pragma GCC unroll 8
         for (int i = 0; i < V4D_CORNERS; i++) {
-            const vreal *corner = &lanes.fields[3 * (int64_t)boxes->orders[0][i]];
+            const vreal *corner = &lanes[3 * (int64_t)boxes->orders[0][i]];
             ordered[i] = (v4d_point3){corner[0], corner[1], corner[2]};
         }
         return;

@@ -37,16 +37,12 @@ static __attribute__((unused)) void read_corners(const box_set *set, int64_t ind
     read_triples(set->source, source_of(set, index), V4D_CORNERS, (double *)corners);
 }
 
-typedef struct corner_lanes {
-    vreal fields[V4D_CORNER_NUMBERS];
-} corner_lanes;
-
-V4D_INLINE void transpose_corners(const v4d_corners boxes[LANES], corner_lanes *lanes) {
+V4D_INLINE void transpose_corners(const v4d_corners boxes[LANES], vreal lanes[V4D_CORNER_NUMBERS]) {
     const double *rows[LANES];
     for (int lane = 0; lane < LANES; lane++) {
         rows[lane] = (const double *)&boxes[lane];
     }
-    v_load_records(rows, V4D_CORNER_NUMBERS, lanes->fields);
+    v_load_records(rows, V4D_CORNER_NUMBERS, lanes);
 }
 
 #endif

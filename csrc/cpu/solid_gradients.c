@@ -3,7 +3,8 @@
 
 #include "math/box_gradients.h"
 
-static void load_corners(const box_set *set, const int64_t indices[LANES], corner_lanes *lanes) {
+static void load_corners(const box_set *set, const int64_t indices[LANES],
+                         vreal lanes[V4D_CORNER_NUMBERS]) {
     v4d_corners boxes[LANES];
     for (int lane = 0; lane < LANES; lane++) {
         read_corners(set, indices[lane], &boxes[lane]);
@@ -59,10 +60,10 @@ void V4D_CPU(differentiate_solid)(const box_set *first, const box_set *second,
                           flows);
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
-                corner_lanes lanes;
-                load_corners(sets[i], indices[i], &lanes);
-                v4d_gradient_of_fit(&fits[i].box, &flows[i], lanes.fields);
-                add_to_rows(sums.rows[i], V4D_CORNER_NUMBERS, indices[i], fitted, lanes.fields);
+                vreal lanes[V4D_CORNER_NUMBERS];
+                load_corners(sets[i], indices[i], lanes);
+                v4d_gradient_of_fit(&fits[i].box, &flows[i], lanes);
+                add_to_rows(sums.rows[i], V4D_CORNER_NUMBERS, indices[i], fitted, lanes);
             }
         }
     }
@@ -72,11 +73,11 @@ void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, d
                                   gradient_sums sums) {
     for (int64_t box = 0; box < first->count; box += LANES) {
         const lane_indices indices = lanes_from(box);
-        corner_lanes boxes[2];
+        vreal boxes[2][V4D_CORNER_NUMBERS];
         v4d_extent extents[2][3];
         for (int i = 0; i < 2; i++) {
-            load_corners(i ? second : first, indices.at, &boxes[i]);
-            v4d_find_extents(boxes[i].fields, extents[i]);
+            load_corners(i ? second : first, indices.at, boxes[i]);
+            v4d_find_extents(boxes[i], extents[i]);
         }
         const v4d_penalty penalty = v4d_distance_penalty(3, extents[0], extents[1]);
         if (values) {
@@ -84,9 +85,9 @@ void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, d
         }
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
-                v4d_gradient_of_extents(extents[i], penalty.slopes[i], boxes[i].fields);
+                v4d_gradient_of_extents(extents[i], penalty.slopes[i], boxes[i]);
                 add_to_rows(sums.rows[i], V4D_CORNER_NUMBERS, indices.at,
-                            lanes_of(penalty.defined, first->count - box), boxes[i].fields);
+                            lanes_of(penalty.defined, first->count - box), boxes[i]);
             }
         }
     }

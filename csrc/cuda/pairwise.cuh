@@ -42,24 +42,15 @@ template <typename Family> struct MatrixForward : Matrix<Family> {
     }
 
     __device__ void take(int64_t row, int64_t column, const Overlap &overlap) const {
-        write(this->result, row * this->columns + column, overlap.value);
+        write_element(this->result, row * this->columns + column, overlap.value);
         if (Family::AXES == 3 && volume.data) {
-            write(volume, row * this->columns + column, overlap.volume);
+            write_element(volume, row * this->columns + column, overlap.volume);
         }
     }
 
     __device__ void take_hulls(int64_t row, int64_t column) const {
         take(row, column,
              Family::measure_hulls(this->first[row], this->second[column], this->mode));
-    }
-
-  private:
-    static __device__ void write(const v4d_view &matrix, int64_t pair, double x) {
-        if (matrix.dtype == V4D_FLOAT32) {
-            reinterpret_cast<float *>(matrix.data)[pair] = static_cast<float>(x);
-        } else {
-            reinterpret_cast<double *>(matrix.data)[pair] = x;
-        }
     }
 };
 
