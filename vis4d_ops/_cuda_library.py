@@ -8,11 +8,9 @@ from pathlib import Path
 import torch
 
 from . import _native
-from ._libtorch import Status
+from ._shared_libraries import Status, library_path
 
-PATH = Path(_native.__file__).with_name(
-    Path(_native.__file__).name.replace("_native", "_cuda_kernels")
-)
+PATH = library_path("_cuda_kernels")
 
 _REBUILD = (
     "install vis4d-ops again with VIS4D_OPS_CUDA=1 and pip's "

@@ -2,17 +2,13 @@
 
 import ctypes
 import os
-from pathlib import Path
 
 import torch
 
 from . import _native
+from ._shared_libraries import Status, library_path
 
 _OLDEST_TORCH = (2, 10)
-
-
-class Status(ctypes.Structure):
-    _fields_ = (("code", ctypes.c_int), ("message", ctypes.c_char * 252))
 
 
 class _Info(ctypes.Structure):
@@ -33,8 +29,7 @@ def _open() -> ctypes.CDLL:
         raise _UnfitError("VIS4D_OPS_LIBTORCH is 0")
     if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_TORCH:
         raise _UnfitError(f"it needs torch 2.10 or later, and this is {torch.__version__}")
-    native = Path(_native.__file__)
-    path = native.with_name(native.name.replace("_native", "_libtorch_kernels"))
+    path = library_path("_libtorch_kernels")
     if not path.exists():
         raise _UnfitError(
             "it wasn't built; that takes a C++ compiler and `pip install --no-build-isolation`"

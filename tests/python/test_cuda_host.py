@@ -15,7 +15,7 @@ from devices import CUDA_KEYS, EMULATED, as_if_on_a_gpu, operators_on
 from inputs import rectangles, run_python
 
 from vis4d_ops import _cuda, _cuda_library, _native, _self_check
-from vis4d_ops._libtorch import Status
+from vis4d_ops._shared_libraries import Status
 from vis4d_ops.cli import main
 
 needs_emulation = pytest.mark.skipif(not EMULATED.exists(), reason="`make test-c` builds it")
