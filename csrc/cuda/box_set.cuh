@@ -1,12 +1,12 @@
 // Boxes made ready for many pairs. The operators are written once, for a `Family` that has:
-//   AXES, NUMBERS, Record     the axes of its bounds, and a box as it is given and as it is
-//   prepared HAS_HULLS                 whether `measure` can leave a pair to `measure_hulls`
+//   AXES                      the axes of its bounds
+//   NUMBERS, Record           a box as it is given, and as it is prepared
+//   HAS_HULLS                 whether `measure` can leave a pair to `measure_hulls`
 //   prepare(source, record)   returns the bounds
 //   measure(a, b, mode)       an Overlap, for boxes whose bounds meet
 //   differentiate(a, b, mode, share, slope, gradients), for a share above 0
 //   add_distance(a, b, gradients)     returns DIoU's penalty; `gradients` may be NULL
-//   measure_hulls(a, b, mode) and differentiate_hulls(a, b, mode, slope, gradients), if it has
-//   hulls
+//   measure_hulls(a, b, mode), differentiate_hulls(a, b, mode, slope, gradients), with HAS_HULLS
 // The functions for gradients add to what is there.
 #ifndef V4D_CUDA_BOX_SET_CUH
 #define V4D_CUDA_BOX_SET_CUH

@@ -3,7 +3,7 @@
 //   real, vreal      a number, and one number per lane
 //   vmask            what comparing two vreal gives; combined with &, |, ^ and ~
 //   V4D_INLINE       the functions' storage class
-//   v_splat, v_min, v_max, v_abs, v_sqrt, v_select, v_any, v_all
+//   v_splat, v_min, v_max, v_abs, v_sqrt, v_select, v_any
 //   v_fma(a, b, c)   a * b + c; for floats, with a single rounding
 #ifndef V4D_MATH_LANES_H
 #define V4D_MATH_LANES_H
