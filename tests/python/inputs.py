@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import torch
-from families import Rotated, Solid, draw
+
+from vis4d_ops.bench.families import Rotated, Solid, draw
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 

@@ -3,19 +3,18 @@ import os
 import sys
 from pathlib import Path
 
-import exact
 import numpy as np
 import pytest
 import torch
-from families import CUBE, Rotated, Solid, draw, rotation
 from inputs import attention_inputs, rectangles
 from test_accelerate_targets import small_detector
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench import box_workloads, cases, models, sampled_cases
+from vis4d_ops.bench import box_workloads, cases, exact, models, sampled_cases
 from vis4d_ops.bench.box_file import read_workloads
 from vis4d_ops.bench.errors import UsageError
+from vis4d_ops.bench.families import CUBE, Rotated, Solid, draw, rotation
 from vis4d_ops.bench.remote import box_contenders, plain_boxes
 from vis4d_ops.cli import main
 

@@ -4,14 +4,24 @@ import json
 from fractions import Fraction
 from pathlib import Path
 
-import exact
 import numpy as np
 import pytest
 import torch
-from families import CUBE, ZIGZAG, Rotated, Solid, draw, members, moved, rotation, tolerance_3d
 
 import vis4d_cuda_ops
 import vis4d_ops
+from vis4d_ops.bench import exact
+from vis4d_ops.bench.families import (
+    CUBE,
+    ZIGZAG,
+    Rotated,
+    Solid,
+    draw,
+    members,
+    moved,
+    rotation,
+    tolerance_3d,
+)
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -1,13 +1,13 @@
 from functools import partial
 
-import exact
 import numpy as np
 import pytest
 import torch
-from families import CUBE, Rotated, Solid, draw, members
 from inputs import FLOATS, cuboids, rectangles, scrambled
 
 import vis4d_ops
+from vis4d_ops.bench import exact
+from vis4d_ops.bench.families import CUBE, Rotated, Solid, draw, members
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from families import CUBE, Solid, draw, members, rotation
 from inputs import FLOATS, cuboids, rectangles, scrambled
 
 import vis4d_cuda_ops
 import vis4d_ops
+from vis4d_ops.bench.families import CUBE, Solid, draw, members, rotation
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -2,14 +2,14 @@
 
 from fractions import Fraction
 
-import exact
 import numpy as np
 import pytest
 import torch
-from families import Rotated, Solid, draw, members, tolerance_3d
 from inputs import FLOATS, cuboids, rectangles, scrambled
 
 import vis4d_ops
+from vis4d_ops.bench import exact
+from vis4d_ops.bench.families import Rotated, Solid, draw, members, tolerance_3d
 
 pytestmark = pytest.mark.usefixtures("device")
 

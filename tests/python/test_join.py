@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from families import Rotated, Solid, draw
 from inputs import FLOATS, rectangles, scrambled
 
 import vis4d_ops
+from vis4d_ops.bench.families import Rotated, Solid, draw
 
 pytestmark = pytest.mark.usefixtures("device")
 

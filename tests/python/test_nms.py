@@ -1,14 +1,14 @@
 import functools
 
-import exact
 import numpy as np
 import pytest
 import torch
-from families import Rotated, Solid, draw
 from inputs import FLOATS, rectangles, scrambled
 
 import vis4d_cuda_ops
 import vis4d_ops
+from vis4d_ops.bench import exact
+from vis4d_ops.bench.families import Rotated, Solid, draw
 from vis4d_ops.bench.remote import plain_boxes
 
 pytestmark = pytest.mark.usefixtures("device")

@@ -4,8 +4,16 @@ Each family takes a generator and returns two boxes in float64.
 """
 
 import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.random import Generator
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Pair = Sequence[Any] | Array
+Family = Callable[[Generator], Pair]
 
 CUBE = np.array(
     [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]], float
@@ -13,190 +21,226 @@ CUBE = np.array(
 ZIGZAG = [0, 1, 3, 2, 4, 5, 7, 6]
 
 
-def draw(family, count, dtype, seed=0):
+def draw(family: Family, count: int, dtype: DTypeLike, seed: int = 0) -> tuple[Array, Array]:
     rng = np.random.default_rng([zlib.crc32(family.__name__.encode()), seed])
     first, second = zip(*(family(rng) for _ in range(count)), strict=True)
     return np.array(first).astype(dtype), np.array(second).astype(dtype)
 
 
-def power(rng, low, high, size=None):
-    return 10 ** rng.uniform(low, high, size)
+def power(rng: Generator, low: float, high: float) -> float:
+    return 10 ** rng.uniform(low, high)
 
 
-def rectangle(rng):
+def rectangle(rng: Generator) -> Array:
     return np.array([*rng.uniform(-1, 1, 2), *rng.uniform(0.5, 4, 2), rng.uniform(-180, 180)])
 
 
-def moved(box, along, across):
+def moved(box: Array, along: float, across: float) -> Array:
     sine, cosine = np.sin(np.radians(box[4])), np.cos(np.radians(box[4]))
     step = along * np.array([cosine, -sine]) + across * np.array([sine, cosine])
-    return box + np.array([*step, 0, 0, 0])
+    return np.asarray(box + np.array([*step, 0, 0, 0]))
 
 
 class Rotated:
-    def general(rng):
+    @staticmethod
+    def general(rng: Generator) -> Pair:
         return rectangle(rng), rectangle(rng)
 
-    def near_identical(rng):
+    @staticmethod
+    def near_identical(rng: Generator) -> Pair:
         box = rectangle(rng)
         return box, box * (1 + power(rng, -16, -2) * rng.normal(size=5))
 
-    def shared_edges(rng):
+    @staticmethod
+    def shared_edges(rng: Generator) -> Pair:
         box = rectangle(rng)
         share = rng.choice([0.25, 0.5, 1])
         other = moved(box, box[2] * rng.choice([(1 - share) / 2, (1 + share) / 2, 0.3]), 0)
         return box, other * [1, 1, share, 1, 1]
 
-    def on_a_grid(rng):
+    @staticmethod
+    def on_a_grid(rng: Generator) -> Pair:
         return [
             [*rng.integers(-2, 3, 2), *rng.integers(1, 5, 2), 45 * rng.integers(-8, 9)]
             for _ in range(2)
         ]
 
-    def sides_swapped(rng):
+    @staticmethod
+    def sides_swapped(rng: Generator) -> Pair:
         box = rectangle(rng)
         return box, box[[0, 1, 3, 2, 4]] + [0, 0, 0, 0, 90 + 180 * rng.integers(-3, 3)]
 
-    def thin(rng):
+    @staticmethod
+    def thin(rng: Generator) -> Pair:
         box = rectangle(rng) * [0, 0, 1, power(rng, -15, -2), 1]
         other = moved(box, rng.uniform(-1, 1), box[3] * rng.uniform(-1, 1))
         other[4] += np.degrees(box[3]) * rng.choice([0, 1]) * rng.normal()
         return box, other
 
-    def thin_and_crossing(rng):
+    @staticmethod
+    def thin_and_crossing(rng: Generator) -> Pair:
         return [rectangle(rng) * [1, 1, power(rng, 0, 12), power(rng, -12, 0), 1] for _ in range(2)]
 
-    def sliver_in_a_box(rng):
+    @staticmethod
+    def sliver_in_a_box(rng: Generator) -> Pair:
         return rectangle(rng), rectangle(rng) * [1, 1, power(rng, 0, 14), power(rng, -14, 0), 1]
 
-    def tiny(rng):
+    @staticmethod
+    def tiny(rng: Generator) -> Pair:
         scale = power(rng, -36, -3)
         return [rectangle(rng) * [scale, scale, scale, scale, 1] for _ in range(2)]
 
-    def huge(rng):
+    @staticmethod
+    def huge(rng: Generator) -> Pair:
         scale = power(rng, 3, 37)
         return [rectangle(rng) * [scale, scale, scale, scale, 1] for _ in range(2)]
 
-    def far_away(rng):
+    @staticmethod
+    def far_away(rng: Generator) -> Pair:
         offset = [*(power(rng, 2, 18) * rng.normal(size=2)), 0, 0, 0]
         return rectangle(rng) + offset, rectangle(rng) + offset
 
-    def many_turns(rng):
+    @staticmethod
+    def many_turns(rng: Generator) -> Pair:
         return [rectangle(rng) * [1, 1, 1, 1, power(rng, 0, 35)] for _ in range(2)]
 
-    def negative_sizes(rng):
+    @staticmethod
+    def negative_sizes(rng: Generator) -> Pair:
         return [rectangle(rng) * [1, 1, *rng.choice([-1, -1, 1], 2), 1] for _ in range(2)]
 
 
-def rotation(rng):
+def rotation(rng: Generator) -> Array:
     matrix, triangle = np.linalg.qr(rng.normal(size=(3, 3)))
-    return matrix * np.sign(np.diag(triangle))
+    return np.asarray(matrix * np.sign(np.diag(triangle)))
 
 
-def turn(angle, axis):
+def turn(angle: float, axis: Any) -> Array:
     a, b = (axis + 1) % 3, (axis + 2) % 3
     matrix = np.eye(3)
     matrix[[a, a, b, b], [a, b, a, b]] = np.cos(angle), np.sin(angle), -np.sin(angle), np.cos(angle)
     return matrix
 
 
-def cuboid(rng, axes=None):
+def cuboid(rng: Generator, axes: Array | None = None) -> Array:
     axes = rotation(rng) if axes is None else axes
-    return (CUBE - 0.5) * rng.uniform(1, 4, 3) @ axes + rng.uniform(-1, 1, 3)
+    return np.asarray((CUBE - 0.5) * rng.uniform(1, 4, 3) @ axes + rng.uniform(-1, 1, 3))
 
 
-def frustum(rng):
+def frustum(rng: Generator) -> Array:
     corners = CUBE - 0.5
     corners[4:, :2] *= rng.choice([0, 0.3, 0.9, 0.999, 3])
-    return corners * rng.uniform(1, 4, 3)
+    return np.asarray(corners * rng.uniform(1, 4, 3))
 
 
-def placed(rng, *boxes):
+def placed(rng: Generator, *boxes: Array) -> list[Array]:
     axes, centre = rotation(rng), rng.uniform(-3, 3, 3)
     return [box @ axes + centre for box in boxes]
 
 
 class Solid:
-    def general(rng):
+    @staticmethod
+    def general(rng: Generator) -> Pair:
         return cuboid(rng), cuboid(rng)
 
-    def upright(rng):
+    @staticmethod
+    def upright(rng: Generator) -> Pair:
         axis = rng.integers(3)
         return [cuboid(rng, turn(rng.uniform(-4, 4), axis)) for _ in range(2)]
 
-    def turned_about_different_axes(rng):
+    @staticmethod
+    def turned_about_different_axes(rng: Generator) -> Pair:
         return [cuboid(rng, turn(rng.uniform(-4, 4), axis)) for axis in rng.permutation(3)[:2]]
 
-    def common_tilted_axis(rng):
+    @staticmethod
+    def common_tilted_axis(rng: Generator) -> Pair:
         return placed(rng, *Solid.upright(rng))
 
-    def near_identical(rng):
+    @staticmethod
+    def near_identical(rng: Generator) -> Pair:
         box = cuboid(rng)
         size = power(rng, -15, -2)
         return box, box @ (np.eye(3) + size * rng.normal(size=(3, 3))) + size * rng.normal(size=3)
 
-    def on_a_grid(rng):
+    @staticmethod
+    def on_a_grid(rng: Generator) -> Pair:
         return [CUBE * rng.integers(1, 4, 3) + rng.integers(-1, 2, 3) for _ in range(2)]
 
-    def shared_faces(rng):
+    @staticmethod
+    def shared_faces(rng: Generator) -> Pair:
         return placed(rng, *Solid.on_a_grid(rng))
 
-    def sheared_on_a_grid(rng):
+    @staticmethod
+    def sheared_on_a_grid(rng: Generator) -> Pair:
         return [CUBE @ rng.integers(-2, 3, (3, 3)) + rng.integers(-1, 1, 3) for _ in range(2)]
 
-    def thin(rng):
+    @staticmethod
+    def thin(rng: Generator) -> Pair:
         size = [1, rng.choice([1, 1e-3]), power(rng, -4, -1)]
         return placed(rng, *(box * size for box in Solid.general(rng)))
 
-    def thin_cuboids(rng):
+    @staticmethod
+    def thin_cuboids(rng: Generator) -> Pair:
         size = np.array([1, rng.choice([1, 1e-3]), power(rng, -5, -1)])
         tilt = turn(size[2] * rng.normal(), rng.integers(3))
         return placed(rng, (CUBE - 0.5) * size, (CUBE - rng.uniform(0, 1, 3)) * size @ tilt)
 
-    def tiny(rng):
+    @staticmethod
+    def tiny(rng: Generator) -> Pair:
         scale = power(rng, -35, -3)
         return cuboid(rng) * scale, cuboid(rng) * scale
 
-    def huge(rng):
+    @staticmethod
+    def huge(rng: Generator) -> Pair:
         scale = power(rng, 3, 36)
         return cuboid(rng) * scale, cuboid(rng) * scale
 
-    def small_in_large(rng):
+    @staticmethod
+    def small_in_large(rng: Generator) -> Pair:
         return cuboid(rng) * power(rng, -6, -1), cuboid(rng)
 
-    def far_away(rng):
+    @staticmethod
+    def far_away(rng: Generator) -> Pair:
         offset = power(rng, 2, 6) * rng.normal(size=3)
-        return [box + offset for box in rng.choice([Solid.general, Solid.near_identical])(rng)]
+        family = [Solid.general, Solid.near_identical][rng.integers(2)]
+        return [box + offset for box in family(rng)]
 
-    def sheared(rng):
+    @staticmethod
+    def sheared(rng: Generator) -> Pair:
         return [cuboid(rng, rng.normal(size=(3, 3))) for _ in range(2)]
 
-    def frustums(rng):
-        return placed(rng, frustum(rng))[0] / 3, rng.choice([frustum, cuboid])(rng)
+    @staticmethod
+    def frustums(rng: Generator) -> Pair:
+        first = placed(rng, frustum(rng))[0] / 3
+        return first, cuboid(rng) if rng.integers(2) else frustum(rng)
 
-    def frustums_with_shared_faces(rng):
+    @staticmethod
+    def frustums_with_shared_faces(rng: Generator) -> Pair:
         box = frustum(rng)
         other = rng.choice([box, box * [1, 1, -1], box * [0.5, 1, 1]])
         return placed(rng, box, other + np.array([0, 0, rng.choice([0, 2 * box[4, 2]])]))
 
-    def warped(rng):
+    @staticmethod
+    def warped(rng: Generator) -> Pair:
         return [cuboid(rng) + power(rng, -8, -0.5) * rng.normal(size=(8, 3)) for _ in range(2)]
 
-    def any_points(rng):
+    @staticmethod
+    def any_points(rng: Generator) -> Pair:
         return rng.normal(size=(2, 8, 3))
 
-    def points_on_a_grid(rng):
+    @staticmethod
+    def points_on_a_grid(rng: Generator) -> Pair:
         return rng.integers(0, 3, (2, 8, 3))
 
-    def shuffled_corners(rng):
+    @staticmethod
+    def shuffled_corners(rng: Generator) -> Pair:
         return rng.permutation(cuboid(rng)), cuboid(rng)[ZIGZAG]
 
 
-def members(group):
-    return [family for name, family in vars(group).items() if not name.startswith("_")]
+def members(group: type) -> list[Family]:
+    return [getattr(group, name) for name in vars(group) if not name.startswith("_")]
 
 
-def tolerance_3d(box1, box2):
+def tolerance_3d(box1: Array, box2: Array) -> float:
     """1e-5, or 4 ulp of the largest coordinate over the shortest edge of a box that is bent."""
     allowed = 1e-5
     for box in (box1, box2):

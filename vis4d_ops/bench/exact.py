@@ -3,33 +3,61 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-
-import mpmath
+from typing import Any
 
 # Sines are irrational. This many bits serve aspect ratios up to 1e50.
 SINE_BITS = 200
+# 1 in the fixed point of the series. It is fine enough to reduce the largest float64 of radians.
+_ONE = 1 << (SINE_BITS + 1200)
+
+Box = Sequence[Any]
+Vector = Sequence[Any]
+Point = tuple[Any, ...]
+
+
+def _arctangent_of_inverse(n: int) -> int:
+    total, power, k = 0, _ONE // n, 0
+    while power:
+        total += (-1) ** k * (power // (2 * k + 1))
+        power, k = power // (n * n), k + 1
+    return total
 
 
 @functools.cache
-def _sincos(degrees):
-    half_turns = Fraction(degrees) % 360 / 180
-    with mpmath.workprec(SINE_BITS + 1200):
-        angle = mpmath.mpf(half_turns.numerator) / half_turns.denominator
-        values = mpmath.sinpi(angle), mpmath.cospi(angle)
-        return [
-            Fraction(int(mpmath.nint(mpmath.ldexp(v, SINE_BITS))), 2**SINE_BITS) for v in values
-        ]
+def _pi() -> Fraction:
+    """By Machin's formula."""
+    return Fraction(16 * _arctangent_of_inverse(5) - 4 * _arctangent_of_inverse(239), _ONE)
 
 
-def _rectangle(box):
+def degrees_of(radians: float) -> Fraction:
+    return Fraction(radians) * 180 / _pi()
+
+
+@functools.cache
+def sine_and_cosine(degrees: float | Fraction) -> tuple[Fraction, Fraction]:
+    """Rounded to SINE_BITS, which makes them exact at every quarter turn."""
+    spare = 1 << 64
+    one = spare << SINE_BITS
+    angle = round(Fraction(degrees) % 360 / 180 * _pi() * one)
+    sums, term, k = [0] * 4, one, 0
+    while term:
+        sums[k % 4] += term
+        k += 1
+        term = term * angle // (one * k)
+    sine, cosine = (round(Fraction(v, spare)) for v in (sums[1] - sums[3], sums[0] - sums[2]))
+    return Fraction(sine, 1 << SINE_BITS), Fraction(cosine, 1 << SINE_BITS)
+
+
+def _rectangle(box: Box) -> list[Point]:
     """Its corners, or none if it is empty."""
     if not all(map(math.isfinite, box)):
         return []
     x, y, width, height = map(Fraction, box[:4])
     if width * height <= 0:
         return []
-    sine, cosine = _sincos(box[4])
+    sine, cosine = sine_and_cosine(box[4])
     return [
         (
             x + (a * width * cosine + b * height * sine) / 2,
@@ -39,15 +67,15 @@ def _rectangle(box):
     ]
 
 
-def _sides(polygon):
+def _sides(polygon: list[Point]) -> Iterator[tuple[Point, Point]]:
     return zip(polygon, polygon[1:] + polygon[:1], strict=True)
 
 
-def _area(polygon):
-    return sum(Fraction(p[0] * q[1] - p[1] * q[0], 2) for p, q in _sides(polygon))
+def _area(polygon: list[Point]) -> Fraction:
+    return Fraction(sum(p[0] * q[1] - p[1] * q[0] for p, q in _sides(polygon)), 2)
 
 
-def iou_rotated(box1, box2):
+def iou_rotated(box1: Box, box2: Box) -> float:
     first, second = _rectangle(box1), _rectangle(box2)
     if not first or not second:
         return 0.0
@@ -65,24 +93,24 @@ def iou_rotated(box1, box2):
     return float(_area(shared) / (_area(first) + _area(second) - _area(shared)))
 
 
-def _minus(a, b):
+def _minus(a: Vector, b: Vector) -> Point:
     return a[0] - b[0], a[1] - b[1], a[2] - b[2]
 
 
-def _dot(a, b):
+def _dot(a: Vector, b: Vector) -> Any:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-def _cross(a, b):
+def _cross(a: Vector, b: Vector) -> Point:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
-def _lowest_terms(numbers):
+def _lowest_terms(numbers: list[int]) -> Point:
     divisor = math.gcd(*numbers)
     return tuple(number // divisor for number in numbers)
 
 
-def _supporting_planes(points):
+def _supporting_planes(points: list[Point]) -> set[Point]:
     """Each as (a, b, c, d) with a x + b y + c z <= d. None if the points have no volume."""
     planes = set()
     for p, q, r in itertools.combinations(points, 3):
@@ -94,7 +122,7 @@ def _supporting_planes(points):
     return planes
 
 
-def _volume_within(planes):
+def _volume_within(planes: set[Point]) -> Fraction:
     """Finds the vertices among all triples of planes, and sums tetrahedra over faces' edges."""
     crosses = {(p, q): _cross(p, q) for p in planes for q in planes}
     vertices = set()
@@ -120,7 +148,7 @@ def _volume_within(planes):
     return volume
 
 
-def overlap_3d(box1, box2):
+def overlap_3d(box1: Box, box2: Box) -> tuple[Fraction, float]:
     """The shared volume, as a fraction, and the IoU of two convex hulls."""
     numbers = [x for corner in (*box1, *box2) for x in corner]
     if not all(map(math.isfinite, numbers)):
