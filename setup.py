@@ -6,24 +6,27 @@ Where it finds nvcc, it also builds the CUDA kernels.
 
 import json
 import os
+import platform
 import re
 import runpy
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
+WINDOWS = sys.platform == "win32"
 INCLUDES = ["csrc", "csrc/include"]
-# The one file with OpenMP in it. The libtorch extension runs on torch's threads, and needs none.
-THREADS = "csrc/core/threads.c"
 
 # These come after the user's CFLAGS and win: fast math would break the kernels' exactness.
+# There is no -fopenmp, as the kernels run on the runtime that torch has loaded.
 FLAGS = [
     "-std=c11",
     "-O3",
@@ -34,11 +37,6 @@ FLAGS = [
     "-fvisibility=hidden",
 ]
 CXX_FLAGS = ["-std=c++17", "-O2", "-g0", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
-
-OPENMP_PROBE = """
-#include <omp.h>
-int main(void) { return omp_get_max_threads() < 1; }
-"""
 
 ARCHITECTURE_PROBE = """
 #ifndef __{}__
@@ -57,6 +55,10 @@ def version() -> str:
     return str(re.findall(r'#define V4D_VERSION "(.+)"', header)[0])
 
 
+def windows_machine() -> str:
+    return "aarch64" if sysconfig.get_platform() == "win-arm64" else "x86_64"
+
+
 def find_libtorch() -> Path | None:
     """torch's folder, if it has the stable ABI of 2.10. Importing torch is slow, and may fail."""
     spec = find_spec("torch")
@@ -70,18 +72,23 @@ class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         # Fresh objects, and the flags in them, must not be passed over for an older module.
         self.force = True
-        shared = [source for source in files("core/*.c", "math/*.c") if source != THREADS]
-        jobs = [(source, "common", FLAGS) for source in shared]
+        if WINDOWS:
+            self.use_zig()
+        jobs = [(source, "common", FLAGS) for source in files("core/*.c", "math/*.c")]
         for name, flags in self.instruction_sets().items():
             isa_flags = [*FLAGS, f"-DV4D_ISA={name}", *flags.split()]
             jobs += [(source, name, isa_flags) for source in files("cpu/*.c")]
         kernels = self.compile_objects(jobs)
 
         native, libtorch, cuda = self.extensions
-        native.extra_link_args = self.openmp_flags()
-        threads = self.compile_objects([(THREADS, "openmp", FLAGS + native.extra_link_args)])
-        native.extra_objects = kernels + threads
+        native.extra_objects = kernels
         self.build_extension(native)
+        if WINDOWS:
+            # Both would have to be built by MSVC.
+            for setting in ("VIS4D_OPS_LIBTORCH", "VIS4D_OPS_CUDA"):
+                if os.environ.get(setting) == "1":
+                    sys.exit(f"{setting} is 1, but that part can't be built on Windows")
+            return
         self.try_libtorch(libtorch, kernels)
         self.try_cuda(cuda)
 
@@ -90,6 +97,19 @@ class BuildKernels(build_ext):
             for optional in self.extensions[1:]:
                 self.remove_earlier(optional)
         super().run()
+
+    def use_zig(self) -> None:
+        from distutils.ccompiler import new_compiler  # setuptools has supplied it by now.
+
+        zig = [sys.executable, "-m", "ziglang", "cc", "-target", f"{windows_machine()}-windows-gnu"]
+        self.compiler = new_compiler(compiler="unix")
+        self.compiler.set_executables(compiler_so=zig, linker_so=[*zig, "-shared", "-s"])
+        self.compiler.set_include_dirs(self.include_dirs)
+        self.compiler.set_library_dirs(self.library_dirs)
+
+    def get_libraries(self, ext: Any) -> list[str]:
+        # On Windows, setuptools would tie the module to the building Python's own DLL.
+        return ["python3"] if WINDOWS else super().get_libraries(ext)
 
     def remove_earlier(self, ext: Extension) -> None:
         """If this build makes none, an earlier build's would run with its older kernels."""
@@ -112,7 +132,7 @@ class BuildKernels(build_ext):
             (source, "torch", flags) for source in files("torch/*.cpp") if source not in ext.sources
         ]
         try:
-            ext.extra_objects = kernels + self.compile_objects([*jobs, (THREADS, "serial", FLAGS)])
+            ext.extra_objects = kernels + self.compile_objects(jobs)
             self.build_extension(ext)
         except CCompilerError as error:
             if setting == "1":
@@ -153,31 +173,24 @@ class BuildKernels(build_ext):
             Path("csrc/cpu/instruction_sets.json").read_text()
         )
         for architecture, sets in table.items():
-            if architecture != "other" and self.builds(ARCHITECTURE_PROBE.format(architecture), []):
+            if architecture != "other" and self.builds(ARCHITECTURE_PROBE.format(architecture)):
                 return sets
         return table["other"]
 
-    def openmp_flags(self) -> list[str]:
-        if os.environ.get("VIS4D_OPS_OPENMP") == "0":
-            reason = "VIS4D_OPS_OPENMP is 0"
-        elif self.builds(OPENMP_PROBE, ["-fopenmp"]):
-            return ["-fopenmp"]
-        else:
-            reason = "the compiler has no OpenMP"
-        print(f"warning: vis4d-ops will run on one thread, because {reason}", file=sys.stderr)
-        return []
-
-    def builds(self, program: str, flags: list[str]) -> bool:
+    def builds(self, program: str) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
             source.write_text(program)
             try:
-                objects = self.compiler.compile([str(source)], folder, extra_postargs=flags)
-                self.compiler.link_executable(objects, "probe", folder, extra_postargs=flags)
+                self.compiler.compile([str(source)], folder)
             except CCompilerError:
                 return False
         return True
 
+
+if sys.platform == "darwin":
+    # python.org's Python asks for two architectures at once, and each has its own kernels.
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 
 setup(
     version=version(),

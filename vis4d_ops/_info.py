@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import _cuda_library, _libtorch, _native
+from . import _cuda_library, _libtorch, _native, _threads
 
 
 def _processor() -> str:
@@ -20,6 +20,7 @@ def _processor() -> str:
 def describe() -> dict[str, Any]:
     return {
         **_native.info(),
+        "openmp": _threads.source == "OpenMP",
         "libtorch": _libtorch.in_use(),
         "torch": str(torch.__version__),
         "python": platform.python_version(),
@@ -28,18 +29,22 @@ def describe() -> dict[str, Any]:
     }
 
 
+def _explain_threads() -> str:
+    if _threads.source is None:
+        return "1 (serial: this torch has no OpenMP that can be shared; 2.10 and later lend a pool)"
+    quota = f", up to the CPU quota of {_threads.limit()}" if _threads.limit() else ""
+    return f"{_threads.usable()} (torch's {_threads.source}; follows torch.set_num_threads{quota})"
+
+
 def summary() -> str:
     facts = describe()
-    source = "torch's own" if facts["libtorch"] else "OpenMP"
-    threads = f"{torch.get_num_threads()} ({source}; follows torch.set_num_threads)"
-    threaded = facts["openmp"] or facts["libtorch"]
     adapter = "libtorch extension" if facts["libtorch"] else "torch-free module"
     rows = {
         "version": facts["version"],
         "torch": f"{facts['torch']}, on Python {facts['python']}",
         "machine": f"{facts['processor']}, {facts['system']}",
         "instruction set": f"{facts['instruction_set']} (available: {facts['instruction_sets']})",
-        "threads": threads if threaded else "1 (serial: built without OpenMP)",
+        "threads": _explain_threads(),
         "back ends": f"cpu: C kernels, through the {adapter}",
         "": "devices without kernels: plain PyTorch, and box operators through the CPU",
         "libtorch": _libtorch.explain(),

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import torch
 
-from . import _cuda, _libtorch
+from . import _cuda, _libtorch, _threads
 
 Kernel = Callable[..., Any]
 
@@ -56,7 +56,7 @@ def define(
             raise
 
     def on_cpu(*arguments: Any) -> Any:
-        return explained(torch.get_num_threads(), *arguments)
+        return explained(_threads.usable(), *arguments)
 
     def on_gpu(*arguments: Any) -> Any:
         device = _cuda.device_of(arguments)

@@ -5,7 +5,7 @@ import os
 
 import torch
 
-from . import _native
+from . import _native, _threads
 from ._shared_libraries import Status, library_path
 
 _OLDEST_TORCH = (2, 10)
@@ -38,6 +38,7 @@ def _open() -> ctypes.CDLL:
         # ctypes resolves every symbol now, so none can turn out to be missing during a call.
         library = ctypes.CDLL(str(path))
         library.v4d_get_info.restype = library.v4d_torch_implement.restype = Status
+        limit_threads = library.v4d_torch_limit_threads
     except (OSError, AttributeError) as error:
         raise _UnfitError(f"it doesn't load beside torch {torch.__version__}: {error}") from None
     info = _Info()
@@ -46,6 +47,8 @@ def _open() -> ctypes.CDLL:
         raise _UnfitError(status.message.decode(errors="replace").removeprefix("info: "))
     if info.version.decode() != _native.version:
         raise _UnfitError(f"it is left over from vis4d-ops {info.version.decode()}")
+    if quota := _threads.limit():
+        limit_threads(quota, ctypes.c_void_p(_native.parallel_for_address()))
     return library
 
 

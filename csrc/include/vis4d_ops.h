@@ -46,6 +46,10 @@ typedef struct v4d_status {
 /// One worker's part in a parallel step. It never waits for another worker.
 typedef void v4d_work(void *job, int worker);
 
+/// Calls `work(job, w)` once for each w in [0, workers), on any threads and in any order, and
+/// returns when all are done.
+typedef void v4d_parallel_for_function(void *context, int workers, v4d_work *work, void *job);
+
 /// The services of the calling program. Zero-initialise it and set what you need: a zero field,
 /// like a NULL host, selects the default.
 typedef struct v4d_host {
@@ -53,9 +57,8 @@ typedef struct v4d_host {
     void *context;
     /// The most threads that a call may use. Default: 1.
     int threads;
-    /// Calls `work(job, w)` once for each w in [0, workers), on any threads and in any order, and
-    /// returns when all are done. Default: OpenMP, or a plain loop in a build without it.
-    void (*parallel_for)(void *context, int workers, v4d_work *work, void *job);
+    /// Default: OpenMP, or a plain loop in a build without it.
+    v4d_parallel_for_function *parallel_for;
     /// Scratch memory, aligned as by malloc, or NULL if there is none. Set both or neither. Only
     /// the calling thread uses them, and all is released before the call returns. Default: malloc,
     /// from which the library keeps up to 64 MiB for the next call.

@@ -17,6 +17,10 @@ V4D_API v4d_status v4d_torch_register(void);
 /// refuses a schema that is not, letter for letter, one of this build's.
 V4D_API v4d_status v4d_torch_implement(const char *schema);
 
+/// Keeps each call to so many threads. torch wakes all of its own for any step, so while it has
+/// more, the steps go to `parallel_for` if that is not NULL. Call this before any operator.
+V4D_API void v4d_torch_limit_threads(int most, v4d_parallel_for_function *parallel_for);
+
 /// Gives back the scratch memory that is being kept for the next call.
 V4D_API void v4d_torch_free_idle_memory(void);
 

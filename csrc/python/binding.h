@@ -7,6 +7,8 @@
 
 #include "vis4d_ops_cuda.h"
 
+#include <string.h>
+
 /// For PyArg_ParseTuple's "O&". The capsule is only borrowed: it still frees its tensor.
 static inline int to_tensor(PyObject *capsule, void *tensor) {
     // A DLManagedTensor starts with its DLTensor.
@@ -15,6 +17,15 @@ static inline int to_tensor(PyObject *capsule, void *tensor) {
 }
 
 #define TENSOR(pointer) to_tensor, (void *)&(pointer)
+
+/// Likewise, from an address to any kind of pointer.
+static inline int to_pointer(PyObject *address, void *pointer) {
+    const void *value = PyLong_AsVoidPtr(address);
+    memcpy(pointer, (const void *)&value, sizeof value);
+    return !PyErr_Occurred();
+}
+
+#define POINTER(pointer) to_pointer, (void *)&(pointer)
 
 static inline PyObject *none_or_error(v4d_status status) {
     if (status.code != V4D_OK) {
@@ -53,6 +64,9 @@ static inline PyObject *finish(const python_host *host, v4d_status status) {
     return resume_python(host, status) ? Py_NewRef(Py_None) : NULL;
 }
 
-extern PyMethodDef v4d_box_methods[];
+/// NULL until Python has lent the module some threads.
+extern v4d_parallel_for_function *v4d_borrowed_parallel_for;
+
+extern PyMethodDef v4d_box_methods[], v4d_thread_methods[];
 
 #endif

@@ -34,23 +34,15 @@ static bool multiply(void *context, const DLTensor *a, const DLTensor *b, DLTens
     return done;
 }
 
-static int to_pointer(PyObject *address, void *pointer) {
-    *(void **)pointer = PyLong_AsVoidPtr(address);
-    return !PyErr_Occurred();
-}
-
 int v4d_to_host(PyObject *argument, void *host) {
     python_host *h = host;
     if (!PyTuple_Check(argument)) {
+        h->services.parallel_for = v4d_borrowed_parallel_for;
         return PyArg_Parse(argument, "i", &h->services.threads);
     }
     h->services.cuda = &h->cuda;
     h->cuda = (v4d_cuda_host){
         .context = h, .allocate = allocate, .release = release, .multiply = multiply};
-    void *kernels = NULL;
-    const int parsed =
-        PyArg_ParseTuple(argument, "O&iO&OO", to_pointer, (void *)&kernels, &h->cuda.device,
-                         to_pointer, (void *)&h->cuda.stream, &h->allocate, &h->multiply);
-    h->cuda.kernels = kernels;
-    return parsed;
+    return PyArg_ParseTuple(argument, "O&iO&OO", POINTER(h->cuda.kernels), &h->cuda.device,
+                            POINTER(h->cuda.stream), &h->allocate, &h->multiply);
 }

@@ -144,9 +144,8 @@ static PyObject *get_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argum
     if (status.code != V4D_OK) {
         return none_or_error(status);
     }
-    return Py_BuildValue("{sssssssO}", "version", info.version, "instruction_set",
-                         info.instruction_set, "instruction_sets", info.instruction_sets, "openmp",
-                         info.openmp ? Py_True : Py_False);
+    return Py_BuildValue("{ssssss}", "version", info.version, "instruction_set",
+                         info.instruction_set, "instruction_sets", info.instruction_sets);
 }
 
 static PyObject *free_idle_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
@@ -155,7 +154,8 @@ static PyObject *free_idle_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 }
 
 static int fill_module(PyObject *module) {
-    if (PyModule_AddFunctions(module, v4d_box_methods) < 0) {
+    if (PyModule_AddFunctions(module, v4d_box_methods) < 0 ||
+        PyModule_AddFunctions(module, v4d_thread_methods) < 0) {
         return -1;
     }
     return PyModule_AddStringConstant(module, "version", V4D_VERSION);

@@ -2,8 +2,12 @@
 
 #include "vis4d_ops_torch.h"
 
+#include <algorithm>
 #include <atomic>
+#include <climits>
 #include <new>
+#include <thread>
+#include <utility>
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -67,17 +71,33 @@ void parallel_for(void * /*context*/, int workers, v4d_work *work, void *job) {
 
 // torch's parallel_for would wait forever for the team that a forked thread left behind.
 thread_local bool lost_team = false;
+// Not a mutex, which a fork could leave locked for good.
+std::atomic<bool> some_thread_is_starting;
+
 #ifndef _WIN32
-[[maybe_unused]] const int watching = pthread_atfork(nullptr, nullptr, [] { lost_team = true; });
+[[maybe_unused]] const int watching = pthread_atfork(nullptr, nullptr, [] {
+    lost_team = true;
+    some_thread_is_starting = false;
+});
 #endif
 
-int usable_threads() {
+int torch_threads() {
     uint32_t threads = 1;
-    if (!lost_team) {
-        TORCH_ERROR_CODE_CHECK(torch_get_num_threads(&threads));
+    // A thread's first query sets torch's pools up. In a forked child, two at once can fail.
+    thread_local bool started = false;
+    while (!started && some_thread_is_starting.exchange(true)) {
+        std::this_thread::yield();
     }
+    const AOTITorchError outcome = torch_get_num_threads(&threads);
+    if (!std::exchange(started, true)) {
+        some_thread_is_starting = false;
+    }
+    TORCH_ERROR_CODE_CHECK(outcome);
     return static_cast<int>(threads);
 }
+
+int most_threads = INT_MAX;
+v4d_parallel_for_function *smaller_team = nullptr;
 
 } // namespace
 
@@ -87,8 +107,9 @@ Host::Host() : scratch(idle_scratch.exchange(nullptr)) {
     }
     scratch->used = 0;
     host.context = scratch.get();
-    host.threads = usable_threads();
-    host.parallel_for = parallel_for;
+    const int threads = lost_team ? 1 : torch_threads();
+    host.threads = std::min(threads, most_threads);
+    host.parallel_for = threads > most_threads && smaller_team ? smaller_team : parallel_for;
     host.allocate = allocate_scratch;
     host.release = [](void *, void *) {};
 }
@@ -100,6 +121,11 @@ Host::~Host() {
 }
 
 } // namespace v4d
+
+void v4d_torch_limit_threads(int most, v4d_parallel_for_function *parallel_for) {
+    v4d::most_threads = most;
+    v4d::smaller_team = parallel_for;
+}
 
 void v4d_torch_free_idle_memory(void) {
     delete v4d::idle_scratch.exchange(nullptr);

@@ -81,8 +81,7 @@ def test_from_an_sdist_with_no_openmp_no_cxx_and_a_broken_nvcc(tmp_path):
     )
     assert "goes without its libtorch extension" in log
     assert "goes without its CUDA kernels" in log
-    assert "will run on one thread, because the compiler has no OpenMP" in log
-    assert "1 (serial: built without OpenMP)" in info
+    assert "(torch's OpenMP; follows torch.set_num_threads" in info
 
 
 def test_an_unbuilt_checkout_says_what_to_do(tmp_path):

@@ -1,4 +1,5 @@
 import itertools
+import json
 import multiprocessing
 import os
 import sys
@@ -8,32 +9,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from conv_cases import legacy, make
-from inputs import attention_inputs, cuboids, rectangles, run_python
+from conv_cases import legacy
+from inputs import run_python
+from threaded_calls import CONV, RECTANGLES, everything
 
-import vis4d_cuda_ops as ops
-import vis4d_ops
-from vis4d_ops import _native
+from vis4d_ops import _cpu_quota, _native, _threads
 
-RECTANGLES, CUBOIDS = rectangles(1500), cuboids(60)
-SLOPES = torch.ones(60, 60)
-ATTENTION = attention_inputs(queries=700, channels=32)
-CONV = make(channels=40, size=(16, 24), dtype=torch.float32)
-
-
-def everything(_=None):
-    """Large enough to be threaded, and with no threaded operator of torch's own."""
-    results = [
-        ops.box_iou_rotated(RECTANGLES, RECTANGLES[:100]),
-        *ops.iou_box3d(CUBOIDS, CUBOIDS),
-        ops.nms_rotated(RECTANGLES, RECTANGLES[:, 0], 0.6),
-        ops.ms_deform_attn_forward(*ATTENTION[:5], 1),
-        *ops.ms_deform_attn_backward(*ATTENTION, 1),
-        *legacy(CONV),
-        *vis4d_ops.overlapping_pairs_rotated(RECTANGLES, RECTANGLES[:100]),
-        *torch.ops.vis4d.box_iou_3d_backward(SLOPES, CUBOIDS, CUBOIDS, False, 0, True, True),
-    ]
-    return b"".join(result.numpy().tobytes() for result in results)
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork or /proc")
 
 
 @pytest.fixture
@@ -53,7 +35,7 @@ def test_calls_from_many_python_threads(expected):
         assert set(pool.map(everything, range(24))) == {expected}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads its memory from /proc")
+@linux_only
 def test_a_steady_loop_does_not_grow():
     def pages_after(calls):
         for _ in range(calls):
@@ -72,6 +54,7 @@ def test_data_loader_workers(expected):
     assert set(loader) == {expected}
 
 
+@linux_only
 def test_a_fork_that_keeps_its_thread_count(expected):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(everything).get(timeout=120) == expected
@@ -98,8 +81,34 @@ def test_the_gil_is_released():
         other.join()
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
-@pytest.mark.skipif(not _native.info()["openmp"], reason="built without OpenMP")
+@linux_only
+@pytest.mark.kernels
+def test_under_zero_gpu_and_a_cpu_quota():
+    run = run_python(Path(__file__).with_name("zero_gpu.py"), env={**os.environ, "CPU_CORES": "3"})
+    assert run.returncode == 0, run.stderr
+    team = min(3, _cpu_quota.read() or 3)
+    assert json.loads(run.stdout) == {"same": True, "started": team - 1, "loaded_cuda": False}
+
+
+def test_torchs_pool_serves_where_its_openmp_cannot(expected, monkeypatch):
+    find = _threads._find_in_torch
+    try:
+        monkeypatch.setattr(
+            _threads, "_find_in_torch", lambda *names: [] if "GOMP" in names[0] else find(*names)
+        )
+        source = _threads._borrow()
+        assert source == ("pool" if torch.__version__ >= "2.10" else None)
+        iou = torch.zeros(1500, 100)
+        capsules = [*map(torch.utils.dlpack.to_dlpack, (RECTANGLES, RECTANGLES[:100], iou))]
+        _native.box_overlap_forward(3, (0, *capsules[:2], False, 0), capsules[2])
+        assert expected.startswith(iou.numpy().tobytes())
+    finally:
+        monkeypatch.undo()
+        _threads._borrow()
+
+
+@linux_only
+@pytest.mark.skipif((_threads.limit() or 5) < 5, reason="the CPU quota is below five threads")
 def test_threads_follow_set_num_threads():
     script = """
 import os, torch, vis4d_ops
