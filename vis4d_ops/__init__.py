@@ -1,14 +1,17 @@
 """The operators of 3D detection, as C kernels for PyTorch."""
 
-# torch comes first, so that the kernels bind to its OpenMP runtime and don't start a second one.
-import torch as _torch  # noqa: F401
-
 try:
     from ._native import version as __version__
 except ModuleNotFoundError:
     raise ImportError(
-        f"vis4d_ops at {__path__[0]} has no compiled kernels. If that is a source checkout, run "
-        "from another folder, or build it in place with `pip install -e .`"
+        f"vis4d_ops at {__path__[0]} has no compiled kernels for this system. If that is a source "
+        "checkout, run from another folder, or build it in place with `pip install -e .`. If it is "
+        "a vendored copy, a .gitignore may have held its .so files back"
+    ) from None
+except ImportError as _error:
+    raise ImportError(
+        f"the kernels of vis4d_ops don't load here ({_error}). A vendored copy must come whole, "
+        "not as Git LFS pointers, from the same kind of system with a C library that is no newer"
     ) from None
 
 from . import nn

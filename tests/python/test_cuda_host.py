@@ -94,8 +94,7 @@ def test_the_self_check_passes_what_is_right_and_fails_what_is_not(monkeypatch, 
 
 def test_the_self_check_does_not_pass_without_kernels(monkeypatch, capsys):
     monkeypatch.setenv("VIS4D_OPS_CUDA", "0")
-    with pytest.raises(SystemExit, match="2"):
-        main(["info", "--check"])
+    assert main(["info", "--check"]) == 2
     assert "no CUDA kernels to check: VIS4D_OPS_CUDA is 0" in capsys.readouterr().err
 
 
