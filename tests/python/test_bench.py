@@ -1,35 +1,32 @@
 import json
 import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from bench_runs import DATA, bench, keep_in_process, python_with_peer, rows
 from inputs import attention_inputs, rectangles
 from test_accelerate_targets import small_detector
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench import box_workloads, cases, exact, models, sampled_cases
+from vis4d_ops import _threads
+from vis4d_ops.bench import box_workloads, cases, exact, models, process, sampled_cases
 from vis4d_ops.bench.box_file import read_workloads
 from vis4d_ops.bench.errors import UsageError
 from vis4d_ops.bench.families import CUBE, Rotated, Solid, draw, rotation
-from vis4d_ops.bench.remote import box_contenders, plain_boxes
+from vis4d_ops.bench.remote import box_contenders, measure, plain_boxes
 from vis4d_ops.cli import main
 
 pytestmark = pytest.mark.once
 
-STORED = Path(__file__).parents[1] / "data" / "bench_format_1.json"
+STORED = DATA / "bench_format_1.json"
 
 
-def bench(capsys, *arguments):
-    status = main(["bench", "--seconds", "0.001", *map(str, arguments)])
-    return status, *capsys.readouterr()
-
-
-def rows(report, index=0):
-    return {row["contender"]: row for row in report["results"][index]["contenders"]}
+@pytest.fixture
+def in_process(monkeypatch, set_threads):
+    keep_in_process(monkeypatch)
 
 
 def test_info(capsys):
@@ -55,7 +52,7 @@ def test_a_run_is_checked_timed_stored_and_shown_again(capsys, tmp_path):
     assert bench(capsys, "--show", stored)[1] == table
 
 
-def test_the_share_of_the_devices_limit(capsys, tmp_path):
+def test_the_share_of_the_devices_limit(capsys, tmp_path, in_process):
     stored = tmp_path / "results.json"
     status, table, _ = bench(capsys, "iou3d-dense", "nms3d-2k", "--limit", "--json", stored)
     report = json.loads(stored.read_text())
@@ -65,7 +62,7 @@ def test_the_share_of_the_devices_limit(capsys, tmp_path):
     assert table.count("the device's limit") == 1
 
 
-def test_convolution_is_checked_and_set_beside_conv2d(capsys):
+def test_convolution_is_checked_and_set_beside_conv2d(capsys, in_process):
     status, text, _ = bench(capsys, "conv-grouped-backward", "--json")
     contenders = rows(json.loads(text))
     assert status == 0
@@ -79,6 +76,30 @@ def test_results_of_format_1_open(capsys):
     assert table == STORED.with_suffix(".txt").read_text()
 
 
+def test_stored_results_are_joined_and_picked_by_name(capsys):
+    status, text, _ = bench(capsys, "nms-2k", "--show", STORED, "--show", STORED, "--json")
+    assert status == 0
+    assert json.loads(text)["results"] == json.loads(STORED.read_text())["results"][1:] * 2
+
+
+@pytest.mark.parametrize("asked", [[], ["--threads", 8]])
+def test_no_contender_gets_more_threads_than_the_quota(capsys, monkeypatch, in_process, asked):
+    monkeypatch.setattr(_threads, "_quota", 1)
+    _, text, log = bench(capsys, "--accuracy", "rotated-far", "--quick", *asked, "--json")
+    assert json.loads(text)["environment"]["threads"] == torch.get_num_threads() == 1
+    assert ("over this process's CPU quota" in log) == bool(asked)
+
+
+def test_workers_find_a_vendored_copy_that_has_left_the_path(monkeypatch, tmp_path):
+    monkeypatch.setattr(process, "__file__", str(tmp_path / "vis4d_ops" / "bench" / "process.py"))
+    assert process._own_path() == [str(tmp_path), *sys.path]
+
+
+def test_peak_memory_is_absent_without_proc(monkeypatch, tmp_path):
+    monkeypatch.setattr(measure, "Path", lambda name: tmp_path / name.lstrip("/"))
+    assert measure.with_peak_memory(lambda: 7, torch.device("cpu")) == (7, None)
+
+
 def test_kitti_is_right_on_every_pair(data_file):
     case = read_workloads(data_file("kitti.npz"))[0].make(torch.float32)
     results = np.concatenate(
@@ -89,7 +110,7 @@ def test_kitti_is_right_on_every_pair(data_file):
     assert case.judge([np.zeros_like(results)]).wrong == 5268
 
 
-def test_a_wrong_result_of_ours_gets_no_time_and_fails_the_run(capsys, tmp_path):
+def test_a_wrong_result_of_ours_gets_no_time_and_fails_the_run(capsys, tmp_path, in_process):
     boxes = rectangles(1).numpy()
     np.savez(tmp_path / "a.npz", boxes=boxes, pairs=[[0, 0]], iou=[0.9], tolerance=[1e-6])
     status, text, _ = bench(capsys, "--boxes", tmp_path / "a.npz", "--json")
@@ -97,16 +118,13 @@ def test_a_wrong_result_of_ours_gets_no_time_and_fails_the_run(capsys, tmp_path)
     assert (status, ours["check"]["wrong"], ours["seconds"]) == (1, 1, None)
 
 
-def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path):
-    (tmp_path / "vis4d_cuda_ops.py").write_text(
-        "import os\n"
+def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path, in_process):
+    python = python_with_peer(
+        tmp_path,
         "print('noise')\n"
         "iou_box3d = nms_rotated = lambda *arguments: os._exit(9)\n"
-        "box_iou_rotated = lambda a, b: a.new_zeros(len(a), len(b))\n"
+        "box_iou_rotated = lambda a, b: a.new_zeros(len(a), len(b))\n",
     )
-    python = tmp_path / "python"
-    python.write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} "$@"\n')
-    python.chmod(0o755)
     np.save(tmp_path / "a.npy", rectangles(1).numpy())
     status, text, _ = bench(
         capsys, "nms-2k", "--boxes", tmp_path / "a.npy", "--peer-python", python, "--json"
@@ -130,9 +148,18 @@ def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path):
         (["--boxes", "missing.npz"], "missing.npz: No such file"),
         (["--peer-python", os.devnull], "must be a Python with"),
         (["--show", __file__], "expected results that"),
+        (["--show", STORED, "nms-20k"], "must be one of iou3d-overlapping, nms-2k, got"),
+        (["--show", STORED, "--operator", "nms_3d"], "leaves nothing to show"),
+        (["--show", STORED, "--json", STORED], "would overwrite"),
+        (["--show", STORED, "--show", DATA / "bench_accuracy_1.json"], "results of one kind"),
+        (["--plot", "chart.gif"], "must end in one of .png, .svg, .pdf"),
+        (["--plot", "no/such/folder.png"], "must be a file that can be written"),
+        (["--accuracy", "nms-2k"], "a family must be one of"),
+        (["--accuracy", "--operator", "nms_3d"], "leaves nothing to run"),
+        (["--accuracy", "--limit"], "--limit is for timing"),
     ],
 )
-def test_bad_options(capsys, arguments, message):
+def test_bad_options(capsys, arguments, message, in_process):
     status, output, error = bench(capsys, *arguments)
     assert (status, output) == (2, "")
     assert message in error
@@ -205,10 +232,11 @@ def test_judges_notice_one_wrong_entry():
     assert [cases.nms_case([call]).judge([k]).wrong for k in (keep, keep[:-1])] == [0, 1]
 
 
-def test_a_whole_model_from_a_checkpoint_and_a_photo(capsys, monkeypatch, tmp_path):
+def test_a_whole_model_from_a_checkpoint_and_a_photo(capsys, monkeypatch, tmp_path, set_threads):
     small_detector("DeformableDetr").save_pretrained(tmp_path)
     detector = models._DETECTORS[0]._replace(checkpoint=str(tmp_path), size=(64, 96))
     monkeypatch.setattr(models, "_DETECTORS", [detector])
+    keep_in_process(monkeypatch, but_for=1)  # ours, whose accelerate() would outlast the test
     photo = tmp_path / "grey.png"
     pytest.importorskip("PIL.Image").linear_gradient("L").save(photo)
     options = ["--operator", "accelerate", "--pretrained", "--json", "-", "--image"]

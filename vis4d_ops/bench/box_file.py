@@ -11,10 +11,13 @@ import torch
 
 from .cases import Array, Case, Verdict, Workload, iou_case, nms_case
 from .errors import UsageError
+from .hard_cases import HardCase, Pairs
 
 # Checking takes about 40 bytes a pair.
 MAX_PAIRS = 100_000_000
 NMS_THRESHOLD = 0.5
+# --accuracy makes a call for each pair, so it samples this many: in a whole run, and a quick one.
+_MOST_SINGLE_PAIRS = 10_000, 500
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class _Frame:
 def read_workloads(path: Path) -> list[Workload]:
     try:
         return _workloads(path.name, _read_arrays(path))
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def read_hard_case(path: Path) -> HardCase:
+    try:
+        return _hard_case(path.name, _read_arrays(path))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -122,21 +132,54 @@ def _places(pairs: Array, frames: list[_Frame], width: int) -> tuple[Array, Arra
     return places, (keys[places] != listed) | (pairs[:, 1] < 0) | (pairs[:, 1] >= width), len(keys)
 
 
+def _listed(arrays: dict[str, Array | None]) -> tuple[Array, Array, Array] | None:
+    """The pairs whose answers the file gives, their IoUs and their tolerances."""
+    if not {"pairs", "iou", "tolerance"} <= arrays.keys():
+        return None
+    pairs = arrays["pairs"]
+    if pairs is None or pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
+        raise UsageError(f"pairs must be integers of shape (K, 2), got {_describe(pairs)}")
+    iou, tolerance = (_column(arrays, name, len(pairs), "fiu") for name in ("iou", "tolerance"))
+    if not np.isfinite(iou).all() or not (tolerance >= 0).all():
+        raise UsageError("iou must be finite, and tolerance 0 or more")
+    return pairs, iou, tolerance
+
+
+def _hard_case(name: str, arrays: dict[str, Array | None]) -> HardCase:
+    sets, listed = _find_boxes(arrays), _listed(arrays)
+    if listed is None or not len(listed[0]):
+        raise UsageError("--accuracy needs exact answers, in the arrays pairs, iou and tolerance")
+    pairs, iou, tolerance = listed
+    stray = ((pairs < 0) | (pairs >= [len(sets[0]), len(sets[-1])])).any(1)
+    if stray.any():
+        raise UsageError(f"pairs must name a box of each set, got {pairs[stray][0].tolist()}")
+    first, second = torch.from_numpy(sets[0][pairs[:, 0]]), torch.from_numpy(sets[-1][pairs[:, 1]])
+    own_dtype = torch.promote_types(first.dtype, second.dtype)
+
+    def make(dtype: torch.dtype, quick: bool) -> Pairs:
+        if dtype not in (own_dtype, torch.float64):
+            raise UsageError(f"{name}: its exact answers don't hold for boxes rounded to {dtype}")
+        kept = np.random.default_rng(0).permutation(len(iou))[: _MOST_SINGLE_PAIRS[quick]]
+        return Pairs(first[kept].to(dtype), second[kept].to(dtype), iou[kept], tolerance[kept])
+
+    operator = "box_iou_rotated" if first.dim() == 2 else "box_iou_3d"
+    text = f"of the {len(iou):,} pairs with exact answers"
+    return HardCase(name, operator, text, "from files", make, dtype=own_dtype)
+
+
 def _exact_answers(
     arrays: dict[str, Array | None], sets: list[Array], frames: list[_Frame]
 ) -> tuple[Array, Array] | None:
     """The file's IoU and tolerance for every pair of every call. Unlisted pairs must give 0."""
-    if not {"pairs", "iou", "tolerance"} <= arrays.keys():
+    listed = _listed(arrays)
+    if listed is None:
         return None
-    pairs, width = arrays["pairs"], len(sets[-1])
-    if pairs is None or pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
-        raise UsageError(f"pairs must be integers of shape (K, 2), got {_describe(pairs)}")
-    places, stray, size = _places(pairs, frames, width)
+    pairs = listed[0]
+    places, stray, size = _places(pairs, frames, len(sets[-1]))
     if stray.any():
         raise UsageError(f"pairs must name two boxes of one frame, got {pairs[stray][0].tolist()}")
     iou, tolerance = np.zeros((2, size))
-    iou[places] = _column(arrays, "iou", len(pairs), "fiu")
-    tolerance[places] = _column(arrays, "tolerance", len(pairs), "fiu")
+    iou[places], tolerance[places] = listed[1:]
     return iou, tolerance
 
 

@@ -3,19 +3,24 @@
 import argparse
 import json
 import math
-import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 
-from . import box_file, models, report
+from .. import _threads
+from . import accuracy, box_file, charts, models, report
 from .cases import Workload
+from .entrants import Settings
 from .errors import UsageError
-from .run import Settings, run
+from .hard_cases import HARD_CASES, HardCase
+from .run import run
 from .workloads import WORKLOADS
 
 _STANDARD_OUTPUT = Path("-")
+_Chosen = TypeVar("_Chosen", Workload, HardCase)
 
 
 def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
@@ -37,12 +42,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--list", action="store_true", help="list the workloads and stop")
     add("--quick", action="store_true", help="a few workloads, briefly")
+    add(
+        "--accuracy",
+        action="store_true",
+        help="measure errors on hard families of boxes, in place of times; --list names them",
+    )
     operators = sorted({models.OPERATOR, *(workload.operator for workload in WORKLOADS)})
     add("--operator", action="append", choices=operators, help="only this operator; repeatable")
     add("--device", default="cpu", help="a torch device (default: cpu)")
     dtypes = ["float32", "float64", "float16", "bfloat16"]
     add("--dtype", choices=dtypes, help="default: float32, or that of a --boxes file")
-    add("--threads", type=_positive(int), help="for every contender (default: torch's)")
+    add("--threads", type=_positive(int), help="for every contender (default: as the kernels use)")
     add("--seconds", type=_positive(float), help="time to spend on each measurement (default: 1)")
     add("--limit", action="store_true", help="measure the device, and show our share of its limit")
     add(
@@ -77,29 +87,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also write the results to FILE; without one, print them in place of the table",
     )
-    add("--show", type=Path, metavar="FILE", help="print the table of stored results and stop")
+    add("--plot", type=Path, metavar="FILE", help="also draw the results, as .png, .svg or .pdf")
+    add(
+        "--show",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="take stored results, or the named ones among them, in place of a run; repeatable",
+    )
+
+
+def _named(names: list[str], known: list[_Chosen], noun: str) -> list[_Chosen]:
+    by_name = {each.name: each for each in known}
+    for name in names:
+        if name not in by_name:
+            raise UsageError(f"a {noun} must be one of {', '.join(by_name)}, got '{name}'")
+    return [by_name[name] for name in names]
+
+
+def _for_operators(chosen: list[_Chosen], operators: list[str] | None) -> list[_Chosen]:
+    matching = [each for each in chosen if not operators or each.operator in operators]
+    if not matching:
+        present = ", ".join(sorted({each.operator for each in chosen}))
+        raise UsageError(f"--operator leaves nothing to run: these workloads are for {present}")
+    return matching
 
 
 def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
     detectors = models.model_workloads(options.image, options.pretrained)
-    named = {workload.name: workload for workload in WORKLOADS + detectors}
-    for name in options.workloads:
-        if name not in named:
-            raise UsageError(f"a workload must be one of {', '.join(named)}, got '{name}'")
-    chosen = [named[name] for name in options.workloads]
+    chosen = _named(options.workloads, WORKLOADS + detectors, "workload")
     chosen += [workload for path in options.boxes for workload in box_file.read_workloads(path)]
     if not chosen:
         chosen = [workload for workload in WORKLOADS if workload.quick or not options.quick]
         # The models need transformers, and minutes, so they run only on request.
         if options.list or models.OPERATOR in (options.operator or []):
             chosen += detectors
-    matching = [w for w in chosen if not options.operator or w.operator in options.operator]
-    if not matching:
-        present = ", ".join(sorted({workload.operator for workload in chosen}))
-        raise UsageError(f"--operator leaves nothing to run: these workloads are for {present}")
+    matching = _for_operators(chosen, options.operator)
     if (options.image or options.pretrained) and not set(detectors) & set(matching):
         raise UsageError("--image and --pretrained are for the models: add --operator accelerate")
     return matching
+
+
+def _choose_families(options: argparse.Namespace) -> list[HardCase]:
+    for option in ("seconds", "limit", "image", "pretrained"):
+        if getattr(options, option):
+            raise UsageError(f"--{option} is for timing, which --accuracy doesn't do")
+    chosen = _named(options.workloads, HARD_CASES, "family")
+    chosen += map(box_file.read_hard_case, options.boxes)
+    return _for_operators(chosen or HARD_CASES, options.operator)
 
 
 def _check_device(name: str) -> None:
@@ -109,43 +145,93 @@ def _check_device(name: str) -> None:
         raise UsageError(f"--device {name} can't be used: {str(error).splitlines()[0]}") from None
 
 
-def _check_destination(path: Path) -> None:
+def _check_writable(option: str, path: Path) -> None:
+    try:
+        existed = path.exists()
+        if not path.is_fifo():  # opening and closing it would end its reader's input
+            path.open("a").close()
+        if not existed:
+            path.resolve().unlink()
+    except OSError:
+        raise UsageError(
+            f"{option} {path} must be a file that can be written, in an existing folder"
+        ) from None
+
+
+def _check_destinations(options: argparse.Namespace) -> None:
     """Before the run, which may take minutes."""
-    if path.suffix in (".npz", ".npy"):
-        raise UsageError(f"--json {path} names a file of arrays; results go in a .json file")
-    if any(
-        str(path) == workload.name for workload in WORKLOADS + models.model_workloads([], False)
-    ):
-        raise UsageError(f"--json would take the workload {path} for a file: put it before --json")
-    writable = os.access(path if path.exists() else path.parent, os.W_OK)
-    if path.is_dir() or not path.parent.is_dir() or not writable:
-        raise UsageError(f"--json {path} must be a file that can be written, in an existing folder")
+    if (path := options.json) not in (None, _STANDARD_OUTPUT):
+        if path.suffix in (".npz", ".npy"):
+            raise UsageError(f"--json {path} names a file of arrays; results go in a .json file")
+        known: list[Workload | HardCase] = [
+            *WORKLOADS,
+            *models.model_workloads([], False),
+            *HARD_CASES,
+        ]
+        if any(str(path) == each.name for each in known):
+            raise UsageError(
+                f"--json would take the workload {path} for a file: put it before --json"
+            )
+        if any(
+            path.resolve() == other.resolve() for other in [*options.show, options.plot] if other
+        ):
+            raise UsageError(f"--json {path} would overwrite the file of --show or --plot")
+        _check_writable("--json", path)
+    if options.plot:
+        charts.check(options.plot)
+        _check_writable("--plot", options.plot)
 
 
-def main(options: argparse.Namespace) -> int:
-    """The exit status is 1 if vis4d-ops failed or gave a wrong result."""
-    if options.show:
-        print(report.table(report.load(options.show)))
-        return 0
-    workloads = _choose_workloads(options)
-    if options.list:
-        for workload in workloads:
-            print(f"{workload.name:30}{workload.operator:21}{workload.description}")
-        return 0
+def _thread_count(asked: int | None) -> int:
+    """The kernels keep within the CPU quota, so the peers must too."""
+    limit = _threads.limit()
+    if asked and limit and asked > limit:
+        print(f"--threads {asked} is over this process's CPU quota: using {limit}", file=sys.stderr)
+        return limit
+    return asked or _threads.usable()
+
+
+def _measure(options: argparse.Namespace, chosen: list[Any]) -> report.Report:
     _check_device(options.device)
-    if options.json not in (None, _STANDARD_OUTPUT):
-        _check_destination(options.json)
     settings = Settings(
         device=options.device,
         dtype=getattr(torch, options.dtype) if options.dtype else None,
-        threads=options.threads or torch.get_num_threads(),
+        threads=_thread_count(options.threads),
         seconds=options.seconds or (0.3 if options.quick else 1.0),
         peer_pythons=options.peer_python,
         with_limits=options.limit,
     )
-    results = report.build(run(workloads, settings), settings.device, settings.threads)
+    if options.accuracy:
+        kind, results = report.ACCURACY, accuracy.run(chosen, settings, options.quick)
+    else:
+        kind, results = report.SPEED, run(chosen, settings)
+    return report.build(kind, results, settings.device, settings.threads)
+
+
+def _deliver(results: report.Report, options: argparse.Namespace) -> None:
     stored = json.dumps(results, indent=1)
-    print(stored if options.json == _STANDARD_OUTPUT else report.table(results))
-    if options.json not in (None, _STANDARD_OUTPUT):
-        options.json.write_text(stored + "\n")
+    print(stored if options.json == _STANDARD_OUTPUT else report.table(results), flush=True)
+    try:
+        if options.json not in (None, _STANDARD_OUTPUT):
+            options.json.write_text(stored + "\n")
+        if options.plot:
+            charts.draw(results, options.plot)
+    except OSError as error:
+        raise UsageError(f"the results can't be written: {error}") from None
+
+
+def main(options: argparse.Namespace) -> int:
+    """The exit status is 1 if vis4d-ops failed or gave a wrong result in this run."""
+    _check_destinations(options)
+    if options.show:
+        stored = report.load_together(options.show)
+        _deliver(report.select(stored, options.workloads, options.operator), options)
+        return 0
+    chosen = _choose_families(options) if options.accuracy else _choose_workloads(options)
+    if options.list:
+        for each in chosen:
+            print(f"{each.name:30}{each.operator:21}{each.description}")
+        return 0
+    results = _measure(options, chosen)
+    _deliver(results, options)
     return 0 if report.ours_is_right(results) else 1

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -21,33 +22,46 @@ importlib.import_module("vis4d_remote.worker").serve()
 """
 
 
+def _own_path() -> list[str]:
+    """Leads to this very copy of the package, even if a vendored one is no longer on the path."""
+    package = Path(__file__).absolute().parents[1]
+    found = PathFinder.find_spec(package.name)
+    if found and found.origin and Path(found.origin).absolute().parent == package:
+        return sys.path
+    return [str(package.parent), *sys.path]
+
+
 class WorkerProcess:
     """Starts at the first request, and again after a crash. By default it is like this process."""
 
     def __init__(self, python: str | None = None) -> None:
         package = str(Path(__file__).parent / "remote" / "__init__.py")
-        path = [] if python else sys.path
+        path = [] if python else _own_path()
         self._command = [python or sys.executable, "-B", "-c", _START, package, *path]
         self._process: subprocess.Popen[str] | None = None
 
     def request(self, method: str, **arguments: Any) -> dict[str, Any]:
+        reply = self._exchange(json.dumps([method, arguments]))
+        if "error" in reply:
+            raise WorkerError(reply["error"])
+        return reply
+
+    def _exchange(self, request: str) -> dict[str, Any]:
         process = self._process or self._start()
         assert process.stdin
         assert process.stdout
-        with suppress(BrokenPipeError):
-            print(json.dumps([method, arguments]), file=process.stdin, flush=True)
+        with suppress(OSError):  # a broken pipe, which Windows calls an invalid argument
+            print(request, file=process.stdin, flush=True)
         try:
             reply: dict[str, Any] = json.loads(process.stdout.readline())
         except ValueError:
             raise WorkerError(self._last_words(process)) from None
-        if "error" in reply:
-            raise WorkerError(reply["error"])
         return reply
 
     def close(self) -> None:
         if self._process:
             self._process.kill()
-            with suppress(BrokenPipeError), self._process, self._log:
+            with suppress(OSError), self._process, self._log:
                 self._process = None
 
     def _start(self) -> "subprocess.Popen[str]":

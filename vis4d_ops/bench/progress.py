@@ -18,7 +18,7 @@ class Progress:
         self._done += 1
         line = f"[{'#' * filled:.<{_WIDTH}}] {self._done}/{self._steps} {label}"
         if self._live:
-            self._redraw(line[: shutil.get_terminal_size().columns - 1])
+            self._redraw(line)
         else:
             print(line, file=sys.stderr, flush=True)
 
@@ -28,4 +28,6 @@ class Progress:
 
     @staticmethod
     def _redraw(line: str) -> None:
-        print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+        # Spaces wipe the old line, as not every Windows console knows the escape code for that.
+        width = shutil.get_terminal_size().columns - 1
+        print(f"\r{line[:width]:{width}}\r", end="", file=sys.stderr, flush=True)

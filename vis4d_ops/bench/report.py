@@ -1,4 +1,4 @@
-"""A benchmark's results: the stored format, and the table."""
+"""A benchmark's results, as they are stored."""
 
 import datetime
 import json
@@ -9,12 +9,15 @@ import torch
 
 from .. import _cuda_library
 from .._info import describe
+from . import accuracy_table, speed_table, wording
 from .errors import UsageError
 from .remote.contenders import OURS
 
 # Users keep these files. A change that older ones don't fit takes a new version, and a migration
 # in `load`.
-FORMAT, FORMAT_VERSION = "vis4d-ops-bench", 1
+SPEED, ACCURACY, FORMAT_VERSION = "vis4d-ops-bench", "vis4d-ops-accuracy", 1
+_TABLES = {SPEED: speed_table.table, ACCURACY: accuracy_table.table}
+_NAME_FIELDS = {SPEED: "workload", ACCURACY: "family"}
 
 Report = dict[str, Any]
 
@@ -26,9 +29,9 @@ def _gpu(device: str) -> dict[str, Any]:
         return {"gpu": torch.cuda.get_device_name(), "cuda_kernels": not _cuda_library.obstacle()}
 
 
-def build(results: list[dict[str, Any]], device: str, threads: int) -> Report:
+def build(kind: str, results: list[dict[str, Any]], device: str, threads: int) -> Report:
     return {
-        "format": FORMAT,
+        "format": kind,
         "format_version": FORMAT_VERSION,
         "date": datetime.date.today().isoformat(),
         "environment": {**describe(), "device": device, "threads": threads, **_gpu(device)},
@@ -36,97 +39,73 @@ def build(results: list[dict[str, Any]], device: str, threads: int) -> Report:
     }
 
 
+def table(report: Report) -> str:
+    return _TABLES[report["format"]](report)
+
+
+def _reject(constant: str) -> None:
+    raise ValueError(constant)
+
+
+def _is_whole(result: dict[str, Any], kind: str) -> bool:
+    """In what the charts need beyond the tables."""
+    texts = (result[field] for field in (_NAME_FIELDS[kind], "operator", "description", "dtype"))
+    times = (row.get("seconds") for row in result["contenders"])
+    return (
+        all(isinstance(text, str) for text in texts)
+        and all(seconds["median"] > 0 for seconds in times if seconds)
+        and any(row["contender"] == OURS for row in result["contenders"])
+        and (kind == SPEED or result["pairs"] > 0)
+    )
+
+
 def load(path: Path) -> Report:
     try:
-        report: Report = json.loads(path.read_bytes())
-        if report["format"] == FORMAT and report["format_version"] > FORMAT_VERSION:
+        report: Report = json.loads(path.read_bytes(), parse_constant=_reject)
+        if report["format"] in _TABLES and report["format_version"] > FORMAT_VERSION:
             raise UsageError(
                 f"{path}: format version {report['format_version']} is newer than this release's "
                 f"{FORMAT_VERSION}: upgrade vis4d-ops"
             )
         table(report)  # meets every field
+        results = report["results"]
+        if results and all(_is_whole(result, report["format"]) for result in results):
+            return report
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    except (ValueError, LookupError, TypeError, ArithmeticError):
-        raise UsageError(f"{path}: expected results that `vis4d-ops bench --json` wrote") from None
-    return report
+    except (ValueError, LookupError, TypeError, ArithmeticError, AttributeError, RecursionError):
+        pass
+    raise UsageError(f"{path}: expected results that `vis4d-ops bench --json` wrote")
+
+
+def load_together(paths: list[Path]) -> Report:
+    reports = [load(path) for path in paths]
+    if len({(report["format"], wording.machine(report["environment"])) for report in reports}) > 1:
+        raise UsageError(
+            "--show joins only results of one kind, times or accuracy, from one machine with the "
+            "same versions and threads"
+        )
+    return reports[0] | {"results": [result for report in reports for result in report["results"]]}
+
+
+def select(report: Report, names: list[str], operators: list[str] | None) -> Report:
+    """The named results in the order of the names, or with no names all."""
+    field, results = _NAME_FIELDS[report["format"]], report["results"]
+    stored = dict.fromkeys(result[field] for result in results)
+    for name in names:
+        if name not in stored:
+            raise UsageError(f"a stored {field} must be one of {', '.join(stored)}, got '{name}'")
+    if names:
+        results = [result for name in names for result in results if result[field] == name]
+    matching = [result for result in results if not operators or result["operator"] in operators]
+    if not matching:
+        present = ", ".join(sorted({result["operator"] for result in results}))
+        raise UsageError(f"--operator leaves nothing to show: these results are for {present}")
+    return report | {"results": matching}
 
 
 def ours_is_right(report: Report) -> bool:
-    rows = (row for result in report["results"] for row in result["contenders"])
-    return all(row["seconds"] for row in rows if row["contender"] == OURS)
-
-
-def _three_digits(number: float) -> str:
-    return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}".rstrip(".")
-
-
-def _scaled(number: float, units: list[str]) -> str:
-    while number >= 1000 and len(units) > 1:
-        number, units = number / 1000, units[1:]
-    return f"{_three_digits(number)} {units[0]}"
-
-
-def _verdict(row: dict[str, Any]) -> str:
-    if row["error"]:
-        return f"failed: {row['error']}"
-    check = row["check"]
-    if check is None:
-        return "another operator, for scale"
-    error = "" if check["max_error"] is None else f", max error {check['max_error']:.0e}"
-    if check["wrong"]:
-        return f"{check['wrong']:,} of {check['checked']:,} wrong{error}"
-    return f"all {check['checked']:,} right{error}"
-
-
-def _cells(row: dict[str, Any], ours: dict[str, float] | None) -> list[str]:
-    seconds, peak = row["seconds"], row["peak_bytes"]
-    timing = ["-"] * 3
-    if seconds:
-        timing[0] = _scaled(seconds["median"] * 1e6, ["us", "ms", "s"])
-        if seconds["samples"] > 1:
-            timing[1] = f"{(seconds['q3'] - seconds['q1']) / seconds['median']:.0%}"
-        if ours and row["contender"] != OURS:
-            timing[2] = f"{_three_digits(seconds['median'] / ours['median'])}x"
-    memory = "-" if peak is None else f"{peak / 1e6:,.1f} MB"
-    name = f"  {row['contender']} {row['version'].split('+')[0]}"
-    return [name, *timing, memory, _verdict(row)]
-
-
-def table(report: Report) -> str:
-    """Titles stand on lines of their own. Every other line is a row of cells."""
-    lines: list[str | list[str]] = [["", "median", "spread", "speed-up", "peak memory", "check"]]
-    for result in report["results"]:
-        lines.append(f"{result['workload']} ({result['dtype']}): {result['description']}")
-        rows = result["contenders"]
-        ours = next((row["seconds"] for row in rows if row["contender"] == OURS), None)
-        lines += [_cells(row, ours) for row in rows]
-        if ours and (limit := result.get("limit_seconds")):
-            time = _scaled(limit * 1e6, ["us", "ms", "s"])
-            share = f"vis4d-ops reaches {limit / ours['median']:.0%} of it"
-            lines.append(["  the device's limit", time, "-", "-", "-", share])
-    widths = [max(len(line[k]) for line in lines if isinstance(line, list)) for k in range(5)]
-
-    def aligned(cells: list[str]) -> str:
-        numbers = (cell.rjust(width) for cell, width in zip(cells[1:5], widths[1:], strict=True))
-        return "  ".join([cells[0].ljust(widths[0]), *numbers, cells[5]])
-
-    where = report["environment"]
-    return "\n".join(
-        [
-            f"vis4d-ops {where['version']}, torch {where['torch']}, {where['processor']}; "
-            f"device {where['device']}, {where['instruction_set']}, threads: {where['threads']}"
-            + (f", {where['gpu']}" if "gpu" in where else "")
-            + (" without the CUDA kernels" if where.get("cuda_kernels") is False else "")
-            + (", libtorch extension" if where.get("libtorch") else "")
-            + (
-                ""
-                if where["openmp"] or where.get("libtorch")
-                else " (ours has 1: built without OpenMP)"
-            ),
-            "",
-            *(line if isinstance(line, str) else aligned(line) for line in lines),
-            "",
-            "spread: interquartile range over the median. speed-up: this time over vis4d-ops's.",
-        ]
-    )
+    if report["format"] == SPEED:
+        return all(map(speed_table.our_seconds, report["results"]))
+    tallies = accuracy_table.tallies(report["results"]).items()
+    return all(tally.keeps_our_promise for name, tally in tallies if name.startswith(f"{OURS} "))

@@ -30,6 +30,8 @@ GRID_SAMPLE = "grid_sample"
 UNACCELERATED = "transformers"
 # Not a peer but a yardstick: the same shapes with no offsets. Its results go unchecked.
 CONV2D = "conv2d"
+# Entries for measuring accuracy: a peer's public function, on input in its own convention.
+CHECKED_3D, IN_RADIANS = "box_iou_3d, checked", "box_iou_rotated, in radians"
 
 
 class Contender(NamedTuple):
@@ -149,12 +151,16 @@ def _grid_sample() -> Contender:
 def _pytorch3d() -> Contender:
     import pytorch3d
     from pytorch3d import _C
+    from pytorch3d.ops import box3d_overlap
 
     # The bare kernel. Its wrapper first checks the boxes, which costs time and refuses real ones.
     iou = _bound(lambda a, b: _C.iou_box3d(a, b)[1])
-    return Contender(
-        pytorch3d.__version__, {"box_iou_3d": iou, "join_3d": box_contenders.frame_by_frame(iou)}
-    )
+    operators = {
+        "box_iou_3d": iou,
+        "join_3d": box_contenders.frame_by_frame(iou),
+        CHECKED_3D: _bound(lambda a, b: box3d_overlap(a, b)[1]),
+    }
+    return Contender(pytorch3d.__version__, operators)
 
 
 def _torchvision() -> Contender:
@@ -169,15 +175,16 @@ def _torchvision() -> Contender:
     return Contender(torchvision.__version__, operators)
 
 
+def clockwise_radians(boxes: Tensor) -> Tensor:
+    return torch.cat([boxes[:, :4], -boxes[:, 4:].deg2rad()], 1)
+
+
 def _mmcv() -> Contender:
     # mmcv imports OpenCV, which its operators don't use and conda-forge's build doesn't bring.
     if find_spec("mmcv") and "cv2" not in sys.modules and not find_spec("cv2"):
         sys.modules["cv2"] = MagicMock()
     import mmcv
     from mmcv import ops
-
-    def clockwise_radians(boxes: Tensor) -> Tensor:
-        return torch.cat([boxes[:, :4], -boxes[:, 4:].deg2rad()], 1)
 
     def iou(boxes1: Tensor, boxes2: Tensor) -> Call:
         return partial(ops.box_iou_rotated, clockwise_radians(boxes1), clockwise_radians(boxes2))
@@ -186,9 +193,13 @@ def _mmcv() -> Contender:
         converted = clockwise_radians(boxes)
         return lambda: ops.nms_rotated(converted, scores, threshold)[1]
 
-    return Contender(
-        mmcv.__version__, {"box_iou_rotated": iou, "nms_rotated": nms, **conv_contenders.mmcv(ops)}
-    )
+    operators: dict[str, Callable[..., Call]] = {
+        "box_iou_rotated": iou,
+        IN_RADIANS: _bound(ops.box_iou_rotated),
+        "nms_rotated": nms,
+        **conv_contenders.mmcv(ops),
+    }
+    return Contender(mmcv.__version__, operators)
 
 
 def _onnx_runtime() -> Contender:

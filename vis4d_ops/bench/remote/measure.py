@@ -52,8 +52,9 @@ def _reset_resident_peak() -> int | None:
         # Freed memory that malloc still holds would be used again unseen.
         getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: None)(0)
         Path("/proc/self/clear_refs").write_text("5")
+        _resident_bytes("VmHWM")  # a sandbox's kernel may not keep it
         return _resident_bytes("VmRSS")
-    except (OSError, TypeError):
+    except (OSError, TypeError, IndexError):
         return None
 
 

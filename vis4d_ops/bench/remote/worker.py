@@ -20,6 +20,10 @@ def _as_array(tensor: torch.Tensor) -> Any:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().ravel()
 
 
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".strip().splitlines()[0]
+
+
 class Worker:
     def __init__(self) -> None:
         self.contenders: dict[str, Contender] = {}
@@ -68,6 +72,25 @@ class Worker:
     def time(self, seconds: float) -> dict[str, Any]:
         return {"samples": measure.sample_times(self._call_all, self.device, seconds)}
 
+    def pair_by_pair(self, name: str, entry: str, inputs: str, device: str) -> dict[str, Any]:
+        """Each pair's IoU, or why it was refused. In one call, a refusal would cost them all."""
+        prepare = self.contenders[name].operators[entry]
+
+        def answer(box1: torch.Tensor, box2: torch.Tensor) -> float | str:
+            try:
+                return float(prepare(box1[None].to(device), box2[None].to(device))())
+            except Exception as error:
+                return _describe(error)
+
+        return {"answers": list(map(answer, *torch.load(inputs, weights_only=True)))}
+
+    def reply(self, request: str) -> str:
+        method, arguments = json.loads(request)
+        try:
+            return json.dumps(getattr(self, method)(**arguments))
+        except Exception as error:
+            return json.dumps({"error": _describe(error)})
+
     def _call_all(self) -> list[Any]:
         return [call() for call in self.calls]
 
@@ -80,9 +103,4 @@ def serve() -> None:
     torch.backends.cudnn.allow_tf32 = False
     worker = Worker()
     for line in sys.stdin:
-        method, arguments = json.loads(line)
-        try:
-            reply = getattr(worker, method)(**arguments)
-        except Exception as error:
-            reply = {"error": f"{type(error).__name__}: {error}".strip().splitlines()[0]}
-        print(json.dumps(reply), file=replies)
+        print(worker.reply(line), file=replies)

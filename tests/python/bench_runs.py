@@ -1,0 +1,56 @@
+"""Ways to run `vis4d-ops bench` in a test."""
+
+import json
+import sys
+from pathlib import Path
+
+from vis4d_ops.bench import entrants
+from vis4d_ops.bench.process import WorkerProcess
+from vis4d_ops.bench.remote.worker import Worker
+from vis4d_ops.cli import main
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+def bench(capsys, *arguments):
+    briefly = [] if "--accuracy" in arguments else ["--seconds", "0.001"]
+    status = main(["bench", *briefly, *map(str, arguments)])
+    return status, *capsys.readouterr()
+
+
+def rows(report, index=0):
+    return {row["contender"]: row for row in report["results"][index]["contenders"]}
+
+
+class WorkerHere(WorkerProcess):
+    def __init__(self):
+        super().__init__()
+        self.worker = Worker()
+
+    def _exchange(self, request):
+        return json.loads(self.worker.reply(request))
+
+
+def keep_in_process(monkeypatch, but_for=0):
+    """Saves each worker's import of torch, but for the first so many and those of --peer-python.
+
+    The workers set this process's thread count, which the fixture `set_threads` puts back.
+    """
+    started = []
+
+    def start(python):
+        started.append(python)
+        return WorkerProcess(python) if python or len(started) <= but_for else WorkerHere()
+
+    monkeypatch.setattr(entrants, "WorkerProcess", start)
+    # Other tests leave a stand-in for mmcv's kernels among this process's modules.
+    monkeypatch.setattr(entrants, "PEERS", ["torchvision", "vis4d_cuda_ops"])
+
+
+def python_with_peer(folder, source):
+    (folder / "vis4d_cuda_ops.py").write_text(f"import os\n{source}")
+    (folder / "torchvision.py").write_text("raise ImportError('it takes seconds to import')")
+    python = folder / "python"
+    python.write_text(f'#!/bin/sh\nPYTHONPATH={folder} exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    return python

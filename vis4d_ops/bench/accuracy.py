@@ -1,0 +1,99 @@
+"""Tries each contender on pairs of boxes whose IoU is known exactly."""
+
+import math
+import tempfile
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import exact
+from .entrants import Entrant, Settings, find_ours_and_peers
+from .errors import WorkerError
+from .hard_cases import HardCase, Pairs
+from .progress import Progress
+from .remote.contenders import CHECKED_3D, IN_RADIANS, clockwise_radians
+
+#: An error that is enough to move a detection across a threshold of AP.
+GROSS_ERROR = 0.01
+
+
+def _entry(entrant: Entrant, case: HardCase) -> str | None:
+    preferred = CHECKED_3D if case.operator == "box_iou_3d" else IN_RADIANS
+    entries = [preferred, case.operator, *["aligned_iou_3d"] * case.upright]
+    return next((entry for entry in entries if entry in entrant.operators), None)
+
+
+def _in_radians(pairs: Pairs) -> Pairs:
+    """Converting rounds the angle. That is no fault of the peer's, so its truth moves with it."""
+    first, second = clockwise_radians(pairs.first), clockwise_radians(pairs.second)
+    in_degrees = (
+        [
+            (*box[:4], -exact.degrees_of(box[4]) if math.isfinite(box[4]) else box[4])
+            for box in boxes
+        ]
+        for boxes in (first.tolist(), second.tolist())
+    )
+    iou = np.array(list(map(exact.iou_rotated, *in_degrees)))
+    return replace(pairs, first=first, second=second, iou=iou)
+
+
+def judge(answers: list[float | str], pairs: Pairs) -> dict[str, Any]:
+    """An answer is an IoU, or the message with which the pair was refused."""
+    refusals = [answer for answer in answers if isinstance(answer, str)]
+    iou = np.array([math.nan if isinstance(answer, str) else answer for answer in answers])
+    finite = np.isfinite(iou)
+    error = np.abs(iou - pairs.iou)[finite]
+    return {
+        "max_error": float(error.max()) if finite.any() else None,
+        "off": int((error > GROSS_ERROR).sum()),
+        "beyond_tolerance": int((error > pairs.tolerance[finite]).sum()),
+        "not_finite": int((~finite).sum()) - len(refusals),
+        "refused": len(refusals),
+        "refusal": refusals[0] if refusals else None,
+    }
+
+
+def _measure(
+    entrant: Entrant, entry: str, pairs: Pairs, inputs: Path, settings: Settings
+) -> dict[str, Any]:
+    row = {**entrant.identity(), "check": None, "error": None}
+    if entry == IN_RADIANS:
+        pairs = _in_radians(pairs)
+    torch.save([pairs.first, pairs.second], inputs)
+    try:
+        reply = entrant.request("pair_by_pair", settings, entry=entry, inputs=str(inputs))
+    except WorkerError as error:
+        return row | {"error": str(error)}
+    return row | {"check": judge(reply["answers"], pairs)}
+
+
+def run(cases: list[HardCase], settings: Settings, quick: bool) -> list[dict[str, Any]]:
+    with ExitStack() as stack:
+        inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
+        entrants = find_ours_and_peers(settings, stack)
+        progress = stack.enter_context(closing(Progress(len(cases))))
+        results = []
+        for case in cases:
+            progress.begin(case.name)
+            dtype = settings.dtype or case.dtype
+            pairs = case.make(dtype, quick)
+            results.append(
+                {
+                    "family": case.name,
+                    "operator": case.operator,
+                    "description": case.description,
+                    "group": case.group,
+                    "dtype": str(dtype).removeprefix("torch."),
+                    "pairs": len(pairs.iou),
+                    "contenders": [
+                        _measure(entrant, entry, pairs, inputs, settings)
+                        for entrant in entrants
+                        if (entry := _entry(entrant, case))
+                    ],
+                }
+            )
+        return results
