@@ -4,6 +4,7 @@ VENV ?= .venv
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BIN := $(VENV)/bin
+WARNINGS := -Icsrc -Icsrc/include -Wall -Wextra -Wpedantic -Wshadow
 C_FILES := $(wildcard csrc/*/*.[ch])
 TORCH_FILES := $(wildcard csrc/torch/*.cpp)
 CUDA_FILES := $(wildcard csrc/cuda/*.cu*)
@@ -24,7 +25,8 @@ TORCH_CUDA_ARCH_LIST ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo native || 
 export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
 .PHONY: demo test test-c test-shipped test-sanitized test-examples test-python test-emulated
-.PHONY: test-gpu test-wheel test-oldest test-neon lint format peers bench clean
+.PHONY: test-gpu test-wheel test-oldest test-neon test-space test-release test-portable
+.PHONY: lint lint-workflow format space space-folder peers bench clean
 
 demo: $(VENV)/.package
 	$(BIN)/vis4d-ops info
@@ -111,8 +113,27 @@ test-oldest: $(VENV)/.package
 test-neon: $(BIN)/cmake
 	$(call c-tests,neon,--toolchain $(CURDIR)/tests/c/aarch64.cmake -DVIS4D_OPS_CUDA=0)
 
-TIDY := xargs -P $(JOBS) -I {} $(BIN)/clang-tidy --quiet {} -- \
-	-Icsrc -Icsrc/include -Wall -Wextra -Wpedantic -Wshadow
+test-space: $(VENV)/.tools $(VENV)/.space
+	command -v chromium || $(BIN)/playwright install chromium
+	$(BIN)/pytest tests/space
+
+# Needs GCC and Clang, and downloads another torch.
+test-release: $(VENV)/.tools $(VENV)/.package
+	$(PIP_INSTALL) --group release
+	PATH=$(abspath $(BIN)):$$PATH $(BIN)/pytest tests/release
+
+# $(call cross-compile,TARGET,FLAGS)
+define cross-compile
+ls csrc/core/*.c csrc/math/*.c csrc/cpu/*.c | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang cc \
+	-target $(1) -std=c11 -O1 $(WARNINGS) -Werror -DV4D_ISA=cross $(2) -c {} -o /dev/null
+endef
+
+test-portable: | $(VENV)/.pip
+	$(PIP_INSTALL) 'ziglang==0.17.*'
+	$(call cross-compile,aarch64-macos,-DV4D_VECTOR_BYTES=16)
+	$(call cross-compile,x86_64-windows-gnu,-DV4D_VECTOR_BYTES=32 -mavx2 -mfma -mf16c)
+
+TIDY := xargs -P $(JOBS) -I {} $(BIN)/clang-tidy --quiet {} -- $(WARNINGS)
 # At full depth the analyser spends minutes on paths through GoogleTest's and torch's headers.
 SHALLOW := -Xclang -analyzer-config -Xclang mode=shallow
 PYTHON_HEADERS = $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
@@ -121,7 +142,7 @@ TIDY_ISA := -DV4D_ISA=lint -DV4D_VECTOR_BYTES=$(if \
 	$(filter x86_64,$(shell uname -m)),32 -mavx2 -mfma -mf16c,16)
 
 # Configuring with CMake fetches GoogleTest's headers where the system has none.
-lint: $(VENV)/.tools $(VENV)/.package
+lint: $(VENV)/.tools $(VENV)/.space
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -135,9 +156,24 @@ lint: $(VENV)/.tools $(VENV)/.package
 		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function \
 		-Wno-bitwise-instead-of-logical
 
+lint-workflow: build/actionlint/bin/actionlint
+	PATH=$(CURDIR)/$(<D):$$PATH actionlint .github/workflows/*.yml
+
+build/actionlint/bin/actionlint:
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/actionlint --channel conda-forge \
+		actionlint shellcheck
+
 format: $(VENV)/.tools
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(FORMATTED)
+
+space: $(VENV)/.space
+	$(BIN)/python space/app.py
+
+space-folder: $(VENV)/.package
+	rm -rf build/space
+	$(BIN)/vis4d-ops vendor build/space
+	find space -maxdepth 1 -type f -exec cp {} build/space \;
 
 # The published figures: every workload, beside peers that micromamba installs.
 PEERS := $(patsubst benchmarks/peers/%.yml,build/peers/%/bin/python,$(wildcard benchmarks/peers/*.yml))
@@ -173,6 +209,11 @@ $(VENV)/.package: $(SOURCES) $(VENV)/.build
 $(VENV)/.tools: pyproject.toml $(VENV)/.build
 	$(PIP_INSTALL) --group test --group lint
 	$(PIP_INSTALL) --no-deps --group test-bare
+	touch $@
+
+# As a Space does it.
+$(VENV)/.space: space/README.md space/requirements.txt $(VENV)/.package
+	$(PIP_INSTALL) gradio==$$(sed -n 's/^sdk_version: //p' space/README.md) -r space/requirements.txt
 	touch $@
 
 clean:

@@ -1,0 +1,71 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+    tags: ["v*"]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  test:
+    name: ${{ matrix.command }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [.ci/run, make test-release]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Make room for torch, which takes several gigabytes in each environment
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - run: ${{ matrix.command }}
+
+  sdist:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - run: pipx run build --sdist && pipx run twine check --strict dist/*
+      - uses: actions/upload-artifact@v4
+        with:
+          name: sdist
+          path: dist/*.tar.gz
+
+  # pyproject.toml says how each is built and tested. cibuildwheel runs abi3audit by itself.
+  wheel:
+    name: wheel on ${{ matrix.runner }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2025]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - name: Make room for the image with CUDA
+        if: matrix.runner == 'ubuntu-24.04'
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - run: python -m pip install --upgrade pip
+      - run: python -m pip install --group release
+      - run: cibuildwheel --output-dir wheelhouse
+      - run: twine check --strict wheelhouse/*.whl
+        shell: bash
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.runner }}
+          path: wheelhouse/*.whl
