@@ -10,11 +10,12 @@ from inputs import rectangles, run_python
 import vis4d_ops
 
 CHECKOUT = Path(__file__).parents[2]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def run_examples(page):
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+    for example in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         exec(example, names)
     return names
 
@@ -25,9 +26,21 @@ def test_the_example_gives_what_it_says():
     assert names["keep"].tolist() == [1]
 
 
-@pytest.mark.parametrize("page", ["pytorch.md", "boxes.md"])
-def test_the_manuals_examples_hold_their_assertions(page):
-    assert "vis4d_ops" in run_examples(CHECKOUT / "docs" / page)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
+)
+def test_the_manuals_examples_hold_their_assertions(page, set_threads):
+    assert len(run_examples(page)) > 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 @pytest.fixture(scope="module")
