@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from .cases import Array, Case, Workload, both_ways, iou_case, nms_case, to_tensor
+from .families import CUBE
 from .sampled_cases import aligned_case, join_case, matrix_case, nms_3d_case
 
-# PyTorch3D's order of corners.
-_CUBE = np.array([[x, y, z] for z in (0, 1) for x, y in [(0, 0), (1, 0), (1, 1), (0, 1)]]) - 0.5
+_CUBE = CUBE - 0.5
 _ALIGNED_PAIRS = 100_000
 
 

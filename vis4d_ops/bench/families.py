@@ -15,6 +15,7 @@ Array = NDArray[Any]
 Pair = Sequence[Any] | Array
 Family = Callable[[Generator], Pair]
 
+# In PyTorch3D's order of corners.
 CUBE = np.array(
     [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]], float
 )
