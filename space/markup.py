@@ -1,0 +1,33 @@
+"""The page's bits of HTML. Whatever text goes into them stays text."""
+
+import html
+
+
+def escape(text: str) -> str:
+    """Also good for Plotly's labels, which take some HTML. Undecoded bytes become '?'."""
+    return html.escape(text.encode(errors="replace").decode(), quote=False)
+
+
+def note(text: str) -> str:
+    return f'<p class="note">{escape(text)}</p>'
+
+
+def problem(text: str) -> str:
+    return f'<p class="problem" role="alert">{escape(text)}</p>'
+
+
+def figures(values: dict[str, str]) -> str:
+    items = (f"<div><dt>{escape(k)}</dt><dd>{escape(v)}</dd></div>" for k, v in values.items())
+    return f'<dl class="figures">{"".join(items)}</dl>'
+
+
+def three_digits(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}".rstrip(".")
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{three_digits(seconds)} s"
+    if seconds >= 1e-3:
+        return f"{three_digits(seconds * 1e3)} ms"
+    return f"{three_digits(seconds * 1e6)} µs"
