@@ -125,11 +125,12 @@ test-release: $(VENV)/.tools $(VENV)/.package
 # $(call cross-compile,TARGET,FLAGS)
 define cross-compile
 ls csrc/core/*.c csrc/math/*.c csrc/cpu/*.c | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang cc \
-	-target $(1) -std=c11 -O1 $(WARNINGS) -Werror -DV4D_ISA=cross $(2) -c {} -o /dev/null
+	-target $(1) -std=c11 -O1 $(WARNINGS) -Werror -DV4D_ISA=cross $(2) -c {} -o build/portable/{}.o
 endef
 
 test-portable: | $(VENV)/.pip
 	$(PIP_INSTALL) 'ziglang==0.17.*'
+	mkdir -p $(addprefix build/portable/csrc/,core math cpu)
 	$(call cross-compile,aarch64-macos,-DV4D_VECTOR_BYTES=16)
 	$(call cross-compile,x86_64-windows-gnu,-DV4D_VECTOR_BYTES=32 -mavx2 -mfma -mf16c)
 

@@ -30,6 +30,8 @@ def setting() -> str | None:
 def _library(path: Path) -> ctypes.CDLL:
     if torch.version.hip:
         raise UnusableError("this torch is for ROCm, and the kernels are for NVIDIA's cards")
+    if os.name == "nt":
+        raise UnusableError("there are none for Windows; WSL has them")
     if not path.exists():
         raise UnusableError(
             f"they weren't built. Put nvcc on PATH or set CUDA_HOME, and {_REBUILD}"

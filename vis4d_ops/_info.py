@@ -20,7 +20,7 @@ def _processor() -> str:
 def describe() -> dict[str, Any]:
     return {
         **_native.info(),
-        "openmp": _threads.source == "OpenMP",
+        "openmp": _threads.source is not None,
         "libtorch": _libtorch.in_use(),
         "torch": str(torch.__version__),
         "python": platform.python_version(),

@@ -27,6 +27,8 @@ class _UnfitError(Exception):
 def _open() -> ctypes.CDLL:
     if os.environ.get("VIS4D_OPS_LIBTORCH") == "0":
         raise _UnfitError("VIS4D_OPS_LIBTORCH is 0")
+    if os.name == "nt":
+        raise _UnfitError("there is none for Windows")
     if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_TORCH:
         raise _UnfitError(f"it needs torch 2.10 or later, and this is {torch.__version__}")
     path = library_path("_libtorch_kernels")

@@ -6,6 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
+
 typedef struct instruction_set {
     const char *name;
     const char *names_up_to_here;
@@ -21,17 +26,29 @@ static const instruction_set sets[] = {
     {"avx512", "baseline avx2 avx512", &v4d_kernels_avx512},
 };
 
-static int count_runnable(void) {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
+static bool has_all(unsigned bits, unsigned wanted) {
+    return (bits & wanted) == wanted;
+}
+
+/// Not __builtin_cpu_supports, which needs a runtime library that Windows toolchains lack.
+__attribute__((target("xsave"))) static int count_runnable(void) {
+    unsigned unused = 0, basic = 0, extended = 0;
+    if (!__get_cpuid(1, &unused, &unused, &basic, &unused) ||
+        !__get_cpuid_count(7, 0, &unused, &extended, &unused, &unused) ||
+        !has_all(basic, bit_OSXSAVE | bit_FMA | bit_F16C) || !has_all(extended, bit_AVX2)) {
         return 1;
     }
+    // The system must save the registers, too.
+    const unsigned saved = (unsigned)_xgetbv(0), ymm = 0x06, zmm = 0xe0;
+    if (!has_all(saved, ymm)) {
+        return 1;
+    }
+    bool avx512 = has_all(saved, zmm) &&
+                  has_all(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
 #ifdef V4D_EMULATE_AVX512
-    return 3;
-#else
-    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    return avx512 ? 3 : 2;
+    avx512 = true;
 #endif
+    return avx512 ? 3 : 2;
 }
 #else
 #ifdef __aarch64__
