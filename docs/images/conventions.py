@@ -2,9 +2,11 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Arc, Polygon
 
@@ -12,11 +14,15 @@ import vis4d_ops
 
 HERE = Path(__file__).parent
 BLUE, RED, GREY = "#1f6fb2", "#c8452d", "#666666"
-CENTRED = {"ha": "center", "va": "center", "fontsize": 12}
 
 
-def arrow(color: str) -> dict[str, object]:
-    return {"arrowstyle": "-|>", "color": color, "shrinkA": 0, "shrinkB": 0}
+def arrow(plot: Axes, start: Any, end: Any, color: str) -> None:
+    style = {"arrowstyle": "-|>", "color": color, "shrinkA": 0, "shrinkB": 0}
+    plot.annotate("", end, start, arrowprops=style)
+
+
+def label(plot: Axes, place: Any, text: str, color: str, **style: Any) -> None:
+    plot.annotate(text, place, color=color, ha="center", va="center", fontsize=12, **style)
 
 
 def rotated_box() -> Figure:
@@ -30,12 +36,12 @@ def rotated_box() -> Figure:
     plot.add_patch(Polygon(outline, facecolor="#e3eef8", edgecolor=BLUE, linewidth=2))
     plot.plot([5, 9], [3.5, 3.5], "--", color=GREY, linewidth=1)
     plot.plot(*centre, "o", color=RED)
-    plot.annotate("", centre + along, centre, arrowprops=arrow(RED))
+    arrow(plot, centre, centre + along, RED)
     plot.add_patch(Arc((5, 3.5), 3, 3, theta1=-30, theta2=0, color=RED))
-    plot.text(7, 3, "30°", color=RED, **CENTRED)
-    plot.text(4.2, 3.95, "(cx, cy)", color=RED, **CENTRED)
-    plot.text(*centre + 1.3 * across, "w", color=BLUE, **CENTRED)
-    plot.text(*centre - 1.15 * along, "h", color=BLUE, **CENTRED)
+    label(plot, (7, 3), "30°", RED)
+    label(plot, (4.2, 3.95), "(cx, cy)", RED)
+    label(plot, centre + 1.3 * across, "w", BLUE)
+    label(plot, centre - 1.15 * along, "h", BLUE)
     plot.set_title("(cx, cy, w, h, degrees) = (5, 3.5, 6, 3, 30)", y=-0.12, fontsize=11)
     return figure
 
@@ -53,11 +59,11 @@ def corner_order() -> Figure:
             plot.plot(*corners[edge].T, "--" if 3 in edge else "-", color=BLUE)
     for index, corner in enumerate(corners):
         disc = {"boxstyle": "circle", "facecolor": "white", "edgecolor": RED}
-        plot.text(*corner, str(index), color=RED, bbox=disc, **CENTRED)
+        label(plot, corner, str(index), RED, bbox=disc)
     origin = np.array([-1.7, -0.7])
     for name, direction in zip("xyz", oblique, strict=True):
-        plot.annotate("", origin + direction, origin, arrowprops=arrow(GREY))
-        plot.text(*origin + 1.25 * direction, name, color=GREY, **CENTRED)
+        arrow(plot, origin, origin + direction, GREY)
+        label(plot, origin + 1.25 * direction, name, GREY)
     plot.set_title("The order that box_corners gives. Any other will do.", y=-0.06, fontsize=11)
     return figure
 
