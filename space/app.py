@@ -14,6 +14,8 @@ The operators of 3D detection as exact, fast C kernels for PyTorch, and a drop-i
 `vis4d_cuda_ops`. Everything below is computed live, on a CPU.
 """
 _FONTS = [gr.themes.Font(name) for name in ("system-ui", "sans-serif")]
+_THEME = gr.themes.Default(primary_hue="blue", font=_FONTS)
+_HERE = Path(__file__).parent
 _HOUR = 3600
 
 with gr.Blocks(title="vis4d-ops", analytics_enabled=False, delete_cache=(600, _HOUR)) as demo:
@@ -33,6 +35,7 @@ if __name__ == "__main__":
         max_file_size=box_file.MAX_BYTES,
         run_history=False,
         footer_links=["gradio", "settings"],
-        theme=gr.themes.Default(primary_hue="blue", font=_FONTS),
-        css_paths=Path(__file__).with_name("style.css"),
+        theme=_THEME.set(body_text_color_subdued="*neutral_500"),
+        css_paths=_HERE / "style.css",
+        head=f"<script>{(_HERE / 'plain_file_names.js').read_text()}</script>",
     )

@@ -13,6 +13,7 @@ _INTRODUCTION = f"""
 Times vis4d-ops beside torchvision and plain PyTorch **on this machine**, after checking every
 contender's results. A workload takes 10 to 30 seconds and shows as soon as it is done. The run
 stops after {DEADLINE_SECONDS} seconds at the latest. Other visitors share the CPU, so times vary.
+"Plain PyTorch" is the package's own reference, which for boxes works in float64.
 """
 _AT_FIRST = ["iou3d-overlapping", "attention-decoder", "conv-512"]
 _REFRESH_SECONDS = 0.5

@@ -76,7 +76,8 @@ class Preset(NamedTuple):
 
 
 def _original(gave: float, exact: float) -> str:
-    return f" On such a pair the original vis4d_cuda_ops gave {gave:,} for a true {exact}."
+    """The figures are from tests/data/hard_pairs.json."""
+    return f" On another such pair, the original vis4d_cuda_ops gave {gave} for a true {exact}."
 
 
 _TILTED = Box(yaw=25, pitch=10, roll=15)

@@ -53,7 +53,7 @@ def draw(corners: solids.Points, shared: ConvexHull | None, unit: str) -> go.Fig
     }
     scene = {
         "aspectratio": dict(zip("xyz", reach / reach.max(), strict=True)),
-        "camera": {"eye": {"x": 0.75, "y": -1.25, "z": 0.55}, "center": {"z": -0.17}},
+        "camera": {"eye": {"x": 0.85, "y": -1.4, "z": 0.6}, "center": {"z": -0.13}},
         "dragmode": "turntable",
     }
     layout = {

@@ -58,7 +58,7 @@ def _choose(name: str) -> list[Any]:
 
 
 def _sliders(letter: str, box: Box) -> list[gr.Slider]:
-    with gr.Column(min_width=160, elem_id=f"box-{letter.lower()}"):
+    with gr.Column(min_width=150, elem_id=f"box-{letter.lower()}"):
         return [
             gr.Slider(least, greatest, value, step=step, label=f"{letter} {name}", buttons=[])
             for value, (name, (least, greatest, step)) in zip(box, SLIDERS.items(), strict=True)
@@ -74,11 +74,11 @@ def build() -> None:
         with gr.Column(scale=3):
             figures = gr.HTML(first_figures, elem_id="iou-figures")
             plot = live_plot.component("iou-plot", first_plot)
-            with gr.Row():
-                placement = gr.Dropdown(list(PLACEMENTS), label="Units and place", min_width=150)
-                order = gr.Dropdown(list(ORDERS), label="Order of the corners", min_width=150)
         with gr.Column(scale=2), gr.Row():
             sliders = _sliders("A", pair.first) + _sliders("B", pair.second)
+    with gr.Row():
+        placement = gr.Dropdown(list(PLACEMENTS), label="Units and place", min_width=220)
+        order = gr.Dropdown(list(ORDERS), label="Order of the corners", min_width=220)
     settings: list[gr.Dropdown | gr.Slider] = [placement, order, *sliders]
     preset.input(_choose, preset, [reason, *settings], show_progress="hidden")
     gr.on(

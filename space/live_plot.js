@@ -17,6 +17,9 @@ function draw() {
     const stacked = plot.classList.toggle("stacked", plot.clientWidth < NARROW);
     if (stacked) Object.assign(layout.grid, { rows: layout.grid.columns, columns: 1 });
   }
+  // `uirevision` learns of the camera only when a mouse button is let go, and not from a touch.
+  const camera = plot._fullLayout?.scene?._scene?.getCamera();
+  if (camera) layout.scene.camera = camera;
   if (layout.height) plot.style.height = `${layout.height}px`;
   Object.assign(layout, { width: plot.clientWidth, height: plot.clientHeight });
   Plotly.react(plot, data, layout, { displayModeBar: false });

@@ -75,7 +75,10 @@ def test_a_slider_changes_the_iou_and_leaves_the_camera(page):
     plot = page.locator("#iou-plot .plot")
     eye = "plot => Object.values(plot._fullLayout.scene._scene.getCamera().eye)"
     start = plot.evaluate(eye)
-    plot.drag_to(plot, source_position={"x": 300, "y": 200}, target_position={"x": 400, "y": 200})
+    plot.hover(position={"x": 300, "y": 200})
+    page.mouse.down()
+    plot.hover(position={"x": 450, "y": 200})
+    page.mouse.up()
     page.wait_for_function(
         f"([plot, x]) => Math.abs(({eye})(plot)[0] - x) > 0.5",
         arg=[plot.element_handle(), start[0]],
@@ -118,7 +121,7 @@ def test_a_label_stays_text_in_the_hover_and_the_download(page, upload):
     expect_kept(page, "1 of 1")
     page.locator("#nms-plot .point").hover(force=True)
     expect(page.locator("#nms-plot .hovertext")).to_contain_text(MARKUP)
-    expect(page.locator("u, img[src=x]")).to_have_count(0)
+    assert page.locator("u, img[src=x]").count() == 0
     assert download(page).decode().splitlines()[1] == f"0,0,4,2,0,0.9,'={MARKUP}"
 
 
@@ -143,8 +146,24 @@ def test_the_most_boxes_are_all_counted_and_a_patch_is_drawn(page, upload):
 
 def test_a_file_past_the_limit_is_refused_and_its_name_stays_text(page, upload):
     upload(bytes(box_file.MAX_BYTES + 1), name="<u>big<img src=x>.csv")
-    expect(page.get_by_test_id("toast-body")).to_contain_text(re.compile("size", re.IGNORECASE))
-    expect(page.locator("u, img[src=x]")).to_have_count(0)
+    expect(page.get_by_test_id("toast-body")).to_contain_text(re.compile("size.*_u_big_img"))
+    assert page.locator("u, img[src=x]").count() == 0
+
+
+def test_so_is_one_that_is_dropped(page):
+    open_tab(page, "Rotated NMS")
+    page.get_by_role("button", name="Generate another scene").click()
+    dropped = page.evaluate_handle(
+        """size => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(size)], "<u>dropped.csv"));
+            return transfer;
+        }""",
+        box_file.MAX_BYTES + 1,
+    )
+    page.get_by_text("Drop File Here").dispatch_event("drop", {"dataTransfer": dropped})
+    expect(page.get_by_text("_u_dropped.csv")).to_be_visible()
+    assert page.locator("u").count() == 0
 
 
 def test_the_benchmark_shows_progress_and_then_a_chart_and_a_table(page):
