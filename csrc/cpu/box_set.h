@@ -146,9 +146,11 @@ V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
 
 /// Repeats the last pair up to a whole vector, without counting the copies.
 V4D_INLINE void fill_last_vector(pair_batch *batch) {
+    // Each from the last, not from its neighbour: Clang 22 vectorises that wrongly for AVX-512.
+    const int last = batch->count - 1;
     for (int pair = batch->count; pair % DOUBLE_LANES != 0; pair++) {
-        batch->first[pair] = batch->first[pair - 1];
-        batch->second[pair] = batch->second[pair - 1];
+        batch->first[pair] = batch->first[last];
+        batch->second[pair] = batch->second[last];
         batch->share[pair] = batch->slope[pair] = 0;
     }
 }
