@@ -54,8 +54,12 @@ def _quote(row: Row) -> str:
     return f"“{shorten(' | '.join(row.cells), 100)}”"
 
 
+def _name(cell: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", _UNIT.sub("", shorten(cell.strip()).lower()))
+
+
 def _meaning(cell: str) -> str | None:
-    name = re.sub(r"[^a-z0-9]", "", _UNIT.sub("", shorten(cell.strip()).lower()))
+    name = _name(cell)
     return next((column for column, names in _NAMES.items() if name in names.split()), None)
 
 
@@ -65,7 +69,8 @@ def _is_title(row: Row) -> bool:
 
 
 def _is_comment(row: Row) -> bool:
-    return row.cells[0].split()[:1] == ["#"] and not row.count_numbers()
+    """Not one that has a box's numbers: its # may be a label."""
+    return row.cells[0].split()[:1] == ["#"] and row.count_numbers() < len(COLUMNS) - 1
 
 
 def _split(rows: list[Row]) -> tuple[Row | None, list[Row]]:
@@ -86,6 +91,11 @@ def _split(rows: list[Row]) -> tuple[Row | None, list[Row]]:
 
 def _named_columns(header: Row) -> list[int]:
     meanings = [_meaning(cell) for cell in header.cells]
+    if {"w", "h"} <= set(meanings) and {"l", "length"} & set(map(_name, header.cells)):
+        raise header.error(
+            "a length, a width and a height make a 3D box. Name the two sides of its footprint "
+            "w (along the angle) and h, and give the third another name."
+        )
     if missing := [column for column in COLUMNS if column not in meanings]:
         raise header.error(
             f"found no column for {', '.join(missing)} in {_quote(header)}. "
