@@ -29,18 +29,20 @@ static void run_share(void *argument) {
     }
 }
 
-static void on_openmp(void *Py_UNUSED(context), int workers, v4d_work *work, void *job) {
-    // torch's whole team, even for fewer workers: libgomp ends the threads that a region leaves
-    // out, and torch's next region would have to start them again.
-    const int team = openmp.get_max_threads();
-    const int threads = openmp.quota && openmp.quota < team ? openmp.quota : team;
-    openmp.parallel(run_share, &(step){work, job, workers}, (unsigned)threads, 0);
-}
-
 static void run_range(int64_t begin, int64_t end, void *argument) {
     const step *s = argument;
     for (int64_t worker = begin; worker < end; worker++) {
         s->work(s->job, (int)worker);
+    }
+}
+
+static void on_openmp(void *Py_UNUSED(context), int workers, v4d_work *work, void *job) {
+    step s = {work, job, workers};
+    if (!openmp.quota || openmp.get_max_threads() <= openmp.quota) {
+        // The whole team, even for fewer workers, or libgomp would end the other threads.
+        openmp.parallel(run_share, &s, 0, 0);
+    } else if (!v4d_run_on_small_team(workers, work, job)) {
+        run_range(0, workers, &s);
     }
 }
 

@@ -86,8 +86,8 @@ def test_the_gil_is_released():
 def test_under_zero_gpu_and_a_cpu_quota():
     run = run_python(Path(__file__).with_name("zero_gpu.py"), env={**os.environ, "CPU_CORES": "3"})
     assert run.returncode == 0, run.stderr
-    team = min(3, _cpu_quota.read() or 3)
-    assert json.loads(run.stdout) == {"same": True, "started": team - 1, "loaded_cuda": False}
+    helpers = min(3, _cpu_quota.read() or 3) - 1
+    assert json.loads(run.stdout) == {"same": True, "started": [helpers] * 2, "loaded_cuda": False}
 
 
 def test_torchs_pool_serves_where_its_openmp_cannot(expected, monkeypatch):

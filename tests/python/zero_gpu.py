@@ -25,7 +25,7 @@ def refuse(*arguments):
     raise RuntimeError("CUDA must not be initialised in the main process")
 
 
-torch.set_num_threads(1)  # So that every team which is counted below is the kernels'.
+torch.set_num_threads(1)  # So that the kernels start no thread before they are counted.
 torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
 torch.cuda._lazy_init = torch._C._cuda_init = refuse
 
@@ -35,27 +35,42 @@ with WatchFunctions(), WatchOperators():
     expected = everything()
 
 
+def threads():
+    return set(os.listdir("/proc/self/task"))
+
+
 def in_the_child():
     together = threading.Barrier(4)
 
     def request(_):
         together.wait()
-        return some_boxes(), everything()
+        return everything()
 
     with ThreadPoolExecutor(4) as pool:
-        return [everything(), *(result for _, result in pool.map(request, range(4)))]
+        # torch sets a thread up at its first question, and may then start threads for itself.
+        list(pool.map(lambda _: together.wait() + torch.get_num_threads(), range(4)))
+        before = threads()
+        results = [everything(), *pool.map(request, range(4))]
+        return results, len(threads() - before)
 
 
-def threads_started(call):
-    torch.set_num_threads(16)
-    before = len(os.listdir("/proc/self/task"))
-    call()
-    return len(os.listdir("/proc/self/task")) - before
-
-
-started = threads_started(some_boxes)
+torch.set_num_threads(16)
+torch.ones(1 << 20)  # This starts torch's team.
+before = threads()
+for _ in range(3):
+    some_boxes()
+    torch.ones(1 << 20)
+started = len(threads() - before)
 with multiprocessing.get_context("fork").Pool(1) as workers:
-    results = workers.apply_async(in_the_child).get(timeout=300)
+    results, started_in_child = workers.apply_async(in_the_child).get(timeout=300)
 with open("/proc/self/maps") as maps:
     cuda = "_cuda_kernels" in maps.read()
-print(json.dumps({"same": results == [expected] * 5, "started": started, "loaded_cuda": cuda}))
+print(
+    json.dumps(
+        {
+            "same": results == [expected] * 5,
+            "started": [started, started_in_child],
+            "loaded_cuda": cuda,
+        }
+    )
+)
