@@ -19,7 +19,11 @@ _GAP = 7
 
 
 def _is_wrong(row: Row) -> bool:
-    return bool(row["error"] or (row["check"] and row["check"]["wrong"]))
+    """A peer's rounding, though beyond our tolerance, gets a remark but no colour."""
+    check = row["check"]
+    if row["error"] or not (check and check["wrong"]):
+        return bool(row["error"])
+    return row["contender"] == OURS or not 0 < (check["max_error"] or 0) <= 0.01
 
 
 def _release(row: Row) -> list[int]:
@@ -50,7 +54,7 @@ def _remark(row: Row) -> str:
     if not check["wrong"]:
         return ""
     size = "" if check["max_error"] is None else f", by up to {check['max_error']:.1g}"
-    return f"{wording.share(check['wrong'], check['checked'])} wrong{size}"
+    return f"{wording.share(check['wrong'], check['checked'])} of all results off{size}"
 
 
 def _draw_row(
@@ -123,7 +127,7 @@ def draw(report: Report) -> Sheet:
     sheet.legend(
         {
             "a peer (the newest release that ran)": BLUE,
-            "a peer with results outside our tolerance": RED,
+            "a peer with results off by over 0.01": RED,
             "for scale, not a peer": SILVER,
         }
     )
