@@ -26,7 +26,7 @@ export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
 .PHONY: demo test test-c test-shipped test-sanitized test-examples test-python test-emulated
 .PHONY: test-gpu test-wheel test-oldest test-neon test-space test-release test-portable
-.PHONY: lint lint-workflow format space space-folder peers bench clean
+.PHONY: lint lint-more conda-tools format space space-folder peers bench clean
 
 demo: $(VENV)/.package
 	$(BIN)/vis4d-ops info
@@ -122,15 +122,17 @@ test-release: $(VENV)/.tools $(VENV)/.package
 	$(PIP_INSTALL) --group release
 	PATH=$(abspath $(BIN)):$$PATH $(BIN)/pytest tests/release
 
+PORTABLE := core math cpu onnxruntime
+
 # $(call cross-compile,TARGET,FLAGS)
 define cross-compile
-ls csrc/core/*.c csrc/math/*.c csrc/cpu/*.c | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang cc \
+ls $(PORTABLE:%=csrc/%/*.c) | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang cc \
 	-target $(1) -std=c11 -O1 $(WARNINGS) -Werror -DV4D_ISA=cross $(2) -c {} -o build/portable/{}.o
 endef
 
 test-portable: | $(VENV)/.pip
 	$(PIP_INSTALL) 'ziglang==0.17.*'
-	mkdir -p $(addprefix build/portable/csrc/,core math cpu)
+	mkdir -p $(PORTABLE:%=build/portable/csrc/%)
 	$(call cross-compile,aarch64-macos,-DV4D_VECTOR_BYTES=16)
 	$(call cross-compile,x86_64-windows-gnu,-DV4D_VECTOR_BYTES=32 -mavx2 -mfma -mf16c)
 
@@ -148,7 +150,8 @@ lint: $(VENV)/.tools $(VENV)/.space
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
-	ls $(filter %.c,$(FORMATTED)) | $(TIDY) -std=c11 $(TIDY_ISA) -isystem $(PYTHON_HEADERS)
+	ls $(filter-out examples/onnxruntime/%,$(filter %.c,$(FORMATTED))) | \
+		$(TIDY) -std=c11 $(TIDY_ISA) -isystem $(PYTHON_HEADERS)
 	ls examples/*/*.cpp $(TORCH_FILES) | $(TIDY) $(SHALLOW) -std=c++20 -isystem $(TORCH)/include
 	$(BIN)/cmake -S . -B build/lint -DVIS4D_OPS_CUDA=0 --log-level=ERROR
 	ls $(C_TESTS) | $(TIDY) $(SHALLOW) -std=c++17 -Itests/c -Itests/cuda/emulation -DV4D_TEST_DATA='""' \
@@ -157,12 +160,16 @@ lint: $(VENV)/.tools $(VENV)/.space
 		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function \
 		-Wno-bitwise-instead-of-logical
 
-lint-workflow: build/actionlint/bin/actionlint
-	PATH=$(CURDIR)/$(<D):$$PATH actionlint .github/workflows/*.yml
+# What PyPI lacks: actionlint, and ONNX Runtime's headers, with which `make test` checks more.
+conda-tools: build/conda/bin/actionlint
 
-build/actionlint/bin/actionlint:
-	micromamba create --yes --quiet --prefix $(CURDIR)/build/actionlint --channel conda-forge \
-		actionlint shellcheck
+build/conda/bin/actionlint:
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/conda --channel conda-forge \
+		actionlint shellcheck onnxruntime-cpp
+
+lint-more: conda-tools $(VENV)/.tools
+	PATH=$(CURDIR)/build/conda/bin:$$PATH actionlint .github/workflows/*.yml
+	ls examples/onnxruntime/*.c | $(TIDY) -std=c11 -isystem build/conda/include/onnxruntime/core/session
 
 format: $(VENV)/.tools
 	$(BIN)/ruff format .

@@ -1,4 +1,5 @@
-"""Builds the C kernels into vis4d_ops._native, which needs a C compiler and nothing else.
+"""Links the C kernels into vis4d_ops._native and the operators for ONNX Runtime, which needs a C
+compiler and nothing else.
 
 Where the build can see torch 2.10 or later, it also links them into the libtorch extension.
 Where it finds nvcc, it also builds the CUDA kernels.
@@ -80,9 +81,10 @@ class BuildKernels(build_ext):
             jobs += [(source, name, isa_flags) for source in files("cpu/*.c")]
         kernels = self.compile_objects(jobs)
 
-        native, libtorch, cuda = self.extensions
-        native.extra_objects = kernels
-        self.build_extension(native)
+        native, onnxruntime, libtorch, cuda = self.extensions
+        for extension in (native, onnxruntime):
+            extension.extra_objects = kernels
+            self.build_extension(extension)
         if WINDOWS:
             # Both would have to be built by MSVC.
             for setting in ("VIS4D_OPS_LIBTORCH", "VIS4D_OPS_CUDA"):
@@ -94,7 +96,7 @@ class BuildKernels(build_ext):
 
     def run(self) -> None:
         if self.inplace:
-            for optional in self.extensions[1:]:
+            for optional in self.extensions[2:]:
                 self.remove_earlier(optional)
         super().run()
 
@@ -204,7 +206,15 @@ setup(
             extra_compile_args=FLAGS,
             py_limited_api=True,
         ),
-        # A plain library, for ctypes. An abi3 name lets one wheel serve every Python.
+        # The others are plain libraries. An abi3 name lets one wheel serve every Python.
+        Extension(
+            "vis4d_ops._onnxruntime_ops",
+            sources=files("onnxruntime/*.c"),
+            include_dirs=INCLUDES,
+            libraries=["m"],
+            extra_compile_args=FLAGS,
+            py_limited_api=True,
+        ),
         Extension(
             "vis4d_ops._libtorch_kernels",
             sources=["csrc/torch/register.cpp"],
@@ -213,7 +223,7 @@ setup(
             py_limited_api=True,
             optional=True,
         ),
-        # Likewise. nvcc builds it.
+        # nvcc builds this one.
         Extension("vis4d_ops._cuda_kernels", sources=[], py_limited_api=True, optional=True),
     ],
     cmdclass={"build_ext": BuildKernels},

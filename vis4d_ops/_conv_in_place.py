@@ -5,10 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._conv import deform_conv2d
 from ._conv_call import SCHEMA, ConvCall, Gradients
 from ._library import define
 
 _SCHEMA = f"{SCHEMA}, int[2] kernel, int groups, int offset_groups"
+_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 @torch.no_grad()
@@ -31,13 +33,26 @@ def _backward_elsewhere(*arguments: Any) -> None:
     ConvCall.plain_backward(*_parse_backward(*arguments))
 
 
-conv_forward_into = define(
+_forward_into = define(
     f"deform_conv2d_into(Tensor(a!) output, {_SCHEMA}) -> ()",
     check=lambda output, *arguments: ConvCall(*arguments).check(output),
     native=lambda host, output, *arguments: ConvCall(*arguments).native_forward(host, output),
     elsewhere=_forward_elsewhere,
     fake=lambda *arguments: None,
 )
+
+
+def conv_forward_into(output: Tensor, *arguments: Any) -> None:
+    if not _is_exporting():
+        _forward_into(output, *arguments)
+        return
+    # The ONNX exporter can translate no operator that writes to an argument.
+    conv = ConvCall(*arguments)
+    conv.check(output)
+    result = deform_conv2d(*conv[:4], conv.stride, conv.padding, conv.dilation, conv.mask)
+    output.detach().copy_(result.detach())
+
+
 # Adds to the gradients of input, weight and bias, and overwrites those of offset and mask.
 conv_backward_into = define(
     "deform_conv2d_backward_into(Tensor(a!)? grad_input, Tensor(b!)? grad_offset, "

@@ -30,6 +30,8 @@ def test_the_example_gives_what_it_says():
     "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
 )
 def test_the_manuals_examples_hold_their_assertions(page, set_threads):
+    if page.name == "onnx.md":
+        pytest.importorskip("vis4d_ops.onnx", exc_type=ImportError)
     assert len(run_examples(page)) > 1
 
 

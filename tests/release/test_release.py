@@ -71,7 +71,9 @@ def test_the_files_are_fit_to_publish(dist, tmp_path):
     # auditwheel would bundle any library that the module needs and a system may lack.
     run(sys.executable, "-m", "auditwheel", "repair", "-w", tmp_path, wheel)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
-    assert [name for name in names if ".so" in name] == ["vis4d_ops/_native.abi3.so"]
+    assert {name for name in names if ".so" in name} == {
+        f"vis4d_ops/{name}.abi3.so" for name in ("_native", "_onnxruntime_ops")
+    }
 
 
 def test_the_wheel_runs(dist, space, tmp_path):

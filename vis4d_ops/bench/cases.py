@@ -42,6 +42,8 @@ class Workload:
     #: False where peers would take minutes.
     with_peers: bool = True
     quick: bool = False
+    #: False for one that runs only if it or its operator is named.
+    by_default: bool = True
     dtype: torch.dtype = torch.float32
 
     @property

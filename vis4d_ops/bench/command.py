@@ -114,15 +114,18 @@ def _for_operators(chosen: list[_Chosen], operators: list[str] | None) -> list[_
     return matching
 
 
+def _is_implied(workload: Workload, options: argparse.Namespace) -> bool:
+    if workload.by_default:
+        return workload.quick or not options.quick
+    return bool(options.list or workload.operator in (options.operator or []))
+
+
 def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
     detectors = models.model_workloads(options.image, options.pretrained)
     chosen = _named(options.workloads, WORKLOADS + detectors, "workload")
     chosen += [workload for path in options.boxes for workload in box_file.read_workloads(path)]
     if not chosen:
-        chosen = [workload for workload in WORKLOADS if workload.quick or not options.quick]
-        # The models need transformers, and minutes, so they run only on request.
-        if options.list or models.OPERATOR in (options.operator or []):
-            chosen += detectors
+        chosen = [each for each in WORKLOADS + detectors if _is_implied(each, options)]
     matching = _for_operators(chosen, options.operator)
     if (options.image or options.pretrained) and not set(detectors) & set(matching):
         raise UsageError("--image and --pretrained are for the models: add --operator accelerate")

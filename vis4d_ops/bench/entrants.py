@@ -9,7 +9,16 @@ import torch
 
 from .errors import UsageError, WorkerError
 from .process import WorkerProcess
-from .remote.contenders import CONV2D, GRID_SAMPLE, OURS, OURS_ON_CPU, PEERS, PLAIN, UNACCELERATED
+from .remote.contenders import (
+    CONV2D,
+    GRID_SAMPLE,
+    GRID_SAMPLE_GRAPH,
+    OURS,
+    OURS_ON_CPU,
+    PEERS,
+    PLAIN,
+    UNACCELERATED,
+)
 
 
 @dataclass(frozen=True)
@@ -87,5 +96,6 @@ def find_all(settings: Settings, stack: ExitStack) -> Iterator[Entrant]:
     yield from _peers(here, settings, stack)
     for name in (GRID_SAMPLE, PLAIN):
         yield _find(here, name, settings)
-    with suppress(WorkerError):
-        yield _find(here, UNACCELERATED, settings)
+    for name in (GRID_SAMPLE_GRAPH, UNACCELERATED):
+        with suppress(WorkerError):
+            yield _find(here, name, settings)

@@ -86,6 +86,7 @@ def model_workloads(images: Sequence[Path], pretrained: bool) -> list[Workload]:
             OPERATOR,
             "the whole detector, forward, at {}x{}".format(*detector.size),
             partial(_make, detector, images, pretrained),
+            by_default=False,  # They need transformers, and minutes.
         )
         for detector in _DETECTORS
     ]

@@ -12,6 +12,7 @@ _OPERATORS = {
     "nms_3d": "3D NMS",
     "nms_rotated": "Rotated NMS",
     "ms_deform_attn": "Deformable attention",
+    "onnx_attention": "Attention in ONNX Runtime",
     "deform_conv2d": "Deformable convolution",
     "accelerate": "After accelerate()",
 }

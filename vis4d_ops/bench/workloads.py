@@ -3,12 +3,14 @@
 import itertools
 import math
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import torch
 
 from .box_workloads import BOX_WORKLOADS
-from .cases import Case, attention_case, both_ways, conv_case, to_tensor
+from .cases import Case, Workload, attention_case, both_ways, conv_case, to_tensor
+from .remote import onnx_contenders
 
 _ENCODER_LEVELS = [(100, 167), (50, 84), (25, 42), (13, 21)]
 _DECODER_LEVELS = [(28, 37)] * 4
@@ -77,6 +79,14 @@ WORKLOADS = [
         "batch 5, four 28x37 levels, 900 queries",
         partial(_attention, _DECODER_LEVELS, 5, 900),
         quick=True,
+    ),
+    Workload(
+        "onnx-attention-encoder",
+        onnx_contenders.ENTRY,
+        "the encoder's attention as an exported model, in ONNX Runtime",
+        partial(_attention, _ENCODER_LEVELS, 1, None, False),
+        by_default=all(map(find_spec, ["onnxscript", "onnxruntime"]))
+        and torch.__version__ >= "2.8",
     ),
     *(
         workload

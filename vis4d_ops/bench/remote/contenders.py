@@ -19,7 +19,7 @@ from unittest.mock import MagicMock
 import torch
 from torch import Tensor
 
-from . import box_contenders, conv_contenders, model_contenders, plain_boxes
+from . import box_contenders, conv_contenders, model_contenders, onnx_contenders, plain_boxes
 
 Call = Callable[[], Any]
 
@@ -27,6 +27,7 @@ OURS = "vis4d-ops"
 OURS_ON_CPU = "vis4d-ops on the CPU"
 PLAIN = "plain PyTorch"
 GRID_SAMPLE = "grid_sample"
+GRID_SAMPLE_GRAPH = "GridSample graph"
 UNACCELERATED = "transformers"
 # Not a peer but a yardstick: the same shapes with no offsets. Its results go unchecked.
 CONV2D = "conv2d"
@@ -78,7 +79,7 @@ def _ours() -> Contender:
         vis4d_ops.accelerate()
         return model_contenders.detector(*parts)
 
-    operators = {
+    operators: dict[str, Callable[..., Call]] = {
         model_contenders.ENTRY: accelerated,
         **_legacy_boxes(vis4d_cuda_ops),
         **box_contenders.aligned("aligned_iou_3d", vis4d_ops.box_iou_3d),
@@ -87,6 +88,7 @@ def _ours() -> Contender:
         "join_rotated": box_contenders.in_one_call(vis4d_ops.overlapping_pairs_rotated),
         "nms_3d": _bound(vis4d_ops.nms_3d),
         **_attention(vis4d_ops.ms_deform_attn),
+        onnx_contenders.ENTRY: partial(onnx_contenders.attention, True),
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
     }
     return Contender(vis4d_ops.__version__, operators, vis4d_ops._libtorch.free_idle_memory)
@@ -146,6 +148,13 @@ def _models_own_attention(
 
 def _grid_sample() -> Contender:
     return Contender(torch.__version__, _attention(_models_own_attention))
+
+
+def _grid_sample_graph() -> Contender:
+    import onnxruntime
+
+    standard = partial(onnx_contenders.attention, False)
+    return Contender(onnxruntime.__version__, {onnx_contenders.ENTRY: standard})
 
 
 def _pytorch3d() -> Contender:
@@ -250,6 +259,7 @@ LOADERS = {
     OURS_ON_CPU: _ours_on_cpu,
     PLAIN: _plain,
     GRID_SAMPLE: _grid_sample,
+    GRID_SAMPLE_GRAPH: _grid_sample_graph,
     CONV2D: _conv2d,
     UNACCELERATED: _unaccelerated,
     **PEERS,

@@ -1,0 +1,175 @@
+import pytest
+import torch
+from calls import GEOMETRY
+from conv_cases import make
+from inputs import attention_inputs
+from onnx_models import (
+    BOXES,
+    CALLS,
+    SAMPLING,
+    Head,
+    Several,
+    head_inputs,
+    inputs_of,
+    legacy_convolutions,
+    remaining_box_calls,
+    remaining_box_inputs,
+)
+from torch.testing import assert_close
+from torch.utils._pytree import tree_map
+
+import vis4d_ops
+
+exporter = pytest.importorskip("vis4d_ops.onnx", exc_type=ImportError)
+onnx = pytest.importorskip("onnx")
+pytestmark = pytest.mark.once
+
+either_way = pytest.mark.parametrize("custom_ops", [False, True], ids=["standard", "custom"])
+
+
+@pytest.fixture
+def export(tmp_path):
+    def run(model, *example, **options):
+        path = tmp_path / "model.onnx"
+        exporter.export(model, example, path, **options)
+        onnx.checker.check_model(path, full_check=True)
+        assert list(tmp_path.iterdir()) == [path]
+        return exporter.Session(path)
+
+    return run
+
+
+def operators(session):
+    return {(node.domain, node.op_type) for node in onnx.load(session.path).graph.node}
+
+
+def all_sizes(inputs):
+    return tree_map(lambda t: dict.fromkeys(range(t.dim()), torch.export.Dim.AUTO), inputs)
+
+
+def assert_same_bits(results, expected):
+    assert_close(results, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_box_operators_at_other_sizes_and_with_no_boxes(export):
+    model = Several(BOXES).eval()
+    session = export(model, inputs_of(BOXES, 0))
+    for size in (0, 5):
+        assert_same_bits(session(inputs_of(BOXES, size)), model(inputs_of(BOXES, size)))
+    for count in (0, 1):
+        few = tree_map(lambda t, n=count: t[:, :n] if t.dim() == 4 else t[:n], inputs_of(BOXES, 0))
+        assert_same_bits(session(few), model(few))
+    assert {opset.domain: opset.version for opset in onnx.load(session.path).opset_import} == {
+        "": 20,
+        "vis4d": 1,
+    }
+
+
+def test_every_other_mode_and_mixture_of_dtypes(export):
+    def inputs(count):
+        flat, solid, scores = remaining_box_inputs(count)
+        return flat.bfloat16(), solid.double().requires_grad_(), scores.half()
+
+    session = export(remaining_box_calls, *inputs(4))
+    assert session.input_names == ("flat", "solid", "scores")
+    for count in (0, 40):
+        assert_same_bits(session(*inputs(count)), remaining_box_calls(*inputs(count)))
+
+
+def test_a_threshold_keeps_its_digits(export):
+    # Their IoU is 0.7, which is greater than the nearest float32.
+    boxes, scores = torch.tensor([[0, 0, 10, 1, 0.0], [0, 0, 7, 1, 0]]), torch.ones(2)
+    assert export(vis4d_ops.nms_rotated, boxes, scores, 0.7)(boxes, scores).tolist() == [0, 1]
+
+
+@either_way
+def test_sampling_at_other_sizes_and_wild_positions(export, custom_ops):
+    model, example = Several(SAMPLING).eval(), inputs_of(SAMPLING, 0)
+    shapes = all_sizes(example)
+    for dimensions in (shapes[0][2], shapes[0][3], shapes[2][3], shapes[2][4]):
+        del dimensions[3]  # the levels
+    shapes[1] = [{0: d[0], 2: d[2], 3: d[3]} if len(d) == 4 else {} for d in shapes[1]]
+    shapes[1][2] = {}
+    session = export(model, example, custom_ops=custom_ops, dynamic_shapes=[shapes])
+    domains = {domain for domain, _ in operators(session)}
+    assert custom_ops == ("vis4d" in domains)
+    assert custom_ops != ({("", "GridSample"), ("", "DeformConv")} <= operators(session))
+
+    inputs = inputs_of(SAMPLING, 3)
+    wild = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -3e9, -1])
+    for positions in (inputs[0][2], inputs[1][1], inputs[2][3]):
+        positions.view(-1)[: 7 * len(wild) : 7] = wild
+    inputs[2][2] = torch.tensor([5, 0])  # Any starts will do.
+    # The runtime's own kernels round each position to float32, which ours don't.
+    tolerance = 0 if custom_ops else 1e-4
+    assert_close(session(inputs), model(inputs), rtol=0, atol=tolerance)
+
+    for each in (inputs[0], inputs[2]):
+        each[-2:] = [tensor[:, :0] for tensor in each[-2:]]
+    inputs[1] = [
+        tensor[:0] if index in (0, 1, 4) else tensor for index, tensor in enumerate(inputs[1])
+    ]
+    assert_close(session(inputs), model(inputs))
+
+
+@either_way
+def test_sampling_in_other_dtypes(export, custom_ops):
+    def model(value, shapes, locations, weights, input, offset, weight, mask):
+        return [
+            result
+            for dtype in (torch.float16, torch.bfloat16, torch.float64)
+            for result in (
+                vis4d_ops.ms_deform_attn(value.to(dtype), shapes.int(), locations, weights),
+                vis4d_ops.deform_conv2d(input.to(dtype), offset, weight, mask=mask, **GEOMETRY),
+            )
+        ]
+
+    input, offset, weight, _, mask = CALLS["deform_conv2d"].make(0)
+    inputs = (*CALLS["ms_deform_attn"].make(0), input, offset, weight, mask)
+    assert_close(export(model, *inputs, custom_ops=custom_ops)(*inputs), model(*inputs))
+
+
+@either_way
+def test_the_drop_ins_convolutions(export, custom_ops):
+    def inputs(batch):
+        return make(batch=batch, groups=2, out_channels=8, dtype=torch.float32, **GEOMETRY).tensors
+
+    session = export(legacy_convolutions, *inputs(2), custom_ops=custom_ops)
+    assert_close(session(*inputs(3)), legacy_convolutions(*inputs(3)))
+
+
+@either_way
+def test_a_detector_head_exported_at_a_batch_of_one(export, custom_ops):
+    head = Head()
+    session = export(head, *head_inputs(1 if torch.__version__ >= "2.11" else 2, 20), custom_ops=custom_ops)
+    for batch, anchors in [(1, 20), (3, 50), (2, 1), (2, 0)]:
+        features, boxes = head_inputs(batch, anchors)
+        expected = head(features, boxes)
+        assert_close(session(anchors=boxes, features=features), expected)
+        assert anchors < 2 or batch < len(expected["boxes"]) < batch * anchors
+
+
+def test_the_levels_may_follow_the_images_size(export):
+    head, example = Head(), head_inputs(2, 20)
+    sizes = {0: "batch", 2: "height", 3: "width"}, {0: "batch", 1: "anchors"}
+    session = export(head, *example, dynamic_shapes=sizes, input_names=["x", "a"])
+    features, anchors = head_inputs(3, 7, size=(12, 9))
+    assert_close(session(features, a=anchors), head(features, anchors))
+
+
+def test_what_cannot_be_exported_is_refused_and_writes_nothing(tmp_path):
+    path = tmp_path / "model.onnx"
+    conv = make(dtype=torch.float32).tensors[:3]
+
+    def convolve(*tensors):
+        return vis4d_ops.deform_conv2d(*tensors, padding=1)
+
+    with pytest.raises(ValueError, match="opset_version of 19 or later, got 18"):
+        exporter.export(convolve, conv, path, opset_version=18)
+    with pytest.raises(ValueError, match="need dynamo=True"):
+        exporter.export(convolve, conv, path, dynamo=False)
+    value, shapes, _, locations, weights, _ = attention_inputs()
+    inputs = (value, shapes, locations, weights)
+    with pytest.raises(RuntimeError, match="number of levels must be fixed"):
+        exporter.export(vis4d_ops.ms_deform_attn, inputs, path, dynamic_shapes=all_sizes(inputs))
+    assert not path.exists()

@@ -1,0 +1,25 @@
+"""Attention as an exported model, in ONNX Runtime through `vis4d_ops.onnx.Session`."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+ENTRY = "onnx_attention"
+
+
+def attention(custom_ops: bool, *inputs: Tensor) -> Callable[[], Any]:
+    import vis4d_ops.onnx
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "attention.onnx")
+        on_cpu = [tensor.cpu() for tensor in inputs]
+        vis4d_ops.onnx.export(vis4d_ops.ms_deform_attn, on_cpu, path, custom_ops=custom_ops)
+        call = partial(vis4d_ops.onnx.Session(path), *inputs)
+        call()  # On a GPU, this reads the file again.
+    return call

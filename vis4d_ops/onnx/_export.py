@@ -1,0 +1,99 @@
+"""torch.onnx.export, with our translations and dynamic sizes."""
+
+import functools
+import inspect
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from . import _structure
+
+_OPSET, _FIRST_WITH_CONV = 20, 19
+_OLDEST_TORCH = (2, 8)
+
+
+def export(
+    model: Callable[..., Any] | torch.export.ExportedProgram,
+    args: Any,
+    path: str | os.PathLike[str],
+    *,
+    custom_ops: bool = False,
+    **options: Any,
+) -> None:
+    """Writes `model`, a module or a function, as an ONNX file.
+
+    Args:
+        args: example arguments, as a tuple. Any that is not a tensor becomes a constant.
+        custom_ops: send attention and convolution to our kernels, as the box operators always go.
+            Otherwise they become the standard GridSample and DeformConv.
+        options: for `torch.onnx.export`. Without `dynamic_shapes` or `dynamic_axes`, batch sizes
+            and numbers of boxes are dynamic wherever the model allows it.
+    """
+    if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_TORCH:
+        raise RuntimeError(f"onnx.export: it takes torch 2.8 or later, got {torch.__version__}")
+    if not options.get("dynamo", True):
+        raise ValueError("onnx.export: the translations need dynamo=True")
+    from . import _translations  # onnxscript takes seconds to import, and a Session needs none.
+
+    args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
+    if not isinstance(model, (torch.nn.Module, torch.export.ExportedProgram)):
+        model = _as_module(model)
+    if isinstance(model, torch.nn.Module) and not {"dynamic_shapes", "dynamic_axes"} & {*options}:
+        options["dynamic_shapes"] = _batches_and_box_counts(
+            model, args, options.get("kwargs") or {}
+        )
+    translations = _translations.table(custom_ops) | options.pop("custom_translation_table", {})
+    options = {"opset_version": _OPSET, "verbose": False, **options, "dynamo": True}
+    program = torch.onnx.export(model, args, custom_translation_table=translations, **options)
+    assert program is not None
+    assert program.exported_program is not None
+
+    opset = program.model.opset_imports[""]
+    if opset < _FIRST_WITH_CONV and any(
+        (node.domain, node.op_type) == ("", "DeformConv") for node in program.model.graph
+    ):
+        raise ValueError(
+            f"onnx.export: the standard DeformConv needs an opset_version of {_FIRST_WITH_CONV} or "
+            f"later, got {opset}. custom_ops=True works with any"
+        )
+    results = _structure.describe(program.exported_program)
+    program.model.metadata_props[_structure.KEY] = json.dumps(results)
+    program.save(
+        path,
+        external_data=options.get("external_data", False),
+        include_initializers=options.get("export_params", True),
+        keep_initializers_as_inputs=options.get("keep_initializers_as_inputs", False),
+    )
+
+
+def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
+    """With the function's signature, which names the graph's inputs."""
+
+    def forward(*arguments: Any, **named: Any) -> Any:
+        return function(*arguments, **named)
+
+    module = torch.nn.Module().eval()
+    module.forward = functools.update_wrapper(forward, function)
+    return module
+
+
+def _batches_and_box_counts(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    tensors = [leaf for leaf in _pytree.tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+    # Scores and labels have no shape to know them by, but they begin as their boxes do.
+    of_boxes = {tensor.shape[:2] for tensor in tensors if tensor.shape[2:] in ((5,), (8, 3))}
+
+    def dimensions(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return None
+        leading = 2 if leaf.shape[:2] in of_boxes else min(leaf.dim(), 1)
+        return dict.fromkeys(range(leading), torch.export.Dim.AUTO)
+
+    bound = inspect.signature(model.forward).bind(*args, **kwargs).arguments
+    return _pytree.tree_map(dimensions, dict(bound))
