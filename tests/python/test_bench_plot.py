@@ -40,7 +40,9 @@ def test_the_suffix_picks_the_format_and_the_bytes_repeat(capsys, tmp_path, name
 def test_peers_are_set_beside_ours_and_wrong_ones_marked(words):
     shown = words(json.loads(SPEED.read_text()))
     assert {"373 µs", "PyTorch3D", "2,600x", "mmcv", "1,100x"} <= set(shown)
-    assert [word for word in shown if "all results" in word] == ["&lt;1% of all results off, by up to 0.03"]
+    assert [word for word in shown if "all results" in word] == [
+        "&lt;1% of all results off, by up to 0.03"
+    ]
 
 
 def test_failures_and_a_workload_without_peers(words):

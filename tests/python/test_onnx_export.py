@@ -141,7 +141,9 @@ def test_the_drop_ins_convolutions(export, custom_ops):
 @either_way
 def test_a_detector_head_exported_at_a_batch_of_one(export, custom_ops):
     head = Head()
-    session = export(head, *head_inputs(1 if torch.__version__ >= "2.11" else 2, 20), custom_ops=custom_ops)
+    session = export(
+        head, *head_inputs(1 if torch.__version__ >= "2.11" else 2, 20), custom_ops=custom_ops
+    )
     for batch, anchors in [(1, 20), (3, 50), (2, 1), (2, 0)]:
         features, boxes = head_inputs(batch, anchors)
         expected = head(features, boxes)
