@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 import torch
 from calls import GEOMETRY
@@ -18,6 +20,7 @@ from onnx_models import (
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map
 
+import vis4d_cuda_ops
 import vis4d_ops
 
 exporter = pytest.importorskip("vis4d_ops.onnx", exc_type=ImportError)
@@ -157,6 +160,62 @@ def test_the_levels_may_follow_the_images_size(export):
     session = export(head, *example, dynamic_shapes=sizes, input_names=["x", "a"])
     features, anchors = head_inputs(3, 7, size=(12, 9))
     assert_close(session(features, a=anchors), head(features, anchors))
+
+
+def test_one_example_may_serve_for_two_inputs(export):
+    boxes = remaining_box_inputs(6)[0]
+    session = export(vis4d_ops.box_iou_rotated, boxes, boxes)
+    assert_same_bits(session(boxes, boxes[:2]), vis4d_ops.box_iou_rotated(boxes, boxes[:2]))
+
+
+def test_a_session_is_called_as_its_model(export):
+    def model(X, scale, plus=None, minus=None, x=None):
+        return X * scale - minus * x
+
+    a, b, c = torch.rand(3), torch.rand(3), torch.tensor(3.0)
+    session = export(model, a, 2, kwargs={"x": c, "minus": b})
+    expected = model(a, 2, None, b, c)
+    assert_close(session(a, 2, None, b, c), expected)
+    assert_close(session(X=a, minus=b, x=c), expected)
+    assert_close(session(a, c, b), expected)
+    with pytest.raises(RuntimeError, match="the export fixed scale as 2, got 3"):
+        session(a, 3, None, b, c)
+    with pytest.raises(RuntimeError, match="plus is no input"):
+        session(a, 2, b, None, c)
+    with pytest.raises(RuntimeError, match=r"must have shape \(\), got \(3,\)"):
+        session(a, 2, None, b, a)
+
+
+def test_nested_arguments(export):
+    @dataclasses.dataclass
+    class Pair:
+        low: torch.Tensor
+        high: torch.Tensor
+
+    def model(pair, batch):
+        return pair.low - pair.high * batch["p"][0] + batch["q"]
+
+    torch.export.register_dataclass(Pair, serialized_type_name="Pair")
+    a, b, c, d = (row.clone() for row in torch.rand(4, 5))
+    session = export(model, Pair(a[:2], b[:2]), {"p": [c[:2]], "q": d[:2]})
+    arguments = Pair(a, b), {"q": d, "p": [c]}
+    assert_close(session(*arguments), model(*arguments))
+
+
+def test_the_standard_graph_refuses_wrong_levels(export):
+    shapes, starts = torch.tensor([[4, 4], [2, 2]]), torch.tensor([0, 16])
+    value, locations = torch.rand(2, 20, 2, 4), torch.rand(2, 3, 2, 2, 2, 2)
+    rest = locations, torch.rand(2, 3, 2, 2, 2), 64
+    session = export(vis4d_cuda_ops.ms_deform_attn_forward, value, shapes, starts, *rest)
+    session(value, shapes, starts, *rest)
+    for levels in [
+        (shapes, torch.tensor([0, -5])),
+        (shapes, torch.tensor([0, 17])),
+        (torch.tensor([[-1, 2], [2, 2]]), starts),
+        (shapes.repeat(2, 1), starts.repeat(2)),
+    ]:
+        with pytest.raises(RuntimeError, match="Reshape"):
+            session(value, *levels, *rest)
 
 
 def test_what_cannot_be_exported_is_refused_and_writes_nothing(tmp_path):

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from inputs import rectangles, scrambled
+from inputs import rectangles, run_python, scrambled
 from torch.testing import assert_close
 
 import vis4d_ops
@@ -84,6 +84,21 @@ def test_results_are_the_callers_own(write):
     del session
     gc.collect()
     assert_close(results, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.once
+def test_a_forked_child_can_drop_a_session(write):
+    script = f"""import os, signal, time, vis4d_ops.onnx
+session = vis4d_ops.onnx.Session({str(write(NMS))!r}, threads=3)
+time.sleep(0.3)
+if os.fork():
+    print(os.wait()[1])
+else:
+    signal.alarm(20)
+    del session
+    os._exit(0)"""
+    assert run_python("-c", script).stdout == "0\n"
 
 
 def test_calls_from_many_threads(write):
@@ -209,7 +224,10 @@ def test_a_gpu_run_is_ordered_between_torchs_work(nms, monkeypatch):
         def wait(other):
             events.append(f"{name} waits for {other.name}")
 
-        return SimpleNamespace(name=name, cuda_stream=1234, wait_stream=wait)
+        def finish():
+            events.append(f"{name} finishes")
+
+        return SimpleNamespace(name=name, cuda_stream=1234, wait_stream=wait, synchronize=finish)
 
     def start(path, providers, threads):
         events.append((providers[0][1]["device_id"], providers[0][1]["user_compute_stream"]))
@@ -222,7 +240,7 @@ def test_a_gpu_run_is_ordered_between_torchs_work(nms, monkeypatch):
     monkeypatch.setattr(nms, "_run", lambda *arguments: events.append("run"))
     for _ in range(2):
         nms._run_on_gpu([], torch.device("cuda:1"))
-    assert events == [(1, "1234"), *["ours waits for torch", "run", "torch waits for ours"] * 2]
+    assert events == [(1, "1234"), *["torch finishes", "run", "torch waits for ours"] * 2]
 
 
 @pytest.mark.gpu

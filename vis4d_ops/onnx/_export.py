@@ -1,7 +1,6 @@
 """torch.onnx.export, with our translations and dynamic sizes."""
 
 import functools
-import inspect
 import json
 import os
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from . import _structure
+from . import _signature, _structure
 
 _OPSET, _FIRST_WITH_CONV = 20, 19
 _OLDEST_TORCH = (2, 8)
@@ -43,12 +42,21 @@ def export(
     args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
     if not isinstance(model, (torch.nn.Module, torch.export.ExportedProgram)):
         model = _as_module(model)
-    if isinstance(model, torch.nn.Module) and not {"dynamic_shapes", "dynamic_axes"} & {*options}:
-        options["dynamic_shapes"] = _batches_and_box_counts(
-            model, args, options.get("kwargs") or {}
-        )
+    # Of a tensor that is given twice, the graph would read only one input.
+    args, kwargs = _pytree.tree_map_only(Tensor, _copy, (args, options.pop("kwargs", None) or {}))
+    tensors = [leaf for leaf in _pytree.tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+    positional = []
+    if isinstance(model, torch.nn.Module):
+        positional = _signature.positional_names(model)
+        if not kwargs and 0 < len(args) <= len(positional) and isinstance(args[-1], dict):
+            # torch would take its items for named arguments.
+            args, kwargs = args[:-1], {positional[len(args) - 1]: args[-1]}
+        if not {"dynamic_shapes", "dynamic_axes"} & {*options}:
+            sizes = _batches_and_box_counts(tensors)
+            options["dynamic_shapes"] = sizes.dynamic_shapes(model, args, kwargs)
     translations = _translations.table(custom_ops) | options.pop("custom_translation_table", {})
     options = {"opset_version": _OPSET, "verbose": False, **options, "dynamo": True}
+    options["kwargs"] = kwargs
     program = torch.onnx.export(model, args, custom_translation_table=translations, **options)
     assert program is not None
     assert program.exported_program is not None
@@ -63,6 +71,11 @@ def export(
         )
     results = _structure.describe(program.exported_program)
     program.model.metadata_props[_structure.KEY] = json.dumps(results)
+    if isinstance(model, torch.nn.Module):
+        inputs = zip(tensors, program.model.graph.inputs, strict=False)
+        names = {id(tensor): str(each.name) for tensor, each in inputs}
+        signature = _signature.Signature.of(positional, args, kwargs, names)
+        program.model.metadata_props[_signature.KEY] = json.dumps(signature._asdict())
     program.save(
         path,
         external_data=options.get("external_data", False),
@@ -82,18 +95,15 @@ def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
     return module
 
 
-def _batches_and_box_counts(
-    model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    tensors = [leaf for leaf in _pytree.tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
+def _batches_and_box_counts(tensors: list[Tensor]) -> Any:
     # Scores and labels have no shape to know them by, but they begin as their boxes do.
     of_boxes = {tensor.shape[:2] for tensor in tensors if tensor.shape[2:] in ((5,), (8, 3))}
-
-    def dimensions(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return None
-        leading = 2 if leaf.shape[:2] in of_boxes else min(leaf.dim(), 1)
-        return dict.fromkeys(range(leading), torch.export.Dim.AUTO)
-
-    bound = inspect.signature(model.forward).bind(*args, **kwargs).arguments
-    return _pytree.tree_map(dimensions, dict(bound))
+    sizes = torch.export.ShapesCollection()
+    for tensor in tensors:
+        leading = 2 if tensor.shape[:2] in of_boxes else min(tensor.dim(), 1)
+        sizes[tensor] = dict.fromkeys(range(leading), torch.export.Dim.AUTO)
+    return sizes

@@ -1,6 +1,8 @@
 """Opens a model in ONNX Runtime, with our operators."""
 
+import ctypes
 import os
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,18 @@ import onnxruntime
 from .. import _shared_libraries, _threads
 
 DOMAIN, DOMAIN_VERSION = "vis4d", 1
+
+_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _keep_sessions() -> None:
+    """To end one, a forked child would wait for threads that only its parent has."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_sessions)
 
 
 def library_path() -> str:
@@ -75,6 +89,7 @@ def _start(
     # The fallback would move to the CPU without a word.
     session = onnxruntime.InferenceSession(source, options, providers, enable_fallback=0)
     session.disable_fallback()
+    _sessions.add(session)
     return session
 
 

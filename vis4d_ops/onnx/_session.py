@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from . import _runtime, _structure
+from ._signature import Signature
 from ._tensors import Port
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -20,7 +21,7 @@ _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 class Session(torch.nn.Module):
     """Runs an ONNX file in ONNX Runtime, on torch tensors where they lie. For inference only.
 
-    Call it with the model's tensors, by position or by name. CUDA tensors go to the CUDA provider.
+    Call it as the model, or with the graph's inputs. CUDA tensors go to the CUDA provider.
 
     Args:
         threads: on the CPU. By default as many as torch has now, within the CPU quota.
@@ -34,9 +35,11 @@ class Session(torch.nn.Module):
         self._on_cpu = _runtime.start(self.path, [_CPU], threads)
         self._on_gpus: dict[torch.device, tuple[Any, torch.cuda.Stream]] = {}
         self._starting = threading.Lock()
-        self._inputs = [Port.of(each) for each in self._on_cpu.get_inputs()]
+        inputs, metadata = self._on_cpu.get_inputs(), self._on_cpu.get_modelmeta()
+        self.input_names = tuple(each.name for each in inputs)
+        self._signature = Signature.read(metadata.custom_metadata_map, self.input_names)
+        self._inputs = [Port.of(each, has_rank=self._signature is not None) for each in inputs]
         self._outputs = [Port.of(each) for each in self._on_cpu.get_outputs()]
-        self.input_names = tuple(port.name for port in self._inputs)
         self.output_names = tuple(port.name for port in self._outputs)
         self._results = self._read_structure()
 
@@ -47,8 +50,8 @@ class Session(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.path.name}: {', '.join(self.input_names)} -> {', '.join(self.output_names)}"
 
-    def forward(self, /, *arguments: Any, **named: Tensor) -> Any:
-        tensors = self._match(list(_flatten(arguments)), named)
+    def forward(self, /, *arguments: Any, **named: Any) -> Any:
+        tensors = self._match(arguments, named)
         devices = {tensor.device for tensor in tensors if not tensor.is_cpu}
         if not devices:
             outputs = self._run(self._on_cpu, tensors, torch.device("cpu"))
@@ -70,20 +73,26 @@ class Session(torch.nn.Module):
             pass
         return 0 if places == [0] else {"tuple": places}
 
-    def _match(self, positional: list[Any], named: dict[str, Tensor]) -> list[Tensor]:
+    def _match(self, arguments: Any, named: dict[str, Any]) -> list[Tensor]:
         def refuse(problem: str) -> RuntimeError:
             return RuntimeError(
                 f"Session: {problem}. The model's inputs are {', '.join(self.input_names)}; "
                 "what was no tensor was fixed by the export"
             )
 
-        if len(positional) > len(self._inputs):
-            raise refuse(f"got {len(positional)} arguments")
-        given = dict(zip(self.input_names, positional, strict=False))
-        for name, tensor in named.items():
-            if tensor is not None and (name in given or name not in self.input_names):
+        pairs = self._signature.match(arguments, named) if self._signature else None
+        if pairs is None:
+            positional = list(_flatten(arguments))
+            if len(positional) > len(self._inputs):
+                raise refuse(f"got {len(positional)} arguments")
+            pairs = [*zip(self.input_names, positional, strict=False), *named.items()]
+        given = {}
+        for name, tensor in pairs:
+            if tensor is None:
+                continue
+            if name in given or name not in self.input_names:
                 raise refuse(f"{name} is {'given twice' if name in given else 'no input'}")
-        given |= {name: tensor for name, tensor in named.items() if tensor is not None}
+            given[name] = tensor
         if missing := [name for name in self.input_names if name not in given]:
             raise refuse(f"got no {' and no '.join(missing)}")
         return [port.fit(given[port.name]) for port in self._inputs]
@@ -104,9 +113,10 @@ class Session(torch.nn.Module):
 
     def _run_on_gpu(self, tensors: list[Tensor], device: torch.device) -> list[Tensor]:
         session, stream = self._session_on(device)
-        stream.wait_stream(torch.cuda.current_stream(device))
-        outputs = self._run(session, tensors, device)
         current = torch.cuda.current_stream(device)
+        # Binding copies an input that a CPU operator reads at once, and not always on our stream.
+        current.synchronize()
+        outputs = self._run(session, tensors, device)
         current.wait_stream(stream)
         return outputs
 

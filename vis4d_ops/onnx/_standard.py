@@ -50,6 +50,12 @@ def _reshape(value: Value, *sizes: Value) -> Value:
     return op.Reshape(value, op.Concat(*sizes, axis=0), allowzero=1)
 
 
+def _level_table(table: Value, shape: list[int], refused: int) -> Value:
+    """Makes a Reshape fail on another number of levels, and on a negative entry."""
+    table = op.Reshape(op.Cast(table, to=_INDEX), shape)
+    return op.Where(op.Less(table, constant(0, _INDEX)), constant(refused, _INDEX), table)
+
+
 def attention(
     value: Value, shapes: Value, starts: Value, locations: Value, weights: Value
 ) -> Value:
@@ -66,12 +72,14 @@ def attention(
     grids = op.Transpose(_tamed(grids, 4, dtype), perm=[3, 0, 2, 1, 4, 5])
     factors = op.Transpose(cast(weights, dtype), perm=[3, 0, 2, 1, 4])
 
+    shapes = _level_table(shapes, [levels, 2], refused=-2)
+    starts = None if starts is None else _level_table(starts, [levels], refused=2**62)
     total = op.Expand(constant(0, dtype), op.Concat(maps, channels, queries, points, axis=0))
     end = op.Constant(value_ints=[0])
     for level in range(levels):
         index = op.Constant(value_int=level)
-        sides = op.Cast(op.Gather(shapes, index), to=_INDEX)
-        start = end if starts is None else op.Cast(op.Gather(starts, [level]), to=_INDEX)
+        sides = op.Gather(shapes, index)
+        start = end if starts is None else op.Gather(starts, [level])
         end = op.Add(start, op.ReduceProd(sides))
         samples = op.GridSample(
             _reshape(op.Slice(pixels, start, end, [3]), maps, channels, sides),

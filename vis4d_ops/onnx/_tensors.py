@@ -36,23 +36,25 @@ class Port(NamedTuple):
     name: str
     element: int
     dtype: torch.dtype
-    #: A size that may vary is a name or None. Empty for a scalar, and where the model doesn't say.
-    shape: tuple[int | str | None, ...]
+    #: A size that may vary is a name or None. The whole is None where the model doesn't say.
+    shape: tuple[int | str | None, ...] | None
 
     @classmethod
-    def of(cls, argument: Any) -> "Port":
+    def of(cls, argument: Any, has_rank: bool = False) -> "Port":
+        """ONNX Runtime gives an unknown shape as it does a scalar's."""
         if argument.type not in _TYPES:
             raise RuntimeError(
                 f"Session: {argument.name} is a {argument.type}, which no torch tensor can hold"
             )
-        return cls(argument.name, *_TYPES[argument.type], tuple(argument.shape))
+        shape = tuple(argument.shape) if argument.shape or has_rank else None
+        return cls(argument.name, *_TYPES[argument.type], shape)
 
     def fit(self, tensor: Any) -> Tensor:
         """The tensor itself, unless it has to be cast or made contiguous."""
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
             came = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
             raise RuntimeError(f"Session: {self.name} must be a dense tensor, got {came}")
-        if self.shape and (
+        if self.shape is not None and (
             tensor.dim() != len(self.shape)
             or any(isinstance(a, int) and a != b for a, b in zip(self.shape, tensor.shape))  # noqa: B905
         ):
