@@ -166,8 +166,8 @@ def test_bad_options(capsys, arguments, message, in_process):
 
 
 def test_list_follows_the_operator(capsys):
-    listing = bench(capsys, "--list", "--operator", "nms_rotated")[1]
-    assert [line.split()[0] for line in listing.splitlines()] == ["nms-2k", "nms-20k", "nms-200k"]
+    listing = bench(capsys, "--list", "--operator", "join_3d")[1]
+    assert [line.split()[0] for line in listing.splitlines()] == ["join-100k", "join-1m"]
 
 
 @pytest.mark.parametrize(

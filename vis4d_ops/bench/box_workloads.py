@@ -9,7 +9,8 @@ import torch
 
 from .cases import Array, Case, Workload, both_ways, iou_case, nms_case, to_tensor
 from .families import CUBE
-from .sampled_cases import aligned_case, join_case, matrix_case, nms_3d_case
+from .remote.contenders import MMCV, TORCHVISION, UPRIGHT_NMS
+from .sampled_cases import aligned_case, join_case, matrix_case, nms_3d_case, one_against_many_case
 
 _CUBE = CUBE - 0.5
 _ALIGNED_PAIRS = 100_000
@@ -46,6 +47,14 @@ def _rectangles(counts: tuple[int, int], field: float, dtype: torch.dtype) -> Ca
     return iou_case([(first, second)])
 
 
+def _one_against_many(
+    draw: Callable[[np.random.Generator, int], Array], counts: tuple[int, int], dtype: torch.dtype
+) -> Case:
+    rng = np.random.default_rng(0)
+    sets = {count: to_tensor(draw(rng, count), dtype) for count in sorted(counts)}
+    return one_against_many_case(sets[counts[0]], sets[counts[1]])
+
+
 def _draw_clusters(rng: np.random.Generator, count: int) -> Array:
     """Twenty detections of each object, with 100 objects to a field of 1000."""
     objects = _draw_rectangles(rng, count // 20, 1000 * math.sqrt(count / 2000))
@@ -58,6 +67,30 @@ def _draw_clusters(rng: np.random.Generator, count: int) -> Array:
 def _clusters(count: int, dtype: torch.dtype) -> Case:
     rng = np.random.default_rng(0)
     boxes, scores = _draw_clusters(rng, count), rng.permutation(count) / count
+    return nms_case([(to_tensor(boxes, dtype), to_tensor(scores, dtype), 0.5)])
+
+
+def _clusters_under_a_giant(count: int, dtype: torch.dtype) -> Case:
+    """The giant ranks first, so it is measured against every box, and drops none."""
+    rng = np.random.default_rng(0)
+    boxes, scores = _draw_clusters(rng, count), rng.permutation(count) / count
+    field = boxes[:, :2].max()
+    boxes[scores.argmax()] = field / 2, field / 2, 2 * field, 2 * field, 30
+    return nms_case([(to_tensor(boxes, dtype), to_tensor(scores, dtype), 0.5)])
+
+
+def _copies(count: int, dtype: torch.dtype) -> Case:
+    rng = np.random.default_rng(0)
+    boxes = to_tensor(_draw_rectangles(rng, 1, 1000).repeat(count, 0), dtype)
+    scores = to_tensor(rng.permutation(count) / count, dtype)
+    return nms_case([(boxes, scores, 0.5)], known=scores.argmax()[None].numpy())
+
+
+def _lattice(count: int, dtype: torch.dtype) -> Case:
+    """The places are further apart than a box's diagonal can be long."""
+    rng = np.random.default_rng(0)
+    boxes, scores = _draw_rectangles(rng, count, 0), rng.permutation(count) / count
+    boxes[:, :2] = 128 * np.stack(np.divmod(rng.permutation(count), math.isqrt(count)), 1)
     return nms_case([(to_tensor(boxes, dtype), to_tensor(scores, dtype), 0.5)])
 
 
@@ -120,7 +153,21 @@ BOX_WORKLOADS = [
         "box_iou_3d",
         "2,000x2,000, all overlapping, any rotation",
         partial(_dense_cuboids, 2000),
-        with_peers=False,
+        peers=(),
+    ),
+    *(
+        Workload(
+            f"{prefix}-{name}",
+            operator,
+            "{:,}x{:,}, mostly apart".format(*counts),
+            partial(_one_against_many, draw, counts),
+            peers=(TORCHVISION, MMCV),
+        )
+        for prefix, operator, draw in [
+            ("iou3d", "box_iou_3d", partial(_draw_cuboids, spread=8)),
+            ("rotated", "box_iou_rotated", partial(_draw_rectangles, field=600)),
+        ]
+        for name, counts in [("row", (1, 1_000_000)), ("column", (1_000_000, 1))]
     ),
     *(
         Workload(
@@ -128,10 +175,31 @@ BOX_WORKLOADS = [
             "nms_rotated",
             f"{count:,} boxes in {count // 20:,} clusters, threshold 0.5",
             partial(_clusters, count),
-            with_peers=count == 2000,
+            peers=peers,
             quick=count == 2000,
         )
-        for count in (2000, 20_000, 200_000)
+        for count, peers in [(2000, None), (20_000, (UPRIGHT_NMS,)), (200_000, ())]
+    ),
+    Workload(
+        "nms-coinciding",
+        "nms_rotated",
+        "20,000 copies of one box, threshold 0.5",
+        partial(_copies, 20_000),
+        peers=(UPRIGHT_NMS, MMCV),
+    ),
+    Workload(
+        "nms-disjoint",
+        "nms_rotated",
+        "20,000 boxes of which none overlap, threshold 0.5",
+        partial(_lattice, 20_000),
+        peers=(UPRIGHT_NMS,),
+    ),
+    Workload(
+        "nms-giant",
+        "nms_rotated",
+        "20,000 boxes in 1,000 clusters, the best one covering all, threshold 0.5",
+        partial(_clusters_under_a_giant, 20_000),
+        peers=(UPRIGHT_NMS,),
     ),
     *(
         Workload(
@@ -147,7 +215,7 @@ BOX_WORKLOADS = [
         "aligned_iou_3d",
         f"{_ALIGNED_PAIRS:,} overlapping pairs, any rotation",
         partial(_aligned, partial(_draw_cuboids, spread=0.25)),
-        with_peers=False,
+        peers=(),
     ),
     *both_ways(
         "aligned-upright",
@@ -167,7 +235,7 @@ BOX_WORKLOADS = [
             "join_3d",
             f"two sets of {count:,} upright boxes in one scene",
             partial(_scenes, count),
-            with_peers=False,
+            peers=(),
         )
         for name, count in (("100k", 100_000), ("1m", 1_000_000))
     ),

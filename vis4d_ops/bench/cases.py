@@ -39,8 +39,8 @@ class Workload:
     description: str
     make: Callable[[torch.dtype], Case]
     backward: bool = False
-    #: False where peers would take minutes.
-    with_peers: bool = True
+    #: The only other contenders to run, where the rest would take long and tell nothing new.
+    peers: tuple[str, ...] | None = None
     quick: bool = False
     #: False for one that runs only if it or its operator is named.
     by_default: bool = True
@@ -57,26 +57,24 @@ def both_ways(
     description: str,
     make: Callable[[bool, torch.dtype], Case],
     quick: bool = False,
-    with_peers: bool = True,
+    peers: tuple[str, ...] | None = None,
+    dtype: torch.dtype = torch.float32,
 ) -> list[Workload]:
     return [
         Workload(
-            name,
+            name + suffix,
             operator,
-            f"{description}; forward",
-            partial(make, False),
+            f"{description}; {passes}",
+            partial(make, backward),
+            backward=backward,
+            peers=peers,
             quick=quick,
-            with_peers=with_peers,
-        ),
-        Workload(
-            f"{name}-backward",
-            operator,
-            f"{description}; forward and backward",
-            partial(make, True),
-            backward=True,
-            quick=quick,
-            with_peers=with_peers,
-        ),
+            dtype=dtype,
+        )
+        for backward, suffix, passes in [
+            (False, "", "forward"),
+            (True, "-backward", "forward and backward"),
+        ]
     ]
 
 
@@ -118,8 +116,13 @@ def iou_case(calls: list[tuple[Tensor, Tensor]], exact: tuple[Array, Array] | No
     return Case(list(calls), lambda results: compare(results[0], expected, tolerance), remark)
 
 
-def nms_case(calls: list[tuple[Tensor, Tensor, float]]) -> Case:
-    expected = np.concatenate([plain_boxes.nms_rotated(*call).numpy() for call in calls])
+def nms_case(calls: list[tuple[Tensor, Tensor, float]], known: Array | None = None) -> Case:
+    """`known` is the indices to keep. Without it, plain PyTorch supplies the truth."""
+    expected = (
+        np.concatenate([plain_boxes.nms_rotated(*call).numpy() for call in calls])
+        if known is None
+        else known
+    )
 
     def judge(results: Sequence[Array]) -> Verdict:
         """Right up to the first index that is out of place."""

@@ -14,12 +14,12 @@ from .entrants import Entrant, Settings, find_all
 from .errors import WorkerError
 from .limits import least_seconds
 from .progress import Progress
-from .remote.contenders import CONV2D, OURS, OURS_ON_CPU
+from .remote.contenders import OURS, OURS_ON_CPU, YARDSTICKS
 
 
 def _takes(entrant: Entrant, workload: Workload) -> bool:
     return workload.entry in entrant.operators and (
-        workload.with_peers or entrant.name in (OURS, OURS_ON_CPU)
+        workload.peers is None or entrant.name in (OURS, OURS_ON_CPU, *workload.peers)
     )
 
 
@@ -42,7 +42,7 @@ def _measure(
             outputs=str(outputs),
             dtype=_dtype_name(workload, settings),
         )
-        if entrant.name != CONV2D:
+        if entrant.name not in YARDSTICKS:
             with np.load(outputs) as results:
                 row["check"] = asdict(case.judge(list(results.values())))
         # A peer's wrong answers are shown beside its time. Ours get no time.

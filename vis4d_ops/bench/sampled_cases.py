@@ -1,4 +1,4 @@
-"""Box cases that are too large to check whole. Plain PyTorch checks a part that it picks."""
+"""Cases that are too large to check whole. Plain PyTorch checks a part that it picks."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .cases import Array, Case, Verdict, compare, iou_tolerance
+from .cases import Array, Case, Verdict, attention_case, compare, iou_tolerance
 from .remote import plain_boxes
 
 _SAMPLE = 2000
@@ -69,6 +69,10 @@ def matrix_case(boxes1: Tensor, boxes2: Tensor) -> Case:
     return Case([(boxes1, boxes2)], lambda results: judge([results[0][picked]]))
 
 
+def one_against_many_case(boxes1: Tensor, boxes2: Tensor) -> Case:
+    return Case([(boxes1, boxes2)], aligned_case(*torch.broadcast_tensors(boxes1, boxes2)).judge)
+
+
 def _patch(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
     """Some 3D boxes that lie together, and all of `others` that may meet them."""
     middles = boxes[:, 0].double()
@@ -112,3 +116,26 @@ def nms_3d_case(boxes: Tensor, scores: Tensor, threshold: float) -> Case:
         return Verdict(len(picked), int(wrong.sum()) + int((ranks[keep].diff() <= 0).sum()), None)
 
     return Case([(boxes, scores, threshold)], judge)
+
+
+def large_attention_case(
+    value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, *grad_output: Tensor
+) -> Case:
+    """Each head in one of the images. They make a batch with one head, which is checked whole."""
+    batch, _, heads, _ = value.shape
+    picked = np.arange(heads) % batch, slice(None), np.arange(heads)
+    output_shape = (*weights.shape[:3], -1)
+    result_shapes = output_shape, value.shape, locations.shape, weights.shape
+    part = attention_case(
+        value[picked][:, :, None],
+        shapes,
+        locations[picked][:, :, None],
+        weights[picked][:, :, None],
+        *(grad.view(output_shape)[picked] for grad in grad_output),
+    )
+
+    def judge(results: Sequence[Array]) -> Verdict:
+        shaped = map(np.reshape, results, result_shapes)
+        return part.judge([result[picked] for result in shaped])
+
+    return Case([(value, shapes, locations, weights, *grad_output)], judge)

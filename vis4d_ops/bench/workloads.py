@@ -11,9 +11,12 @@ import torch
 from .box_workloads import BOX_WORKLOADS
 from .cases import Case, Workload, attention_case, both_ways, conv_case, to_tensor
 from .remote import onnx_contenders
+from .remote.contenders import CONV2D, TORCH_MS_DEFORM_ATTN
+from .sampled_cases import large_attention_case
 
 _ENCODER_LEVELS = [(100, 167), (50, 84), (25, 42), (13, 21)]
 _DECODER_LEVELS = [(28, 37)] * 4
+_BEVFORMER_LEVELS = [(116, 200), (58, 100), (29, 50), (15, 25)]
 _HEADS, _CHANNELS, _POINTS, _SCATTER_PIXELS = 8, 32, 4, 2
 
 
@@ -23,6 +26,7 @@ def _attention(
     queries: int | None,
     backward: bool,
     dtype: torch.dtype,
+    channels: int = _CHANNELS,
 ) -> Case:
     """Queries lie anywhere, or with None, one on each pixel."""
     rng = np.random.default_rng(0)
@@ -37,9 +41,9 @@ def _attention(
     samples = (*centres.shape[:2], _HEADS, len(levels), _POINTS)
     offsets = _SCATTER_PIXELS * rng.normal(size=(*samples, 2)) / np.array(levels)[:, None, ::-1]
     weights = np.exp(rng.normal(size=samples))
-    grad_output = [rng.normal(size=(*samples[:2], _HEADS * _CHANNELS))] if backward else []
+    grad_output = [rng.normal(size=(*samples[:2], _HEADS * channels))] if backward else []
     return attention_case(
-        to_tensor(rng.normal(size=(batch, len(pixel_centres), _HEADS, _CHANNELS)), dtype),
+        to_tensor(rng.normal(size=(batch, len(pixel_centres), _HEADS, channels)), dtype),
         torch.tensor(levels),
         to_tensor(centres[:, :, None, None, None] + offsets, dtype),
         to_tensor(weights / weights.sum((3, 4), keepdims=True), dtype),
@@ -47,8 +51,31 @@ def _attention(
     )
 
 
+def _bevformer(backward: bool, dtype: torch.dtype) -> Case:
+    """Six cameras see pillars, each sampled twice at four heights. Near ones pass the image."""
+    generator = torch.Generator().manual_seed(0)
+    normal, uniform = (partial(draw, generator=generator) for draw in (torch.randn, torch.rand))
+    levels = torch.tensor(_BEVFORMER_LEVELS)
+    batch, queries, _, _, _ = samples = (6, 9600, _HEADS, len(levels), 8)
+    bearings, distances = uniform(batch, queries, 1, 1, 1), 36 ** uniform(batch, queries, 1, 1, 1)
+    locations = normal(*samples, 2) * (_SCATTER_PIXELS / levels.flip(1)[:, None])
+    locations[..., 0] += bearings
+    locations[..., 1] += 0.5 + torch.linspace(4.3, -2.8, 4).repeat(2) / distances
+    return large_attention_case(
+        normal(batch, int(levels.prod(1).sum()), _HEADS, _CHANNELS).to(dtype),
+        levels,
+        locations.to(dtype),
+        normal(samples).flatten(3).softmax(3).view(samples).to(dtype),
+        *([normal(batch, queries, _HEADS * _CHANNELS).to(dtype)] if backward else []),
+    )
+
+
 def _convolution(
-    shape: tuple[int, int, int, int], groups: int, backward: bool, dtype: torch.dtype
+    shape: tuple[int, int, int, int],
+    groups: int,
+    backward: bool,
+    dtype: torch.dtype,
+    layout: torch.memory_format = torch.contiguous_format,
 ) -> Case:
     """3x3 and modulated, with as many channels out as in."""
     rng = np.random.default_rng(0)
@@ -61,7 +88,8 @@ def _convolution(
         rng.random((batch, 9, height, width)),
         *([rng.normal(size=shape)] if backward else []),
     ]
-    return conv_case(*(to_tensor(array, dtype) for array in arrays))
+    tensors = (to_tensor(array, dtype) for array in arrays)
+    return conv_case(*(t.contiguous(memory_format=layout) if t.dim() == 4 else t for t in tensors))
 
 
 WORKLOADS = [
@@ -79,6 +107,32 @@ WORKLOADS = [
         "batch 5, four 28x37 levels, 900 queries",
         partial(_attention, _DECODER_LEVELS, 5, 900),
         quick=True,
+    ),
+    *both_ways(
+        "attention-bevformer",
+        "ms_deform_attn",
+        "batch 6, four levels from 116x200, 9,600 queries, 8 points, a third off the map",
+        _bevformer,
+        peers=(TORCH_MS_DEFORM_ATTN,),
+    ),
+    *(
+        workload
+        for channels in (16, 64)
+        for workload in both_ways(
+            f"attention-{channels}",
+            "ms_deform_attn",
+            f"the encoder with {channels} channels a head",
+            partial(_attention, _ENCODER_LEVELS, 1, None, channels=channels),
+            peers=(TORCH_MS_DEFORM_ATTN,),
+        )
+    ),
+    *both_ways(
+        "attention-bfloat16",
+        "ms_deform_attn",
+        "the encoder",
+        partial(_attention, _ENCODER_LEVELS, 1, None),
+        peers=(),
+        dtype=torch.bfloat16,
     ),
     Workload(
         "onnx-attention-encoder",
@@ -105,5 +159,20 @@ WORKLOADS = [
             partial(_convolution, shape, groups),
             quick=name == "256",
         )
+    ),
+    *both_ways(
+        "conv-bfloat16",
+        "deform_conv2d",
+        "batch 1, 256 channels, 50x84",
+        partial(_convolution, (1, 256, 50, 84), 1),
+        peers=(CONV2D,),
+        dtype=torch.bfloat16,
+    ),
+    *both_ways(
+        "conv-channels-last",
+        "deform_conv2d",
+        "batch 1, 256 channels, 50x84, all tensors channels-last",
+        partial(_convolution, (1, 256, 50, 84), 1, layout=torch.channels_last),
+        peers=(CONV2D,),
     ),
 ]

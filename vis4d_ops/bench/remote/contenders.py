@@ -29,8 +29,10 @@ PLAIN = "plain PyTorch"
 GRID_SAMPLE = "grid_sample"
 GRID_SAMPLE_GRAPH = "GridSample graph"
 UNACCELERATED = "transformers"
-# Not a peer but a yardstick: the same shapes with no offsets. Its results go unchecked.
-CONV2D = "conv2d"
+TORCHVISION, MMCV, TORCH_MS_DEFORM_ATTN = "torchvision", "mmcv", "torch-ms-deform-attn"
+# Not peers but yardsticks: the same shapes with no offsets, and the same boxes with no angles.
+# Their results go unchecked.
+CONV2D, UPRIGHT_NMS = YARDSTICKS = "conv2d", "upright nms"
 # Entries for measuring accuracy: a peer's public function, on input in its own convention.
 CHECKED_3D, IN_RADIANS = "box_iou_3d, checked", "box_iou_rotated, in radians"
 
@@ -184,6 +186,16 @@ def _torchvision() -> Contender:
     return Contender(torchvision.__version__, operators)
 
 
+def _upright_nms() -> Contender:
+    import torchvision
+
+    def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Call:
+        corners = torchvision.ops.box_convert(boxes[:, :4], "cxcywh", "xyxy")
+        return partial(torchvision.ops.nms, corners, scores, threshold)
+
+    return Contender(torchvision.__version__, {"nms_rotated": nms})
+
+
 def clockwise_radians(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[:, :4], -boxes[:, 4:].deg2rad()], 1)
 
@@ -247,8 +259,9 @@ def _unaccelerated() -> Contender:
 
 PEERS = {
     "PyTorch3D": _pytorch3d,
-    "torchvision": _torchvision,
-    "mmcv": _mmcv,
+    TORCHVISION: _torchvision,
+    UPRIGHT_NMS: _upright_nms,
+    MMCV: _mmcv,
     "ONNX Runtime": _onnx_runtime,
     "OpenVINO": _openvino,
     "shapely": _shapely,
