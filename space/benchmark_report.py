@@ -41,7 +41,7 @@ def _verdict(row: Entry) -> str:
     if row["error"]:
         return f"failed: {row['error']}"
     if check is None:
-        return "an ordinary convolution, for scale"
+        return "another operator, for scale"
     error = f", off by up to {check['max_error']:.0e}" if check["max_error"] else ""
     if check["wrong"]:
         return f"{check['wrong']:,} of {check['checked']:,} out of tolerance{error}"

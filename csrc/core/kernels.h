@@ -96,6 +96,8 @@ typedef struct v4d_kernels {
     v4d_attention_kernel *attention_forward[2]; ///< by v4d_precision
     v4d_attention_kernel *attention_backward[2];
     v4d_conv_kernel *conv_forward[2], *conv_backward[2];
+    /// One thread's part of v4d_run_ceiling.
+    void (*ceiling)(v4d_ceiling ceiling, int64_t amount, char *memory);
 } v4d_kernels;
 
 struct v4d_cuda_kernels {

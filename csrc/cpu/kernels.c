@@ -11,4 +11,5 @@ const v4d_kernels V4D_CPU(kernels) = {
     .attention_backward = {V4D_CPU(attention_backward_single), V4D_CPU(attention_backward_double)},
     .conv_forward = {V4D_CPU(conv_forward_single), V4D_CPU(conv_forward_double)},
     .conv_backward = {V4D_CPU(conv_backward_single), V4D_CPU(conv_backward_double)},
+    .ceiling = V4D_CPU(ceiling),
 };

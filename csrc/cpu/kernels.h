@@ -14,5 +14,6 @@ v4d_attention_kernel V4D_CPU(attention_forward_single), V4D_CPU(attention_forwar
 v4d_attention_kernel V4D_CPU(attention_backward_single), V4D_CPU(attention_backward_double);
 v4d_conv_kernel V4D_CPU(conv_forward_single), V4D_CPU(conv_forward_double);
 v4d_conv_kernel V4D_CPU(conv_backward_single), V4D_CPU(conv_backward_double);
+void V4D_CPU(ceiling)(v4d_ceiling ceiling, int64_t amount, char *memory);
 
 #endif

@@ -33,7 +33,8 @@ v4d_cuda_kernels gather_kernels() {
              {narrow.attention_forward, wide.attention_forward},
              {narrow.attention_backward, wide.attention_backward},
              {narrow.conv_forward, wide.conv_forward},
-             {narrow.conv_backward, wide.conv_backward}}};
+             {narrow.conv_backward, wide.conv_backward},
+             nullptr}};
 }
 
 /// Every file is built for the same cards, so one that can run this can run them all.

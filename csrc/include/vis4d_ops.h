@@ -261,6 +261,20 @@ V4D_API v4d_status v4d_deform_conv2d_backward(const v4d_host *host, const v4d_co
                                               const DLTensor *grad_output,
                                               const v4d_conv_gradients *gradients);
 
+typedef enum v4d_ceiling {
+    V4D_FLOAT32_FMAS = 0, ///< `amount` multiply-adds, in registers
+    V4D_FLOAT64_FMAS = 1,
+    V4D_CACHED_LOADS = 2, ///< loads `amount` bytes from each core's first cache
+    V4D_MEMORY_READS = 3, ///< loads the `amount` bytes at `memory`
+    V4D_MEMORY_FILLS = 4, ///< sets them to 0, asking for huge pages as for an operator's output
+} v4d_ceiling;
+
+/// For benchmarks, on the CPU only: does one kind of work and nothing else, on the host's threads
+/// and with the operators' vectors. Timing it gives the machine's peak rate. Arithmetic and loads
+/// come in whole blocks, so `amount` should be large. Only the last two kinds use `memory`.
+V4D_API v4d_status v4d_run_ceiling(const v4d_host *host, v4d_ceiling ceiling, int64_t amount,
+                                   void *memory);
+
 // The operators' checks of their inputs, for hosts that trace a call or run it elsewhere. They
 // look at shapes and dtypes only, so `data` may be NULL and the device any.
 

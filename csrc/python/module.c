@@ -153,6 +153,18 @@ static PyObject *free_idle_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     Py_RETURN_NONE;
 }
 
+static PyObject *run_ceiling(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    python_host host = {0};
+    int ceiling = 0;
+    long long amount = 0;
+    void *memory = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&iLO&", HOST(host), &ceiling, &amount, POINTER(memory))) {
+        return NULL;
+    }
+    release_python(&host);
+    return finish(&host, v4d_run_ceiling(&host.services, (v4d_ceiling)ceiling, amount, memory));
+}
+
 static int fill_module(PyObject *module) {
     if (PyModule_AddFunctions(module, v4d_box_methods) < 0 ||
         PyModule_AddFunctions(module, v4d_thread_methods) < 0) {
@@ -171,6 +183,7 @@ static PyMethodDef methods[] = {
     {"outline", make_outline, METH_VARARGS, NULL},
     {"has_negative_stride", has_negative_stride, METH_O, NULL},
     {"free_idle_memory", free_idle_memory, METH_NOARGS, NULL},
+    {"run_ceiling", run_ceiling, METH_VARARGS, NULL},
     {"info", get_info, METH_NOARGS, NULL},
     {0},
 };

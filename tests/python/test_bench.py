@@ -12,11 +12,22 @@ from test_accelerate_targets import small_detector
 import vis4d_cuda_ops
 import vis4d_ops
 from vis4d_ops import _threads
-from vis4d_ops.bench import box_workloads, cases, exact, models, process, sampled_cases
+from vis4d_ops.bench import (
+    box_workloads,
+    cases,
+    entrants,
+    exact,
+    models,
+    process,
+    sampled_cases,
+    workloads,
+)
 from vis4d_ops.bench.box_file import read_workloads
 from vis4d_ops.bench.errors import UsageError
 from vis4d_ops.bench.families import CUBE, Rotated, Solid, draw, rotation
 from vis4d_ops.bench.remote import box_contenders, measure, plain_boxes
+from vis4d_ops.bench.remote.contenders import UPRIGHT_NMS, Contender
+from vis4d_ops.bench.remote.worker import Worker
 from vis4d_ops.cli import main
 
 pytestmark = pytest.mark.once
@@ -50,16 +61,6 @@ def test_a_run_is_checked_timed_stored_and_shown_again(capsys, tmp_path):
         assert row["seconds"]["q1"] <= row["seconds"]["median"] <= row["seconds"]["q3"]
         assert sys.platform != "linux" or row["peak_bytes"] > 0.9 * 8 * row["check"]["checked"]
     assert bench(capsys, "--show", stored)[1] == table
-
-
-def test_the_share_of_the_devices_limit(capsys, tmp_path, in_process):
-    stored = tmp_path / "results.json"
-    status, table, _ = bench(capsys, "iou3d-dense", "nms3d-2k", "--limit", "--json", stored)
-    report = json.loads(stored.read_text())
-    assert (status, rows(report)["vis4d-ops"]["check"]["checked"]) == (0, 2000)
-    assert report["results"][0]["limit_seconds"] > 0
-    assert report["results"][1]["limit_seconds"] is None
-    assert table.count("the device's limit") == 1
 
 
 def test_convolution_is_checked_and_set_beside_conv2d(capsys, in_process):
@@ -98,6 +99,39 @@ def test_workers_find_a_vendored_copy_that_has_left_the_path(monkeypatch, tmp_pa
 def test_peak_memory_is_absent_without_proc(monkeypatch, tmp_path):
     monkeypatch.setattr(measure, "Path", lambda name: tmp_path / name.lstrip("/"))
     assert measure.with_peak_memory(lambda: 7, torch.device("cpu")) == (7, None)
+
+
+def test_the_upright_yardstick_is_timed_but_not_checked(capsys, monkeypatch, in_process):
+    pytest.importorskip("torchvision")
+    monkeypatch.setattr(entrants, "PEERS", [UPRIGHT_NMS])
+    status, text, _ = bench(capsys, "nms-coinciding", "--json")
+    contenders = rows(json.loads(text))
+    assert (status, list(contenders)) == (0, ["vis4d-ops", UPRIGHT_NMS])
+    assert contenders[UPRIGHT_NMS]["check"] is None
+    assert contenders[UPRIGHT_NMS]["seconds"]["median"] > 0
+
+
+def test_the_degenerate_nms_workloads_are_as_described():
+    def overlaps(make):
+        boxes, scores, _ = make(200, torch.float32).calls[0]
+        return vis4d_ops.box_iou_rotated(boxes, boxes), scores.argmax()
+
+    assert (overlaps(box_workloads._copies)[0] == 1).all()
+    assert overlaps(box_workloads._lattice)[0].count_nonzero() == 200
+    iou, best = overlaps(box_workloads._clusters_under_a_giant)
+    assert (iou[best] > 0).all()
+    assert (iou[best] > 0.5).sum() == 1
+
+
+def test_channels_last_reaches_the_contender(tmp_path):
+    case = workloads._convolution((1, 4, 5, 6), 1, True, torch.float32, torch.channels_last)
+    torch.save(case.calls, tmp_path / "in.pt")
+    worker = Worker()
+    worker.contenders["spy"] = Contender(
+        "", {"strides": lambda *call: lambda: torch.tensor([t.stride()[:2][-1] for t in call])}
+    )
+    worker.run("spy", "strides", tmp_path / "in.pt", tmp_path / "out.npz", "cpu", "bfloat16")
+    assert worker.calls[0]().tolist() == [1] * 6
 
 
 def test_kitti_is_right_on_every_pair(data_file):
@@ -157,6 +191,7 @@ def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path, i
         (["--accuracy", "nms-2k"], "a family must be one of"),
         (["--accuracy", "--operator", "nms_3d"], "leaves nothing to run"),
         (["--accuracy", "--limit"], "--limit is for timing"),
+        (["--accuracy", "--scaling"], "--scaling is for timing"),
     ],
 )
 def test_bad_options(capsys, arguments, message, in_process):
@@ -264,6 +299,34 @@ def test_the_check_of_aligned_boxes_sees_a_wrong_gradient(family):
     first, second = torch.autograd.grad(iou.sum(), both)
     assert case.judge(flat(iou, first, second)).wrong == 0
     assert case.judge(flat(iou, first * 1.1, second)).wrong > 20
+
+
+@pytest.mark.parametrize(
+    ("make", "counts"),
+    [
+        (sampled_cases.matrix_case, (30, 20)),
+        (sampled_cases.one_against_many_case, (1, 30)),
+        (sampled_cases.one_against_many_case, (30, 1)),
+    ],
+)
+def test_the_checks_of_large_matrices_see_misplaced_results(make, counts):
+    both = map(torch.from_numpy, draw(Rotated.general, 30, "float32"))
+    first, second = (boxes[:count] for boxes, count in zip(both, counts, strict=True))
+    case, iou = make(first, second), vis4d_ops.box_iou_rotated(first, second)
+    assert case.judge(flat(iou)).wrong == 0
+    assert case.judge(flat(iou.roll(1))).wrong > 20
+
+
+def test_the_check_of_large_attention_sees_every_head_and_image():
+    inputs = attention_inputs()
+    case = sampled_cases.large_attention_case(*inputs[:2], *inputs[3:])
+    output = vis4d_cuda_ops.ms_deform_attn_forward(*inputs[:5], 1)
+    grad_value, *others = vis4d_cuda_ops.ms_deform_attn_backward(*inputs, 1)
+    assert case.judge(flat(output, grad_value, *others)).wrong == 0
+    for axis in (0, 2):
+        for index in torch.arange(grad_value.shape[axis]):
+            spoilt = grad_value.index_fill(axis, index, 9)
+            assert case.judge(flat(output, spoilt, *others)).wrong > 0
 
 
 def test_the_checks_of_the_join_and_of_3d_nms_see_one_too_few_or_many():

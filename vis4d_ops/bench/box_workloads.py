@@ -131,9 +131,14 @@ BOX_WORKLOADS = [
         "60x60, all overlapping, any rotation",
         partial(_cuboids, (60, 60), 0.25),
         quick=True,
+        any_rotation=True,
     ),
     Workload(
-        "iou3d-apart", "box_iou_3d", "300x200, mostly apart", partial(_cuboids, (300, 200), 10)
+        "iou3d-apart",
+        "box_iou_3d",
+        "300x200, mostly apart",
+        partial(_cuboids, (300, 200), 10),
+        any_rotation=True,
     ),
     Workload(
         "rotated-overlapping",
@@ -154,6 +159,7 @@ BOX_WORKLOADS = [
         "2,000x2,000, all overlapping, any rotation",
         partial(_dense_cuboids, 2000),
         peers=(),
+        any_rotation=True,
     ),
     *(
         Workload(
@@ -162,6 +168,7 @@ BOX_WORKLOADS = [
             "{:,}x{:,}, mostly apart".format(*counts),
             partial(_one_against_many, draw, counts),
             peers=(TORCHVISION, MMCV),
+            any_rotation=operator == "box_iou_3d",
         )
         for prefix, operator, draw in [
             ("iou3d", "box_iou_3d", partial(_draw_cuboids, spread=8)),
@@ -216,6 +223,7 @@ BOX_WORKLOADS = [
         f"{_ALIGNED_PAIRS:,} overlapping pairs, any rotation",
         partial(_aligned, partial(_draw_cuboids, spread=0.25)),
         peers=(),
+        any_rotation=True,
     ),
     *both_ways(
         "aligned-upright",

@@ -45,6 +45,8 @@ class Workload:
     #: False for one that runs only if it or its operator is named.
     by_default: bool = True
     dtype: torch.dtype = torch.float32
+    #: Of 3D boxes: no two have a common vertical, so every pair takes the long formula.
+    any_rotation: bool = False
 
     @property
     def entry(self) -> str:
@@ -56,9 +58,7 @@ def both_ways(
     operator: str,
     description: str,
     make: Callable[[bool, torch.dtype], Case],
-    quick: bool = False,
-    peers: tuple[str, ...] | None = None,
-    dtype: torch.dtype = torch.float32,
+    **options: Any,
 ) -> list[Workload]:
     return [
         Workload(
@@ -67,9 +67,7 @@ def both_ways(
             f"{description}; {passes}",
             partial(make, backward),
             backward=backward,
-            peers=peers,
-            quick=quick,
-            dtype=dtype,
+            **options,
         )
         for backward, suffix, passes in [
             (False, "", "forward"),

@@ -16,6 +16,7 @@ from .cases import Workload
 from .entrants import Settings
 from .errors import UsageError
 from .hard_cases import HARD_CASES, HardCase
+from .limits import measure_ceilings
 from .run import run
 from .workloads import WORKLOADS
 
@@ -54,7 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=dtypes, help="default: float32, or that of a --boxes file")
     add("--threads", type=_positive(int), help="for every contender (default: as the kernels use)")
     add("--seconds", type=_positive(float), help="time to spend on each measurement (default: 1)")
-    add("--limit", action="store_true", help="measure the device, and show our share of its limit")
+    add("--limit", action="store_true", help="show each workload's limit on a GPU, as on the CPU")
+    add("--scaling", action="store_true", help="also time vis4d-ops on one thread")
     add(
         "--peer-python",
         action="append",
@@ -133,7 +135,7 @@ def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
 
 
 def _choose_families(options: argparse.Namespace) -> list[HardCase]:
-    for option in ("seconds", "limit", "image", "pretrained"):
+    for option in ("seconds", "limit", "scaling", "image", "pretrained"):
         if getattr(options, option):
             raise UsageError(f"--{option} is for timing, which --accuracy doesn't do")
     chosen = _named(options.workloads, HARD_CASES, "family")
@@ -202,13 +204,17 @@ def _measure(options: argparse.Namespace, chosen: list[Any]) -> report.Report:
         threads=_thread_count(options.threads),
         seconds=options.seconds or (0.3 if options.quick else 1.0),
         peer_pythons=options.peer_python,
-        with_limits=options.limit,
+        with_scaling=options.scaling,
     )
     if options.accuracy:
-        kind, results = report.ACCURACY, accuracy.run(chosen, settings, options.quick)
-    else:
-        kind, results = report.SPEED, run(chosen, settings)
-    return report.build(kind, results, settings.device, settings.threads)
+        results = accuracy.run(chosen, settings, options.quick)
+        return report.build(report.ACCURACY, results, settings.device, settings.threads)
+    if settings.with_scaling and not settings.on_cpu:
+        raise UsageError(f"--scaling is for the CPU's threads, got --device {settings.device}")
+    ceilings = measure_ceilings(settings) if settings.on_cpu or options.limit else None
+    results = run(chosen, settings, ceilings)
+    timed = report.build(report.SPEED, results, settings.device, settings.threads)
+    return timed | {"ceilings": ceilings} if ceilings else timed
 
 
 def _deliver(results: report.Report, options: argparse.Namespace) -> None:

@@ -28,7 +28,11 @@ class Settings:
     threads: int
     seconds: float
     peer_pythons: list[str]
-    with_limits: bool = False
+    with_scaling: bool = False
+
+    @property
+    def on_cpu(self) -> bool:
+        return torch.device(self.device).type == "cpu"
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ def find_all(settings: Settings, stack: ExitStack) -> Iterator[Entrant]:
     here = _start(stack)
     # Next, because a shared machine's speed drifts, and this ratio is the closest.
     yield _find(here, CONV2D, settings)
-    if torch.device(settings.device).type != "cpu":
+    if not settings.on_cpu:
         yield _find(here, OURS_ON_CPU, settings)
     yield from _peers(here, settings, stack)
     for name in (GRID_SAMPLE, PLAIN):

@@ -1,61 +1,113 @@
-"""The least time that a device could take for a workload, from rates that are measured on it."""
+"""The least time that a device could take for some work, from ceilings that are measured on it."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .cases import Workload
+from .. import _native
+from .entrants import Settings
 from .remote.measure import sample_times
+from .work import Work
 
-# The additions, multiplications and divisions that math/box_fit.h makes for one overlapping pair at
-# any rotation, counted by running it on a number type that counts.
-_FLOPS_OF_A_3D_PAIR = 3500
-_ALL_OVERLAPPING = ("iou3d-overlapping", "iou3d-dense")
+#: By name, in units a second.
+Ceilings = dict[str, float]
 
-
-def _best_time(call: Callable[[], Any], device: torch.device) -> float:
-    return min(sample_times(call, device, 0.3))
-
-
-@functools.cache
-def _bytes_per_second(device: torch.device) -> float:
-    """Read and written, by a copy that no cache holds."""
-    source = torch.ones(1 << 27, device=device)
-    target = torch.zeros_like(source)
-    return 2 * source.nbytes / _best_time(lambda: target.copy_(source), device)
+_FMAS = {torch.float32: "float32_fmas", torch.float64: "float64_fmas"}
+# About a millisecond's worth for a core. Short samples are the likeliest to go undisturbed.
+_AMOUNT_PER_THREAD = 1 << 26
 
 
-@functools.cache
-def _flops_per_second(device: torch.device, dtype: torch.dtype) -> float:
-    side = 1024 if device.type == "cpu" else 4096
-    matrix = torch.rand(side, side, dtype=dtype, device=device)
-    return 2 * side**3 / _best_time(lambda: matrix @ matrix, device)
+class Loop(IntEnum):
+    """The C API's v4d_ceiling."""
+
+    FLOAT32_FMAS = 0
+    FLOAT64_FMAS = 1
+    CACHED_LOADS = 2
+    MEMORY_READS = 3
+    MEMORY_FILLS = 4
 
 
-def least_seconds(workload: Workload, call: tuple[Any, ...], device: torch.device) -> float | None:
-    """The longer of moving each tensor once and doing the arithmetic. None if there is no model."""
-    wide = isinstance(call[0], Tensor) and call[0].dtype == torch.float64
-    precision = torch.float64 if wide else torch.float32
-    if workload.operator == "ms_deform_attn":
-        value, _, _, weights = call[:4]
-        results = weights.shape[:3].numel() * value.shape[3]
-        flops = 2 * 4 * weights.numel() * value.shape[3]
-    elif workload.operator == "deform_conv2d":
-        _, offset, weight = call[:3]
-        pixels = offset[:, 0].numel()
-        results, flops = pixels * len(weight), 2 * pixels * weight.numel()
-    elif workload.name in _ALL_OVERLAPPING:
-        pairs = len(call[0]) * len(call[1])
-        results, flops, precision = 2 * pairs, _FLOPS_OF_A_3D_PAIR * pairs, torch.float64
-    else:
-        return None
-    inputs = sum(tensor.nbytes for tensor in call if isinstance(tensor, Tensor))
-    # Backward, the inputs include one of the result's size, and each has a gradient.
-    moved = 2 * inputs if workload.backward else inputs + results * call[0].itemsize
-    flops *= 3 if workload.backward else 1
-    return float(
-        max(moved / _bytes_per_second(device), flops / _flops_per_second(device, precision))
-    )
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _best_time(call: Callable[[], Any], settings: Settings, share: float) -> float:
+    """Takes that share of the time that a contender gets."""
+    with _torch_threads(settings.threads):
+        call()
+        return min(sample_times(call, torch.device(settings.device), share * settings.seconds))
+
+
+def _cpu_ceilings(settings: Settings) -> Ceilings:
+    amount = _AMOUNT_PER_THREAD * settings.threads
+    run = partial(_native.run_ceiling, settings.threads)
+    return {
+        name: amount / _best_time(partial(run, loop, amount, 0), settings, 0.3)
+        for name, loop in [
+            (_FMAS[torch.float32], Loop.FLOAT32_FMAS),
+            (_FMAS[torch.float64], Loop.FLOAT64_FMAS),
+            ("cached_bytes", Loop.CACHED_LOADS),
+        ]
+    }
+
+
+def _torchs_rates(settings: Settings) -> Ceilings:
+    """Of a large product, and of a copy that no cache holds, in bytes read and written."""
+    rates = {}
+    for dtype, name in _FMAS.items():
+        if dtype == torch.float32 or torch.device(settings.device).type != "mps":
+            matrix = torch.rand(4096, 4096, dtype=dtype, device=settings.device)
+            rates[name] = 4096**3 / _best_time(partial(torch.mm, matrix, matrix), settings, 0.3)
+    source = torch.ones(1 << 27, device=settings.device)
+    copy = partial(torch.zeros_like(source).copy_, source)
+    return rates | {"copied_bytes": 2 * source.nbytes / _best_time(copy, settings, 0.3)}
+
+
+def measure_ceilings(settings: Settings) -> Ceilings:
+    return _cpu_ceilings(settings) if settings.on_cpu else _torchs_rates(settings)
+
+
+def _sweep(loop: Loop, tensors: list[Tensor], threads: int) -> None:
+    for tensor in tensors:
+        storage = tensor.untyped_storage()
+        _native.run_ceiling(threads, loop, min(tensor.nbytes, storage.nbytes()), storage.data_ptr())
+
+
+def _memory_times(work: Work, settings: Settings) -> dict[str, float]:
+    """At the work's own sizes, which decide the cache that serves and whether pages are new."""
+
+    def read(threads: int) -> None:
+        _sweep(Loop.MEMORY_READS, work.inputs, threads)
+
+    def fill(threads: int) -> None:
+        outputs = [torch.empty(size, dtype=torch.uint8) for size in work.output_bytes]
+        _sweep(Loop.MEMORY_FILLS, outputs, threads)
+
+    def best(part: Callable[[int], None]) -> float:
+        # On little memory, or a busy machine, waiting for other threads costs more than they save.
+        counts = {1, settings.threads}
+        return min(_best_time(partial(part, threads), settings, 0.05) for threads in counts)
+
+    return {"read": best(read), "fill": best(fill)}
+
+
+def least_times(work: Work, ceilings: Ceilings, settings: Settings) -> dict[str, float]:
+    """The seconds of each part of the work. They may overlap, so the limit is the longest."""
+    rates = {dtype: ceilings.get(name) for dtype, name in _FMAS.items()}
+    arithmetic = sum(work.fmas.get(dtype, 0) / rate for dtype, rate in rates.items() if rate)
+    if settings.on_cpu:
+        loads = work.loaded_bytes / ceilings["cached_bytes"]
+        return {"arithmetic": arithmetic, "loads": loads, **_memory_times(work, settings)}
+    moved = sum(tensor.nbytes for tensor in work.inputs) + sum(work.output_bytes)
+    return {"arithmetic": arithmetic, "copy": moved / ceilings["copied_bytes"]}

@@ -2,7 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ import torch
 from .cases import Case, Workload
 from .entrants import Entrant, Settings, find_all
 from .errors import WorkerError
-from .limits import least_seconds
+from .limits import Ceilings, least_times
 from .progress import Progress
 from .remote.contenders import OURS, OURS_ON_CPU, YARDSTICKS
+from .work import least_work
 
 
 def _takes(entrant: Entrant, workload: Workload) -> bool:
@@ -56,16 +57,30 @@ def _measure(
     return row
 
 
-def _limit(workload: Workload, case: Case, settings: Settings) -> float | None:
-    before = torch.get_num_threads()
-    torch.set_num_threads(settings.threads)
-    try:
-        return least_seconds(workload, case.calls[0], torch.device(settings.device))
-    finally:
-        torch.set_num_threads(before)
+def _measure_with_scaling(
+    entrant: Entrant, workload: Workload, case: Case, inputs: Path, settings: Settings
+) -> dict[str, Any]:
+    """A failure on one thread is the row's, too."""
+    alone = _measure(entrant, workload, case, inputs, replace(settings, threads=1))
+    if not alone["seconds"]:
+        return alone
+    row = _measure(entrant, workload, case, inputs, settings)
+    return row | {"one_thread_seconds": alone["seconds"]}
 
 
-def run(workloads: list[Workload], settings: Settings) -> list[dict[str, Any]]:
+def _limit(
+    workload: Workload, case: Case, ceilings: Ceilings, settings: Settings
+) -> dict[str, Any]:
+    work = least_work(workload, case)
+    if work is None:
+        return {"limit_seconds": None}
+    parts = least_times(work, ceilings, settings)
+    return {"limit_seconds": max(parts.values()), "limit_parts": parts}
+
+
+def run(
+    workloads: list[Workload], settings: Settings, ceilings: Ceilings | None
+) -> list[dict[str, Any]]:
     with ExitStack() as stack:
         inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
         entrants = list(find_all(settings, stack))
@@ -80,7 +95,9 @@ def run(workloads: list[Workload], settings: Settings) -> list[dict[str, Any]]:
             for entrant in entrants:
                 if _takes(entrant, workload):
                     progress.begin(f"{workload.name}: {entrant.name}")
-                    rows.append(_measure(entrant, workload, case, inputs, settings))
+                    scaled = settings.with_scaling and entrant.name == OURS
+                    measure = _measure_with_scaling if scaled else _measure
+                    rows.append(measure(entrant, workload, case, inputs, settings))
             results.append(
                 {
                     "workload": workload.name,
@@ -90,6 +107,6 @@ def run(workloads: list[Workload], settings: Settings) -> list[dict[str, Any]]:
                     "contenders": rows,
                 }
             )
-            if settings.with_limits:
-                results[-1]["limit_seconds"] = _limit(workload, case, settings)
+            if ceilings:
+                results[-1] |= _limit(workload, case, ceilings, settings)
         return results

@@ -5,6 +5,17 @@ from typing import Any
 from . import wording
 from .remote.contenders import OURS
 
+_OPTIONAL_COLUMNS = {
+    "limit": "the least time that this device could take, and vis4d-ops's time over that.",
+    "scaling": "the time on one thread over this time.",
+}
+_RATES = {
+    "float32_fmas": "float32 FMAs",
+    "float64_fmas": "float64 FMAs",
+    "cached_bytes": "bytes from L1",
+    "copied_bytes": "bytes to and from memory",
+}
+
 
 def our_seconds(result: dict[str, Any]) -> dict[str, float] | None:
     return next((row["seconds"] for row in result["contenders"] if row["contender"] == OURS), None)
@@ -22,27 +33,52 @@ def verdict(row: dict[str, Any]) -> str:
     return f"all {check['checked']:,} right{error}"
 
 
-def _cells(row: dict[str, Any], ours: dict[str, float] | None) -> list[str]:
-    seconds, peak = row["seconds"], row["peak_bytes"]
-    timing = ["-"] * 3
-    if seconds:
-        timing[0] = wording.duration(seconds["median"])
-        if seconds["samples"] > 1:
-            timing[1] = f"{(seconds['q3'] - seconds['q1']) / seconds['median']:.0%}"
-        if ours and row["contender"] != OURS:
-            timing[2] = f"{wording.three_digits(seconds['median'] / ours['median'])}x"
-    memory = "-" if peak is None else f"{peak / 1e6:,.1f} MB"
-    return [f"  {wording.contender(row)}", *timing, memory, verdict(row)]
+def _times(ratio: float) -> str:
+    return f"{wording.three_digits(ratio)}x"
+
+
+def _cells(row: dict[str, Any], result: dict[str, Any]) -> dict[str, str]:
+    """By column. Those that don't apply are left out."""
+    seconds, ours = row["seconds"], our_seconds(result)
+    cells = {}
+    if row["peak_bytes"] is not None:
+        cells["peak memory"] = f"{row['peak_bytes'] / 1e6:,.1f} MB"
+    if not seconds:
+        return cells
+    median = seconds["median"]
+    cells["median"] = wording.duration(median)
+    if seconds["samples"] > 1:
+        cells["spread"] = f"{(seconds['q3'] - seconds['q1']) / median:.0%}"
+    if ours and row["contender"] != OURS:
+        cells["speed-up"] = _times(median / ours["median"])
+    if row["contender"] == OURS and (limit := result.get("limit_seconds")):
+        cells["limit"] = f"{wording.duration(limit)} ({_times(median / limit)})"
+    if alone := row.get("one_thread_seconds"):
+        cells["scaling"] = _times(alone["median"] / median)
+    return cells
+
+
+def _ceilings(rates: dict[str, float]) -> str:
+    each = (f"{wording.three_digits(rate / 1e9)} {_RATES[name]}" for name, rate in rates.items())
+    return f"ceilings, in 1e9 a second: {', '.join(each)}."
 
 
 def table(report: dict[str, Any]) -> str:
-    lines: list[str | list[str]] = [["", "median", "spread", "speed-up", "peak memory", "check"]]
-    for result in report["results"]:
+    results = report["results"]
+    filled = {
+        name for result in results for row in result["contenders"] for name in _cells(row, result)
+    }
+    optional = [name for name in _OPTIONAL_COLUMNS if name in filled]
+    columns = ["median", "spread", "speed-up", *optional, "peak memory"]
+    lines: list[str | list[str]] = [["", *columns, "check"]]
+    for result in results:
         lines.append(f"{result['workload']} ({result['dtype']}): {result['description']}")
-        ours = our_seconds(result)
-        lines += [_cells(row, ours) for row in result["contenders"]]
-        if ours and (limit := result.get("limit_seconds")):
-            share = f"vis4d-ops reaches {limit / ours['median']:.0%} of it"
-            lines.append(["  the device's limit", wording.duration(limit), "-", "-", "-", share])
-    legend = "spread: interquartile range over the median. speed-up: this time over vis4d-ops's."
-    return wording.page(report["environment"], lines, legend)
+        for row in result["contenders"]:
+            cells = _cells(row, result)
+            numbers = (cells.get(name, "-") for name in columns)
+            lines.append([f"  {wording.contender(row)}", *numbers, verdict(row)])
+    legend = ["spread: interquartile range over the median. speed-up: this time over vis4d-ops's."]
+    legend += [f"{name}: {_OPTIONAL_COLUMNS[name]}" for name in optional]
+    if "limit" in optional and "ceilings" in report:
+        legend.append(_ceilings(report["ceilings"]))
+    return wording.page(report["environment"], lines, "\n".join(legend))

@@ -48,21 +48,27 @@ def _bound(function: Callable[..., Any]) -> Callable[..., Call]:
     return lambda *arguments: partial(function, *arguments)
 
 
-def _attention(function: Callable[..., Tensor]) -> dict[str, Callable[..., Call]]:
-    """Both attention entries, from a differentiable function."""
+def _attention(
+    function: Callable[..., Tensor], tables: Callable[[Tensor], Any] = lambda shapes: shapes
+) -> dict[str, Callable[..., Call]]:
+    """Both attention entries, from a differentiable function and its form of the levels' shapes."""
+
+    def forward(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Call:
+        return partial(function, value, tables(shapes), locations, weights)
 
     def with_backward(
         value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, grad_output: Tensor
     ) -> Call:
         leaves = [tensor.requires_grad_() for tensor in (value, locations, weights)]
+        attend = forward(value, shapes, locations, weights)
 
         def call() -> tuple[Tensor, ...]:
-            output = function(value, shapes, locations, weights)
+            output = attend()
             return (output, *torch.autograd.grad(output, leaves, grad_output))
 
         return call
 
-    return {"ms_deform_attn": _bound(function), "ms_deform_attn+backward": with_backward}
+    return {"ms_deform_attn": forward, "ms_deform_attn+backward": with_backward}
 
 
 def _legacy_boxes(module: Any) -> dict[str, Callable[..., Call]]:
@@ -157,6 +163,18 @@ def _grid_sample_graph() -> Contender:
 
     standard = partial(onnx_contenders.attention, False)
     return Contender(onnxruntime.__version__, {onnx_contenders.ENTRY: standard})
+
+
+def _torch_ms_deform_attn() -> Contender:
+    peer = importlib.import_module("torch_ms_deform_attn")
+
+    def with_starts(shapes: Tensor) -> tuple[Tensor, Tensor]:
+        return shapes, shapes.prod(1).cumsum(0) - shapes.prod(1)
+
+    def attend(value: Tensor, tables: tuple[Tensor, Tensor], *samples: Tensor) -> Any:
+        return peer.ms_deform_attn(value, *tables, *samples)
+
+    return Contender(peer.__version__, _attention(attend, with_starts))
 
 
 def _pytorch3d() -> Contender:
@@ -262,6 +280,7 @@ PEERS = {
     TORCHVISION: _torchvision,
     UPRIGHT_NMS: _upright_nms,
     MMCV: _mmcv,
+    TORCH_MS_DEFORM_ATTN: _torch_ms_deform_attn,
     "ONNX Runtime": _onnx_runtime,
     "OpenVINO": _openvino,
     "shapely": _shapely,
