@@ -55,11 +55,7 @@ V4D_INLINE void add_to_rows(double *rows, int count, const int64_t indices[LANES
 
 /// A bit for each lane that is set, among the first `count`.
 V4D_INLINE unsigned lanes_of(vmask mask, int64_t count) {
-    unsigned lanes = 0;
-    for (int lane = 0; lane < LANES; lane++) {
-        lanes |= (unsigned)(mask[lane] & (lane < count)) << lane;
-    }
-    return lanes;
+    return v_double_bits(mask) & ((1U << (count < LANES ? count : LANES)) - 1);
 }
 
 #endif

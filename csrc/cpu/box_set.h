@@ -51,6 +51,18 @@ typedef struct pair_batch {
     double slope[BATCH_PAIRS]; ///< in a backward pass, the gradient of each pair's result
 } pair_batch;
 
+enum { RUN_ROWS = 64 };
+
+/// Rows of a matrix that each meet most of a run of up to RUN_PAIRS columns.
+typedef struct run_list {
+    int64_t column, length;
+    v4d_dtype dtype;
+    int count;
+    int64_t rows[RUN_ROWS];
+    uint64_t hits[RUN_ROWS]; ///< a bit for each column whose bounds the row meets
+    char *results[RUN_ROWS];
+} run_list;
+
 /// For each of the two sets, a row of `gradient_doubles` for each box, or NULL.
 typedef struct gradient_sums {
     double *rows[2];
@@ -67,9 +79,9 @@ typedef struct box_family {
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
     /// Fills `value`, `share`, and for 3D boxes `volume`. They don't depend on the other pairs.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
-    /// The same IoUs for one record and up to RUN_PAIRS consecutive ones, filling whole vectors.
-    /// NULL where a pair costs so much that the queue doesn't matter.
-    void (*measure_run)(const double *first, const double *second, int64_t count, double *iou);
+    /// Writes the same IoUs for runs, whose columns it gathers only once. NULL where a pair costs
+    /// so much that the gathering doesn't matter.
+    void (*measure_runs)(const box_set *rows, const box_set *columns, const run_list *runs);
     /// Adds the gradients of a batch's pairs, in order. None of their shares is 0.
     void (*differentiate)(const box_set *first, const box_set *second, const pair_batch *batch,
                           v4d_overlap_mode mode, gradient_sums sums);
@@ -168,9 +180,9 @@ typedef float vfloat_half __attribute__((vector_size(V4D_VECTOR_BYTES / 2)));
 /// A float that is not above x, and infinite only for lanes that aren't `valid`.
 V4D_INLINE vfloat_half float_below(vdouble x, vint64 valid) {
     x = v_min(x, v_splat(FLT_MAX));
-#ifdef V4D_AVX2
+#if defined(V4D_AVX2) || defined(V4D_AVX512)
     // GCC would widen each half on its own.
-    vdouble nearest = _mm256_cvtps_pd(_mm256_cvtpd_ps(x));
+    vdouble nearest = V4D_X86(cvtps_pd)(V4D_X86(cvtpd_ps)(x));
 #else
     vdouble nearest = __builtin_convertvector(__builtin_convertvector(x, vfloat_half), vdouble);
 #endif

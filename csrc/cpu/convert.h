@@ -7,7 +7,7 @@
 typedef uint16_t vhalf __attribute__((vector_size(2 * LANES)));
 typedef uint32_t vuint32 __attribute__((vector_size(V4D_VECTOR_BYTES)));
 
-#if defined(V4D_SINGLE_PRECISION) && defined(V4D_X86) && V4D_VECTOR_BYTES == 64
+#if defined(V4D_SINGLE_PRECISION) && defined(V4D_AVX512)
 #define FROM_FLOAT16(x) _mm512_cvtph_ps((__m256i)(x))
 #define TO_FLOAT16(x) (vhalf) _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)
 #elif defined(V4D_SINGLE_PRECISION) && defined(V4D_AVX2)

@@ -1,7 +1,6 @@
 // The matrix of all pairs, tile by tile: zero it, find the pairs whose bounds meet, and measure
 // those.
 #include "cpu/box_set.h"
-#include "cpu/convert.h"
 #include "cpu/kernels.h"
 
 #include "core/integers.h"
@@ -10,137 +9,211 @@
 // A tile's column bounds stay in L1, and its part of the output in L2.
 enum { TILE_COLUMNS = 1024, TILE_PAIRS = 1 << 15, TILES_PER_THREAD = 8 };
 
+enum { SHORTEST_RUN = 16, STREAMED_BOXES = 8192 };
+
+enum { ROWS, COLUMNS, NEITHER };
+
 typedef struct iou_job {
     const v4d_overlap_problem *problem;
-    box_set rows, columns;
-    int64_t tile_rows, tile_columns, tiles_across;
+    box_set sets[2];
+    /// A set of which each box is in one tile only. The tiles prepare it, a chunk at a time.
+    int streamed;
+    int64_t tile_size[2], tiles_across;
 } iou_job;
 
+/// Ranges of two sets, by ROWS and COLUMNS.
 typedef struct tile {
-    int64_t row, row_end, column, column_end;
+    const box_set *sets[2];
+    int64_t begin[2], end[2];
+    /// The index in the matrix of the pair of the sets' first boxes.
+    int64_t origin;
 } tile;
 
-static void zero_tile(const v4d_view *matrix, tile t) {
-    char *start = matrix->data + t.row * matrix->strides[0] + t.column * matrix->item_bytes;
-    int64_t width = (t.column_end - t.column) * matrix->item_bytes;
+static void zero_tile(const v4d_view *matrix, const tile *t) {
+    char *start =
+        matrix->data + t->begin[ROWS] * matrix->strides[0] + t->begin[COLUMNS] * matrix->item_bytes;
+    const int64_t width = (t->end[COLUMNS] - t->begin[COLUMNS]) * matrix->item_bytes;
+    const int64_t height = t->end[ROWS] - t->begin[ROWS];
     if (width == matrix->strides[0]) {
-        memset(start, 0, (size_t)(width * (t.row_end - t.row)));
+        memset(start, 0, (size_t)(width * height));
         return;
     }
-    for (int64_t row = 0; row < t.row_end - t.row; row++) {
+    for (int64_t row = 0; row < height; row++) {
         memset(start + row * matrix->strides[0], 0, (size_t)width);
     }
 }
 
-static void scatter(const v4d_view *matrix, const pair_batch *batch, const double *values) {
+static void scatter(const v4d_view *matrix, int64_t origin, const pair_batch *batch,
+                    const double *values) {
     const int64_t width = matrix->shape[1];
     const int count = batch->count;
     if (matrix->dtype == V4D_FLOAT32) {
-        float *to = (float *)matrix->data;
+        float *to = (float *)matrix->data + origin;
         for (int pair = 0; pair < count; pair++) {
             to[batch->first[pair] * width + batch->second[pair]] = (float)values[pair];
         }
     } else {
-        double *to = (double *)matrix->data;
+        double *to = (double *)matrix->data + origin;
         for (int pair = 0; pair < count; pair++) {
             to[batch->first[pair] * width + batch->second[pair]] = values[pair];
         }
     }
 }
 
-static void flush(const iou_job *job, pair_batch *batch) {
-    job->rows.family->measure(&job->rows, &job->columns, batch);
-    scatter(&job->problem->result, batch, batch->value);
-    if (job->problem->volume.data) {
-        scatter(&job->problem->volume, batch, batch->volume);
+static void flush(const v4d_overlap_problem *problem, const tile *t, pair_batch *batch) {
+    if (batch->count == 0) {
+        return;
+    }
+    t->sets[ROWS]->family->measure(t->sets[ROWS], t->sets[COLUMNS], batch);
+    scatter(&problem->result, t->origin, batch, batch->value);
+    if (problem->volume.data) {
+        scatter(&problem->volume, t->origin, batch, batch->volume);
     }
     batch->count = 0;
 }
 
-/// Measures a stretch of a row without the queue. Where most pairs meet, that is quicker.
-static void measure_run(const iou_job *job, int64_t row, int64_t column, int64_t count,
-                        uint64_t hits) {
-    const box_family *family = job->rows.family;
-    double iou[RUN_PAIRS];
-    family->measure_run(job->rows.records + row * family->record_doubles,
-                        job->columns.records + column * family->record_doubles, count, iou);
-    for (uint64_t misses = ~hits; misses; misses &= misses - 1) {
-        iou[__builtin_ctzll(misses)] = 0;
+static void flush_runs(const tile *t, run_list *runs) {
+    if (runs->count > 0) {
+        t->sets[ROWS]->family->measure_runs(t->sets[ROWS], t->sets[COLUMNS], runs);
+        runs->count = 0;
     }
-    const v4d_view *matrix = &job->problem->result;
-    store_reals(matrix->data + row * matrix->strides[0] + column * matrix->item_bytes,
-                matrix->dtype, iou, count);
 }
 
-V4D_INLINE void measure_tile(const iou_job *job, int axes, tile t) {
-    const bounds_list columns = job->columns.bounds;
-    pair_batch batch;
-    batch.count = 0;
-    batch.wanted = (pair_value)job->problem->mode;
-    const bool has_runs = job->rows.family->measure_run && batch.wanted == PAIR_IOU;
-    for (int64_t row = t.row; row < t.row_end; row++) {
-        probe box = probe_of(&job->rows, axes, row);
-        for (int64_t column = t.column; column < t.column_end; column += RUN_PAIRS) {
-            int64_t length = v4d_min(t.column_end - column, RUN_PAIRS);
-            uint64_t hits = length == RUN_PAIRS
-                                ? scan_bounds(&columns, axes, &box, column, RUN_PAIRS)
-                                : scan_bounds(&columns, axes, &box, column, length);
-            if (__builtin_popcountll(hits) >= RUN_PAIRS * 3 / 4 && has_runs) {
-                measure_run(job, row, column, length, hits);
-                continue;
+/// Goes down a run of columns. Where a row meets most of them, it is quicker to skip the queue.
+V4D_INLINE void scan_run(const v4d_overlap_problem *problem, const tile *t, int axes,
+                         int64_t column, int64_t length, pair_batch *batch) {
+    const v4d_view *matrix = &problem->result;
+    const box_set rows = *t->sets[ROWS];
+    const bounds_list columns = t->sets[COLUMNS]->bounds;
+    const bool has_runs = rows.family->measure_runs && batch->wanted == PAIR_IOU;
+    const int64_t most = has_runs ? v4d_max(length * 3 / 4, SHORTEST_RUN) : INT64_MAX;
+    run_list runs;
+    runs.column = column;
+    runs.length = length;
+    runs.dtype = matrix->dtype;
+    runs.count = 0;
+    for (int64_t row = t->begin[ROWS]; row < t->end[ROWS]; row++) {
+        const probe box = probe_of(&rows, axes, row);
+        uint64_t hits = scan_bounds(&columns, axes, &box, column, length);
+        if (__builtin_popcountll(hits) >= most) {
+            runs.rows[runs.count] = row;
+            runs.hits[runs.count] = hits;
+            runs.results[runs.count++] =
+                matrix->data + (t->origin + row * matrix->shape[1] + column) * matrix->item_bytes;
+            if (runs.count == RUN_ROWS) {
+                flush_runs(t, &runs);
             }
-            int count = batch.count;
-            for (; hits; hits &= hits - 1) {
-                batch.first[count] = row;
-                batch.second[count++] = column + __builtin_ctzll(hits);
-            }
-            batch.count = count;
-            if (count > BATCH_PAIRS - RUN_PAIRS) {
-                flush(job, &batch);
-            }
+            continue;
+        }
+        int count = batch->count;
+        for (; hits; hits &= hits - 1) {
+            batch->first[count] = row;
+            batch->second[count++] = column + __builtin_ctzll(hits);
+        }
+        batch->count = count;
+        if (count > BATCH_PAIRS - RUN_PAIRS) {
+            flush(problem, t, batch);
         }
     }
-    flush(job, &batch);
+    flush_runs(t, &runs);
+}
+
+V4D_INLINE void scan_tile(const v4d_overlap_problem *problem, const tile *t, int axes) {
+    pair_batch batch;
+    batch.count = 0;
+    batch.wanted = (pair_value)problem->mode;
+    int64_t column = t->begin[COLUMNS];
+    // Whole runs on their own, so that they get unrolled loops.
+    for (; column + RUN_PAIRS <= t->end[COLUMNS]; column += RUN_PAIRS) {
+        scan_run(problem, t, axes, column, RUN_PAIRS, &batch);
+    }
+    if (column < t->end[COLUMNS]) {
+        scan_run(problem, t, axes, column, t->end[COLUMNS] - column, &batch);
+    }
+    flush(problem, t, &batch);
+}
+
+static void measure_tile(const v4d_overlap_problem *problem, const tile *t) {
+    if (t->sets[ROWS]->family->axes == 2) {
+        scan_tile(problem, t, 2);
+    } else {
+        scan_tile(problem, t, 3);
+    }
+}
+
+static void stream_tile(const iou_job *job, const tile *whole) {
+    const int side = job->streamed;
+    box_chunk chunk;
+    tile part = *whole;
+    part.sets[side] = &chunk.set;
+    part.begin[side] = 0;
+    for (int64_t box = whole->begin[side]; box < whole->end[side]; box += CHUNK_BOXES) {
+        V4D_CPU(prepare_chunk)(&job->sets[side], box, whole->end[side], &chunk);
+        part.end[side] = chunk.set.count;
+        part.origin = side == ROWS ? box * job->sets[COLUMNS].count : box;
+        measure_tile(job->problem, &part);
+    }
 }
 
 static void run_tile(const void *argument, int64_t task, int worker) {
     (void)worker;
     const iou_job *job = argument;
-    tile t = {.row = task / job->tiles_across * job->tile_rows,
-              .column = task % job->tiles_across * job->tile_columns};
-    t.row_end = v4d_min(t.row + job->tile_rows, job->rows.count);
-    t.column_end = v4d_min(t.column + job->tile_columns, job->columns.count);
-    zero_tile(&job->problem->result, t);
+    const int64_t place[2] = {task / job->tiles_across, task % job->tiles_across};
+    tile t = {.sets = {&job->sets[ROWS], &job->sets[COLUMNS]}};
+    for (int side = ROWS; side <= COLUMNS; side++) {
+        t.begin[side] = place[side] * job->tile_size[side];
+        t.end[side] = v4d_min(t.begin[side] + job->tile_size[side], job->sets[side].count);
+    }
+    zero_tile(&job->problem->result, &t);
     if (job->problem->volume.data) {
-        zero_tile(&job->problem->volume, t);
+        zero_tile(&job->problem->volume, &t);
     }
-    if (job->rows.family->axes == 2) {
-        measure_tile(job, 2, t);
+    if (job->streamed == NEITHER) {
+        measure_tile(job->problem, &t);
     } else {
-        measure_tile(job, 3, t);
+        stream_tile(job, &t);
     }
+}
+
+static void plan_tiles(iou_job *job, int threads) {
+    const int64_t counts[2] = {job->sets[ROWS].count, job->sets[COLUMNS].count};
+    const int64_t fair_share = counts[ROWS] * counts[COLUMNS] / TILES_PER_THREAD / threads;
+    const int64_t pairs =
+        v4d_min(v4d_max(fair_share, job->sets[ROWS].family->task_pairs), TILE_PAIRS);
+    const int longer = counts[ROWS] < counts[COLUMNS] ? COLUMNS : ROWS;
+    // A box's record can depend on its place in a chunk, so neither may depend on the threads.
+    if (counts[longer] >= STREAMED_BOXES && counts[!longer] <= TILE_PAIRS / CHUNK_BOXES) {
+        job->streamed = longer;
+        job->tile_size[!longer] = counts[!longer];
+        job->tile_size[longer] = v4d_round_up(v4d_divide_up(pairs, counts[!longer]), CHUNK_BOXES);
+    } else {
+        job->streamed = NEITHER;
+        // Whole scans, so that none reaches into the next tile.
+        job->tile_size[COLUMNS] = v4d_round_up(v4d_min(pairs, TILE_COLUMNS), RUN_PAIRS);
+        job->tile_size[ROWS] =
+            v4d_divide_up(pairs, v4d_min(job->tile_size[COLUMNS], counts[COLUMNS]));
+    }
+    job->tiles_across = v4d_divide_up(counts[COLUMNS], job->tile_size[COLUMNS]);
 }
 
 void V4D_CPU(pairwise_forward)(v4d_call *call, const v4d_overlap_problem *problem) {
     const box_family *family = family_of(problem->kind);
+    const int64_t rows = problem->result.shape[0];
+    const int64_t columns = problem->result.shape[1];
+    if (rows * columns == 0) {
+        return;
+    }
     iou_job job = {
         .problem = problem,
-        .rows = {.family = family, .source = &problem->boxes[0]},
-        .columns = {.family = family, .source = &problem->boxes[1]},
+        .sets = {{.family = family, .source = &problem->boxes[0], .count = rows},
+                 {.family = family, .source = &problem->boxes[1], .count = columns}},
     };
-    const int64_t pairs = problem->result.shape[0] * problem->result.shape[1];
-    if (pairs == 0) {
-        return;
+    plan_tiles(&job, call->host.threads);
+    for (int side = ROWS; side <= COLUMNS; side++) {
+        if (side != job.streamed && !V4D_CPU(prepare_boxes)(call, &job.sets[side])) {
+            return;
+        }
     }
-    if (!V4D_CPU(prepare_boxes)(call, &job.rows) || !V4D_CPU(prepare_boxes)(call, &job.columns)) {
-        return;
-    }
-    int64_t fair_share = pairs / TILES_PER_THREAD / call->host.threads;
-    int64_t tile_pairs = v4d_min(v4d_max(fair_share, family->task_pairs), TILE_PAIRS);
-    // Whole scans, so that none reaches into the next tile.
-    job.tile_columns = v4d_round_up(v4d_min(tile_pairs, TILE_COLUMNS), RUN_PAIRS);
-    job.tile_rows = v4d_divide_up(tile_pairs, v4d_min(job.tile_columns, job.columns.count));
-    job.tiles_across = v4d_divide_up(job.columns.count, job.tile_columns);
-    int64_t tasks = job.tiles_across * v4d_divide_up(job.rows.count, job.tile_rows);
+    const int64_t tasks = job.tiles_across * v4d_divide_up(rows, job.tile_size[ROWS]);
     v4d_parallel_for(call, v4d_workers(call, tasks), tasks, run_tile, &job);
 }

@@ -76,23 +76,65 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
     }
 }
 
-static void measure_run(const double *first, const double *second, int64_t count, double *iou) {
+/// The boxes of a run, a vector at a time.
+typedef struct run_lanes {
+    vreal boxes[STEP_VECTORS][V4D_RECTANGLE_FIELDS];
+    const double *records[RUN_PAIRS];
+    int64_t vectors;
+    bool ordinary; ///< each box with itself
+} run_lanes;
+
+static void load_run(const box_set *columns, const run_list *runs, run_lanes *run) {
+    run->vectors = v4d_divide_up(runs->length, LANES);
+    run->ordinary = true;
+    for (int64_t i = 0; i < run->vectors * LANES; i++) {
+        run->records[i] = columns->records + (runs->column + i) * V4D_RECTANGLE_FIELDS;
+    }
+    for (int64_t v = 0; v < run->vectors; v++) {
+        v_load_records(run->records + v * LANES, V4D_RECTANGLE_FIELDS, run->boxes[v]);
+        run->ordinary &=
+            v_all(v4d_rectangles_ordinary(run->boxes[v], run->boxes[v], V4D_POSE_FOR_IOU));
+    }
+}
+
+V4D_INLINE void pose_run(const double *record, const run_lanes *run,
+                         vreal poses[][V4D_POSE_FIELDS]) {
+    vreal box[V4D_RECTANGLE_FIELDS];
+    for (int field = 0; field < V4D_RECTANGLE_FIELDS; field++) {
+        box[field] = v_splat(record[field]);
+    }
+    for (int64_t v = 0; v < run->vectors; v++) {
+        v4d_rectangle_pose(box, run->boxes[v], poses[v]);
+    }
+    // Two boxes that are each ordinary make an ordinary pair.
+    if (run->ordinary && v_all(v4d_rectangles_ordinary(box, box, V4D_POSE_FOR_IOU))) {
+        return;
+    }
     const double *firsts[LANES];
     for (int lane = 0; lane < LANES; lane++) {
-        firsts[lane] = first;
+        firsts[lane] = record;
     }
-    vreal a[V4D_RECTANGLE_FIELDS];
-    v_load_records(firsts, V4D_RECTANGLE_FIELDS, a);
-    vreal poses[STEP_VECTORS][V4D_POSE_FIELDS];
-    int64_t vectors = v4d_divide_up(count, LANES);
-    for (int64_t v = 0; v < vectors; v++) {
-        const double *seconds[LANES];
-        for (int lane = 0; lane < LANES; lane++) {
-            seconds[lane] = second + (v * LANES + lane) * V4D_RECTANGLE_FIELDS;
+    for (int64_t v = 0; v < run->vectors; v++) {
+        repose_extremes(firsts, run->records + v * LANES,
+                        v4d_rectangles_ordinary(box, run->boxes[v], V4D_POSE_FOR_IOU),
+                        V4D_POSE_FOR_IOU, poses[v]);
+    }
+}
+
+static void measure_runs(const box_set *rows, const box_set *columns, const run_list *runs) {
+    run_lanes run;
+    load_run(columns, runs, &run);
+    const uint64_t all = UINT64_MAX >> (RUN_PAIRS - runs->length);
+    for (int i = 0; i < runs->count; i++) {
+        vreal poses[STEP_VECTORS][V4D_POSE_FIELDS];
+        _Alignas(vreal) double iou[RUN_PAIRS];
+        pose_run(rows->records + runs->rows[i] * V4D_RECTANGLE_FIELDS, &run, poses);
+        measure_poses(poses, run.vectors, iou, NULL);
+        for (uint64_t misses = all & ~runs->hits[i]; misses; misses &= misses - 1) {
+            iou[__builtin_ctzll(misses)] = 0;
         }
-        pose_pairs(a, firsts, seconds, V4D_POSE_FOR_IOU, poses[v]);
+        store_reals(runs->results[i], runs->dtype, iou, runs->length);
     }
-    measure_poses(poses, vectors, iou, NULL);
 }
 
 const box_family V4D_CPU(rotated_boxes) = {
@@ -104,7 +146,7 @@ const box_family V4D_CPU(rotated_boxes) = {
     .task_boxes = 1024,
     .prepare = prepare,
     .measure = measure,
-    .measure_run = measure_run,
+    .measure_runs = measure_runs,
     .differentiate = V4D_CPU(differentiate_rotated),
     .add_distances = V4D_CPU(add_rotated_distances),
 };

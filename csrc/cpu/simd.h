@@ -11,6 +11,7 @@
 
 #if V4D_VECTOR_BYTES == 64 && defined(__AVX512F__)
 #define V4D_X86(name) _mm512_##name
+#define V4D_AVX512
 #elif V4D_VECTOR_BYTES == 32 && defined(__AVX2__)
 #define V4D_X86(name) _mm256_##name
 #define V4D_AVX2
@@ -41,7 +42,7 @@ V4D_INLINE vfloat v_load_floats(const float *from) {
 
 /// Bit i is set if lane i of a comparison of floats is.
 V4D_INLINE unsigned v_lane_bits(vint32 mask) {
-#if defined(V4D_X86) && V4D_VECTOR_BYTES == 64
+#ifdef V4D_AVX512
     return _mm512_movepi32_mask((__m512i)mask);
 #elif defined(V4D_X86)
     return (unsigned)V4D_X86(movemask_ps)((vfloat)mask);
@@ -56,11 +57,29 @@ V4D_INLINE unsigned v_lane_bits(vint32 mask) {
 #endif
 }
 
+/// The same for a comparison of doubles.
+V4D_INLINE unsigned v_double_bits(vint64 mask) {
+#ifdef V4D_AVX512
+    return _mm512_movepi64_mask((__m512i)mask);
+#elif defined(V4D_X86)
+    return (unsigned)V4D_X86(movemask_pd)((vdouble)mask);
+#else
+    unsigned bits = 0;
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+        bits |= (unsigned)(mask[lane] & 1) << lane;
+    }
+    return bits;
+#endif
+}
+
 /// The lower (0) or upper (1) half of the lanes.
 V4D_INLINE vint64 v_widen_half(vint32 x, int half) {
 #ifdef V4D_AVX2
     return (vint64)_mm256_cvtepi32_epi64(half ? _mm256_extracti128_si256((__m256i)x, 1)
                                               : _mm256_castsi256_si128((__m256i)x));
+#elif defined(V4D_AVX512)
+    return (vint64)_mm512_cvtepi32_epi64(half ? _mm512_extracti64x4_epi64((__m512i)x, 1)
+                                              : _mm512_castsi512_si256((__m512i)x));
 #else
     int32_t narrow __attribute__((vector_size(V4D_VECTOR_BYTES / 2)));
     memcpy(&narrow, (const char *)&x + half * sizeof narrow, sizeof narrow);
@@ -80,6 +99,26 @@ V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int co
                                            _mm_loadu_pd(records[3] + f), 1);
         fields[f] = _mm256_unpacklo_pd(even, odd);
         fields[f + 1] = _mm256_unpackhi_pd(even, odd);
+    }
+#elif defined(V4D_AVX512)
+    const __m512i front = _mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13);
+    const __m512i back = _mm512_setr_epi64(2, 3, 10, 11, 6, 7, 14, 15);
+#pragma GCC unroll 6
+    for (int f = 0; f < count; f += 4) {
+        __m512d rows[4];
+#pragma GCC unroll 4
+        for (int r = 0; r < 4; r++) {
+            rows[r] = _mm512_insertf64x4(_mm512_castpd256_pd512(_mm256_loadu_pd(records[r] + f)),
+                                         _mm256_loadu_pd(records[r + 4] + f), 1);
+        }
+        __m512d even[2] = {_mm512_unpacklo_pd(rows[0], rows[1]),
+                           _mm512_unpacklo_pd(rows[2], rows[3])};
+        __m512d odd[2] = {_mm512_unpackhi_pd(rows[0], rows[1]),
+                          _mm512_unpackhi_pd(rows[2], rows[3])};
+        fields[f] = _mm512_permutex2var_pd(even[0], front, even[1]);
+        fields[f + 1] = _mm512_permutex2var_pd(odd[0], front, odd[1]);
+        fields[f + 2] = _mm512_permutex2var_pd(even[0], back, even[1]);
+        fields[f + 3] = _mm512_permutex2var_pd(odd[0], back, odd[1]);
     }
 #else
 #pragma GCC unroll 24

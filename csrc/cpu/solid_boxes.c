@@ -127,14 +127,79 @@ static void settle(const box_set *first, const box_set *second, pair_batch *batc
     }
 }
 
-static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
-    fill_last_vector(batch);
-    for (int pair = 0; pair < batch->count; pair += LANES) {
+enum { SHAPE_FIELDS = sizeof(v4d_parallelepiped) / sizeof(vreal) };
+
+typedef union shape_lanes {
+    v4d_parallelepiped shape;
+    vreal fields[SHAPE_FIELDS];
+} shape_lanes;
+
+/// Never inlined: two copies might round differently, and a pair's neighbours decide which it gets.
+static __attribute__((noinline)) vreal measure_tilted(const shape_lanes *shapes) {
+    return v4d_parallelepiped_overlap(&shapes->shape);
+}
+
+/// Pairs that wait for that costly formula. Of those whose bounds meet, most don't need it.
+typedef struct tilted_queue {
+    shape_lanes shapes;
+    int pairs[LANES];
+    int count;
+} tilted_queue;
+
+static void flush_tilted(tilted_queue *queue, double *shares) {
+    const vreal found = measure_tilted(&queue->shapes);
+    for (int lane = 0; lane < queue->count; lane++) {
+        shares[queue->pairs[lane]] = found[lane];
+    }
+    queue->count = 0;
+}
+
+V4D_INLINE void queue_tilted(tilted_queue *queue, const shape_lanes *shapes, int pair,
+                             unsigned lanes, double *shares) {
+    if (lanes == (1U << LANES) - 1) {
+        v_store(shares + pair, measure_tilted(shapes));
+        return;
+    }
+    for (; lanes; lanes &= lanes - 1) {
+        const int lane = __builtin_ctz(lanes);
+#pragma GCC unroll 12
+        for (int f = 0; f < SHAPE_FIELDS; f++) {
+            queue->shapes.fields[f][queue->count] = shapes->fields[f][lane];
+        }
+        queue->pairs[queue->count++] = pair + lane;
+        if (queue->count == LANES) {
+            flush_tilted(queue, shares);
+        }
+    }
+}
+
+static void find_shares(const box_set *first, const box_set *second, pair_batch *batch,
+                        v4d_fitted_pair *related) {
+    tilted_queue queue = {0};
+    for (int pair = 0; pair < batch->count; pair += LANES, related++) {
         record_lanes a;
         record_lanes b;
         load_fits(first, batch->first + pair, &a);
         load_fits(second, batch->second + pair, &b);
-        v4d_fitted_overlap overlap = v4d_overlap_fitted_boxes(&a.box, &b.box);
+        shape_lanes larger;
+        vreal share;
+        v4d_relate_fitted_boxes(&a.box, &b.box, related, &larger.shape, &share);
+        v_store(batch->share + pair, share);
+        queue_tilted(&queue, &larger, pair, lanes_of(related->tilted, batch->count - pair),
+                     batch->share);
+    }
+    if (queue.count > 0) {
+        flush_tilted(&queue, batch->share);
+    }
+}
+
+static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
+    v4d_fitted_pair related[BATCH_PAIRS / LANES];
+    fill_last_vector(batch);
+    find_shares(first, second, batch, related);
+    for (int pair = 0; pair < batch->count; pair += LANES) {
+        const v4d_fitted_overlap overlap =
+            v4d_overlap_of_pair(&related[pair / LANES], v_load(batch->share + pair));
         v_store(batch->volume + pair, overlap.volume);
         v_store(batch->share + pair,
                 v_select(overlap.needs_hulls, v_splat(NEEDS_HULLS), overlap.share));
@@ -145,13 +210,10 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
                             : batch->wanted == PAIR_IOF ? overlap.iof
                                                         : overlap.volume;
         v_store(batch->value + pair, value);
-        vmask unsettled = overlap.needs_hulls | (overlap.concentric & (value != 1));
-        if (v_any(unsettled)) {
-            for (int lane = 0; lane < LANES && pair + lane < batch->count; lane++) {
-                if (unsettled[lane]) {
-                    settle(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
-                }
-            }
+        const vmask unsettled = overlap.needs_hulls | (overlap.concentric & (value != 1));
+        for (unsigned rest = lanes_of(unsettled, batch->count - pair); rest; rest &= rest - 1) {
+            const int lane = __builtin_ctz(rest);
+            settle(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
         }
     }
 }

@@ -159,8 +159,8 @@ V4D_INLINE v4d_point3 v4d_between_centres(const v4d_fitted_box *a, const v4d_fit
 
 /// The larger box, in the frame in which the smaller is the cube [-1, 1]^3. That way round, the
 /// shared volume is accurate relative to the smaller, and the arguments' order doesn't matter.
-V4D_INLINE v4d_parallelepiped v4d_larger_in_smaller(const v4d_fitted_box *a,
-                                                    const v4d_fitted_box *b, vmask a_smaller) {
+V4D_INLINE void v4d_larger_in_smaller(const v4d_fitted_box *a, const v4d_fitted_box *b,
+                                      vmask a_smaller, v4d_parallelepiped *larger) {
     v4d_point3 frame[3];
     v4d_point3 rows[3];
 #pragma GCC unroll 8
@@ -169,51 +169,75 @@ V4D_INLINE v4d_parallelepiped v4d_larger_in_smaller(const v4d_fitted_box *a,
     }
     v4d_invert_axes(frame, rows);
     v4d_point3 offset = v4d_between_centres(a, b);
-    v4d_parallelepiped larger;
-    larger.centre =
+    larger->centre =
         v4d_transform(rows, v4d_scale(offset, v_select(a_smaller, v_splat(1), v_splat(-1))));
 #pragma GCC unroll 8
     for (int k = 0; k < 3; k++) {
-        larger.axes[k] =
+        larger->axes[k] =
             v4d_transform(rows, v4d_choose(a_smaller, b->shape.axes[k], a->shape.axes[k]));
     }
-    return larger;
 }
 
-V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
-                                                       const v4d_fitted_box *b) {
-    vreal volume_a = v4d_fitted_volume(a);
-    vreal volume_b = v4d_fitted_volume(b);
-    v4d_parallelepiped larger = v4d_larger_in_smaller(a, b, volume_a <= volume_b);
+/// What is known of a pair before its shared volume is.
+typedef struct v4d_fitted_pair {
+    vreal volume_a, volume_b;
+    vmask overlapping;
+    vmask tilted; ///< overlapping, and with no common vertical
+    vmask needs_hulls, concentric;
+} v4d_fitted_pair;
+
+/// The first step of v4d_overlap_fitted_boxes. `share` is right for all but the tilted lanes, whose
+/// own is v4d_parallelepiped_overlap of `larger`.
+V4D_INLINE void v4d_relate_fitted_boxes(const v4d_fitted_box *a, const v4d_fitted_box *b,
+                                        v4d_fitted_pair *pair, v4d_parallelepiped *larger,
+                                        vreal *share) {
+    pair->volume_a = v4d_fitted_volume(a);
+    pair->volume_b = v4d_fitted_volume(b);
+    v4d_larger_in_smaller(a, b, pair->volume_a <= pair->volume_b, larger);
 
     // A hull stays within 4 * bend of its fit. Where the fits overlap by less than that, the hulls
     // may be apart, and that must give exactly 0.
     vreal bend = v_max(a->bend, b->bend);
     vreal aspect = v_max(v4d_fitted_aspect(a), v4d_fitted_aspect(b));
     v4d_separation separation =
-        v4d_separate_from_cube(&larger, v4d_touching_share(aspect), 4 * bend);
+        v4d_separate_from_cube(larger, v4d_touching_share(aspect), 4 * bend);
     vmask unfitted = bend == V4D_NO_FIT;
-    vmask overlapping = ~(separation.nearly_apart | unfitted);
-    vmask upright = v4d_parallelepiped_upright(&larger);
-    vreal share = v_splat(0);
-    if (v_any(overlapping & upright)) {
-        share = v4d_upright_overlap(&larger);
-    }
-    if (v_any(overlapping & ~upright)) {
-        share = v_select(upright, share, v4d_parallelepiped_overlap(&larger));
-    }
-    vreal smaller = v_min(volume_a, volume_b);
+    vmask upright = v4d_parallelepiped_upright(larger);
+    pair->overlapping = ~(separation.nearly_apart | unfitted);
+    pair->tilted = pair->overlapping & ~upright;
+    pair->needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart);
+    pair->concentric =
+        v4d_largest_magnitude(v4d_between_centres(a, b)) < 1e-12 * v4d_fitted_size(a);
+    *share = v_any(pair->overlapping & upright) ? v4d_upright_overlap(larger) : v_splat(0);
+}
+
+/// The last step.
+V4D_INLINE v4d_fitted_overlap v4d_overlap_of_pair(const v4d_fitted_pair *pair, vreal share) {
+    const vreal zero = v_splat(0);
+    vreal smaller = v_min(pair->volume_a, pair->volume_b);
+    vreal larger = v_max(pair->volume_a, pair->volume_b);
     share = v_min(share, v_splat(1));
     vreal shared = smaller * share;
     return (v4d_fitted_overlap){
-        .share = v_select(overlapping, share, v_splat(0)),
-        .volume = v_select(overlapping, shared, v_splat(0)),
-        .iou = v_select(overlapping, shared / (v_max(volume_a, volume_b) + (smaller - shared)),
-                        v_splat(0)),
-        .iof = v_select(overlapping, shared / volume_a, v_splat(0)),
-        .needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart),
-        .concentric = v4d_largest_magnitude(v4d_between_centres(a, b)) < 1e-12 * v4d_fitted_size(a),
+        .share = v_select(pair->overlapping, share, zero),
+        .volume = v_select(pair->overlapping, shared, zero),
+        .iou = v_select(pair->overlapping, shared / (larger + (smaller - shared)), zero),
+        .iof = v_select(pair->overlapping, shared / pair->volume_a, zero),
+        .needs_hulls = pair->needs_hulls,
+        .concentric = pair->concentric,
     };
+}
+
+V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
+                                                       const v4d_fitted_box *b) {
+    v4d_fitted_pair pair;
+    v4d_parallelepiped larger;
+    vreal share;
+    v4d_relate_fitted_boxes(a, b, &pair, &larger, &share);
+    if (v_any(pair.tilted)) {
+        share = v_select(pair.tilted, v4d_parallelepiped_overlap(&larger), share);
+    }
+    return v4d_overlap_of_pair(&pair, share);
 }
 
 #endif

@@ -18,7 +18,8 @@ V4D_INLINE void v4d_flows_of_fits(const v4d_fitted_box *a, const v4d_fitted_box 
     const vreal volume_a = v4d_fitted_volume(a);
     const vreal volume_b = v4d_fitted_volume(b);
     v4d_pair_sizes sizes = {share, v_splat(0), v_min(volume_a, volume_b), volume_a <= volume_b};
-    const v4d_parallelepiped larger = v4d_larger_in_smaller(a, b, sizes.first_is_smaller);
+    v4d_parallelepiped larger;
+    v4d_larger_in_smaller(a, b, sizes.first_is_smaller, &larger);
     v4d_point3 rows[3];
     sizes.ratio = v_abs(v4d_invert_axes(larger.axes, rows));
     v4d_affine slabs;
