@@ -27,12 +27,17 @@ static bool usable_in_place(const v4d_view *value) {
            value->shape[3] % LANES == 0;
 }
 
+static bool repays_packing(const v4d_view *value, int64_t samples) {
+    const int64_t pixels = value->shape[1];
+    return samples > (usable_in_place(value) ? 2 * pixels : pixels / V4D_TAPS);
+}
+
 /// `samples` is how many a worker takes of one head. False if there is no memory.
 static bool plan_rows(v4d_call *call, const v4d_attention_problem *problem, int64_t samples,
                       row_plan *plan) {
     bool in_place = usable_in_place(&problem->value);
     plan->length = v4d_round_up(problem->channels, LANES);
-    if (samples > (in_place ? 2 * problem->pixels : problem->pixels / V4D_TAPS)) {
+    if (repays_packing(&problem->value, samples)) {
         plan->source = ROWS_PACKED;
         plan->buffer_rows = problem->pixels;
     } else {

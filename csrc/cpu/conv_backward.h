@@ -3,7 +3,7 @@
 #ifndef V4D_CPU_CONV_BACKWARD_H
 #define V4D_CPU_CONV_BACKWARD_H
 
-#include "cpu/conv_gradients.h"
+#include "cpu/conv_band_steps.h"
 
 static void read_weights(const void *argument, int64_t task, int worker) {
     (void)worker;
@@ -42,30 +42,6 @@ static void write_weight_gradients(const void *argument, int64_t task, int worke
     }
 }
 
-static void read_band(const void *job, int64_t task, int worker) {
-    (void)worker;
-    read_band_tile(job, task * TILE_PIXELS);
-}
-
-static void write_band(const void *job, int64_t task, int worker) {
-    (void)worker;
-    write_band_tile(job, task * TILE_PIXELS);
-}
-
-/// Two tasks for each block, and one for the bias.
-static void run_band(const void *argument, int64_t task, int worker) {
-    const backward_job *job = argument;
-    if (task / 2 == job->plan.blocks) {
-        if (job->grad_bias) {
-            add_bias_gradients(job);
-        }
-    } else if (task % 2 == 0 && job->weights) {
-        add_sample_gradients(job, block_at(&job->plan, task / 2), &job->workers[worker]);
-    } else if (task % 2 == 1 && job->grad_weights) {
-        add_weight_gradients(job, block_at(&job->plan, task / 2), &job->workers[worker]);
-    }
-}
-
 /// Whole vectors, and never a large power of two, at which rows would crowd into few cache sets.
 static int64_t uncrowded(int64_t length) {
     const int64_t line = V4D_CACHE_LINE / sizeof(real);
@@ -101,6 +77,10 @@ static bool allocate_backward(v4d_call *call, backward_job *job) {
     job->grad_by_pixel = reals_if(to_weight, call, job->band_capacity, job->pixel_stride);
     job->shares = reals_if(to_places, call, plan->blocks * plan->points, 3 * job->band_capacity);
     const int workers = v4d_workers(call, plan->most_workers);
+    job->cut_finely = workers > 2 * plan->blocks;
+    job->parked =
+        (pixel_rows *)reals_if(job->cut_finely && to_input, call, plan->blocks * plan->points,
+                               job->band_capacity * BLOCK_CHANNELS);
     job->workers = v4d_scratch(call, workers, sizeof(backward_worker));
     for (int worker = 0; worker < workers && !v4d_failed(call); worker++) {
         job->workers[worker] = (backward_worker){
@@ -115,14 +95,10 @@ static void run_slab(const v4d_call *call, backward_job *job, slab images) {
     const conv_plan *plan = &job->plan;
     const int64_t pixels = images.images * plan->out_pixels;
     transfer_maps(call, &job->input, images);
+    zero_maps(call, &job->grad_input);
     for (int64_t pixel = 0; pixel < pixels; pixel += BAND_PIXELS) {
         job->band = (conv_tile){images.image, pixel, v4d_min(pixels - pixel, BAND_PIXELS)};
-        const int64_t tiles = v4d_divide_up(job->band.pixels, TILE_PIXELS);
-        run_step(call, plan, tiles, read_band, job);
-        run_step(call, plan, 2 * plan->blocks + 1, run_band, job);
-        if (job->shares) {
-            run_step(call, plan, tiles, write_band, job);
-        }
+        run_band(call, job);
     }
     transfer_maps(call, &job->grad_input, images);
 }

@@ -7,6 +7,9 @@
 
 enum { BAND_PIXELS = 1024, WEIGHT_STEP_PIXELS = 2 * TILE_PIXELS };
 
+/// A block's channels for each pixel of a tile.
+typedef real pixel_rows[TILE_PIXELS][BLOCK_CHANNELS];
+
 typedef struct backward_worker {
     tile_places places;
     real *samples; ///< or their gradients
@@ -27,6 +30,11 @@ typedef struct backward_job {
     int64_t pixel_stride;
     /// Each block's share in the gradients of offset and mask: a row for each of their channels.
     real *shares;
+    /// For more threads than two to a block.
+    bool cut_finely;
+    /// The samples' gradients then wait here for their turn to be added to the input's, by block,
+    /// tile and kernel point. Otherwise NULL.
+    pixel_rows *parked;
     backward_worker *workers;
 } backward_job;
 
@@ -37,6 +45,10 @@ V4D_INLINE conv_tile tile_of_band(const backward_job *job, int64_t at) {
 
 V4D_INLINE real *shares_of(const backward_job *job, int64_t block) {
     return job->shares + block * 3 * job->plan.points * job->band_capacity;
+}
+
+V4D_INLINE pixel_rows *parked_at(const backward_job *job, int64_t block, int64_t at) {
+    return job->parked + (block * job->band_capacity + at) / TILE_PIXELS * job->plan.points;
 }
 
 V4D_INLINE real *rows_of_part(const backward_job *job, real *weights, block_part part) {

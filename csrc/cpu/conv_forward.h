@@ -64,9 +64,9 @@ static void run_forward_tile(const void *argument, int64_t task, int worker_inde
     for (int64_t index = 0; index < plan->blocks; index++) {
         const channel_block block = block_at(plan, index);
         if (index % plan->blocks_per_offset_group == 0) {
-            place_tile(plan, tile, block.offset_group, &worker->places);
+            place_tile(plan, tile, block.offset_group, all_points(plan), &worker->places);
         }
-        sample_tile(&job->input, tile, block, &worker->places, samples);
+        sample_tile(&job->input, tile, block, all_points(plan), &worker->places, samples);
         for (block_part part = {0}; next_part(plan, block, &part);) {
             multiply(&(product){
                 .a = weights_of(job, part),

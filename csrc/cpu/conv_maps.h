@@ -65,6 +65,23 @@ static void transfer_map_part(const void *job, int64_t task, int worker) {
     transfer_pixels(maps->way, maps->view, part, matrix_of_reals(rows, 1, block.length));
 }
 
+static void zero_map_part(const void *job, int64_t task, int worker) {
+    (void)worker;
+    const conv_maps *maps = job;
+    const conv_plan *plan = maps->plan;
+    const int64_t first = task * ZERO_TASK_REALS;
+    const int64_t count = plan->slab_images * plan->in_pixels * plan->padded_channels - first;
+    memset(maps->rows + first, 0, (size_t)v4d_min(count, ZERO_TASK_REALS) * sizeof(real));
+}
+
+static void zero_maps(const v4d_call *call, const conv_maps *maps) {
+    const conv_plan *plan = maps->plan;
+    if (maps->rows) {
+        const int64_t count = plan->slab_images * plan->in_pixels * plan->padded_channels;
+        run_step(call, plan, v4d_divide_up(count, ZERO_TASK_REALS), zero_map_part, maps);
+    }
+}
+
 /// Turns to a slab, and copies it to or from the rows.
 static void transfer_maps(const v4d_call *call, conv_maps *maps, slab images) {
     const conv_plan *plan = maps->plan;

@@ -17,6 +17,7 @@ enum {
     BLOCK_DEPTH = 512,
     SLAB_PIXELS = 8192,
     COPY_TASK_PIXELS = 1024,
+    ZERO_TASK_REALS = 1 << 15,
     /// Multiply-adds that repay handing work to another thread.
     THREAD_EFFORT = 1 << 19,
 };

@@ -12,6 +12,15 @@ typedef struct conv_tile {
     int64_t image, pixel, pixels;
 } conv_tile;
 
+/// Some of the kernel's points.
+typedef struct point_range {
+    int64_t first, count;
+} point_range;
+
+V4D_INLINE point_range all_points(const conv_plan *plan) {
+    return (point_range){0, plan->points};
+}
+
 /// A tile's samples for one offset group.
 typedef struct tile_places {
     real *offsets; ///< a row of TILE_PIXELS for each of the offset's channels
@@ -81,18 +90,20 @@ V4D_INLINE vreal mask_at(const conv_plan *plan, const tile_places *places, int64
 }
 
 static void place_tile(const conv_plan *plan, conv_tile tile, int64_t offset_group,
-                       const tile_places *places) {
+                       point_range points, const tile_places *places) {
     const v4d_conv_problem *problem = plan->problem;
-    const int64_t points = plan->points;
-    read_planes(&problem->offset, tile, 2 * points * offset_group, 2 * points, places->offsets);
+    const int64_t plane = plan->points * offset_group + points.first;
+    read_planes(&problem->offset, tile, 2 * plane, 2 * points.count,
+                places->offsets + 2 * points.first * TILE_PIXELS);
     if (problem->mask.data) {
-        read_planes(&problem->mask, tile, points * offset_group, points, places->masks);
+        read_planes(&problem->mask, tile, plane, points.count,
+                    places->masks + points.first * TILE_PIXELS);
     }
     tile_origins origins;
     find_origins(plan, tile, &origins);
     lane_maps maps = {.width = v_splat((real)problem->in_size[1]),
                       .height = v_splat((real)problem->in_size[0])};
-    for (int64_t point = 0; point < points; point++) {
+    for (int64_t point = points.first; point < points.first + points.count; point++) {
         const int64_t down = point / problem->kernel[1] * problem->dilation[0];
         const int64_t across = point % problem->kernel[1] * problem->dilation[1];
         const real *dy = places->offsets + 2 * point * TILE_PIXELS;
@@ -138,11 +149,11 @@ V4D_INLINE void sample_point(const conv_plan *plan, const tap_block *taps, const
 }
 
 static void sample_tile(const conv_maps *input, conv_tile tile, channel_block block,
-                        const tile_places *places, sample_matrix samples) {
+                        point_range points, const tile_places *places, sample_matrix samples) {
     const conv_plan *plan = input->plan;
     const row_table table = table_of_block(input, block);
     tap_rows rows;
-    for (int64_t point = 0; point < plan->points; point++) {
+    for (int64_t point = points.first; point < points.first + points.count; point++) {
         const tap_block *taps = &places->taps[point];
         address_taps(taps, vectors_of(tile), table, &rows);
         // Twice, so that a full block gets unrolled loops.
