@@ -2,6 +2,7 @@
 #ifndef V4D_CPU_BOX_ROWS_H
 #define V4D_CPU_BOX_ROWS_H
 
+#include "cpu/box_set.h"
 #include "cpu/convert.h"
 
 typedef struct lane_indices {
@@ -14,6 +15,19 @@ V4D_INLINE lane_indices lanes_from(int64_t first) {
         indices.at[lane] = first + lane;
     }
     return indices;
+}
+
+/// Where these boxes are, if each is one run of float32.
+V4D_INLINE bool find_float_boxes(const box_set *set, int rank, const int64_t indices[LANES],
+                                 const float *boxes[LANES]) {
+    if (set->source->dtype != V4D_FLOAT32 || !v4d_is_dense(set->source, 1, rank)) {
+        return false;
+    }
+#pragma GCC unroll 8
+    for (int lane = 0; lane < LANES; lane++) {
+        boxes[lane] = (const float *)source_of(set, indices[lane]);
+    }
+    return true;
 }
 
 /// Reads the (count, 3) numbers at `from`, which are one item of a view of rank 3.

@@ -175,8 +175,6 @@ V4D_INLINE void find_records(const double *records, int record_doubles, const in
     }
 }
 
-typedef float vfloat_half __attribute__((vector_size(V4D_VECTOR_BYTES / 2)));
-
 /// A float that is not above x, and infinite only for lanes that aren't `valid`.
 V4D_INLINE vfloat_half float_below(vdouble x, vint64 valid) {
     x = v_min(x, v_splat(FLT_MAX));

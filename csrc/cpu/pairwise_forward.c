@@ -79,6 +79,20 @@ static void flush_runs(const tile *t, run_list *runs) {
     }
 }
 
+/// Four at a time, whether there are so many or not: the processor then foresees the loop's end.
+V4D_INLINE int queue_hits(pair_batch *batch, int count, int64_t row, int64_t column,
+                          uint64_t hits) {
+    const int total = count + __builtin_popcountll(hits);
+    do {
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++, count++, hits &= hits - 1) {
+            batch->first[count] = row;
+            batch->second[count] = column + __builtin_ctzll(hits | (uint64_t)1 << 63);
+        }
+    } while (hits);
+    return total;
+}
+
 /// Goes down a run of columns. Where a row meets most of them, it is quicker to skip the queue.
 V4D_INLINE void scan_run(const v4d_overlap_problem *problem, const tile *t, int axes,
                          int64_t column, int64_t length, pair_batch *batch) {
@@ -92,30 +106,33 @@ V4D_INLINE void scan_run(const v4d_overlap_problem *problem, const tile *t, int 
     runs.length = length;
     runs.dtype = matrix->dtype;
     runs.count = 0;
-    for (int64_t row = t->begin[ROWS]; row < t->end[ROWS]; row++) {
-        const probe box = probe_of(&rows, axes, row);
-        uint64_t hits = scan_bounds(&columns, axes, &box, column, length);
-        if (__builtin_popcountll(hits) >= most) {
-            runs.rows[runs.count] = row;
-            runs.hits[runs.count] = hits;
-            runs.results[runs.count++] =
-                matrix->data + (t->origin + row * matrix->shape[1] + column) * matrix->item_bytes;
-            if (runs.count == RUN_ROWS) {
-                flush_runs(t, &runs);
+    for (int64_t first = t->begin[ROWS]; first < t->end[ROWS]; first += RUN_ROWS) {
+        const int64_t height = v4d_min(t->end[ROWS] - first, RUN_ROWS);
+        uint64_t hits[RUN_ROWS];
+        uint64_t met = 0;
+        for (int64_t i = 0; i < height; i++) {
+            const probe box = probe_of(&rows, axes, first + i);
+            hits[i] = scan_bounds(&columns, axes, &box, column, length);
+            met |= (uint64_t)(hits[i] != 0) << i;
+        }
+        for (; met; met &= met - 1) {
+            const int64_t i = __builtin_ctzll(met);
+            const int64_t row = first + i;
+            if (__builtin_popcountll(hits[i]) >= most) {
+                runs.rows[runs.count] = row;
+                runs.hits[runs.count] = hits[i];
+                runs.results[runs.count++] =
+                    matrix->data +
+                    (t->origin + row * matrix->shape[1] + column) * matrix->item_bytes;
+                continue;
             }
-            continue;
+            batch->count = queue_hits(batch, batch->count, row, column, hits[i]);
+            if (batch->count > BATCH_PAIRS - RUN_PAIRS) {
+                flush(problem, t, batch);
+            }
         }
-        int count = batch->count;
-        for (; hits; hits &= hits - 1) {
-            batch->first[count] = row;
-            batch->second[count++] = column + __builtin_ctzll(hits);
-        }
-        batch->count = count;
-        if (count > BATCH_PAIRS - RUN_PAIRS) {
-            flush(problem, t, batch);
-        }
+        flush_runs(t, &runs);
     }
-    flush_runs(t, &runs);
 }
 
 V4D_INLINE void scan_tile(const v4d_overlap_problem *problem, const tile *t, int axes) {

@@ -3,28 +3,47 @@
 
 #include "core/integers.h"
 
-static void prepare(const box_set *set, int64_t begin, int64_t end) {
-    for (int64_t first = begin; first < end; first += LANES) {
+// The work goes in short loops over so many vectors: a processor overlaps the rounds of those, but
+// not the rounds of one long one.
+enum { STEP_VECTORS = RUN_PAIRS / LANES };
+
+V4D_INLINE void prepare_step(const box_set *set, int64_t begin, int64_t vectors) {
+    vreal boxes[STEP_VECTORS][V4D_RECTANGLE_FIELDS];
+    vmask valid[STEP_VECTORS];
+    for (int64_t v = 0, first = begin; v < vectors; v++, first += LANES) {
         prefetch_sources(set, first + PREFETCH_BOXES);
-        vreal box[V4D_RECTANGLE_FIELDS];
-        read_rectangles(set, lanes_from(first).at, box);
-        vmask valid = v4d_normalise_rectangle(box);
-        for (int field = 0; field < V4D_RECTANGLE_FIELDS; field++) {
+        read_rectangles(set, lanes_from(first).at, boxes[v]);
+    }
+    for (int64_t v = 0; v < vectors; v++) {
+        valid[v] = v4d_reduce_rectangle(boxes[v]);
+        for (int field = 0; !v_all(valid[v]) && field <= V4D_AREA; field++) {
             // A run also measures the empty boxes in it, so they get harmless records.
-            box[field] = v_select(valid, box[field], v_splat(1));
+            boxes[v][field] = v_select(valid[v], boxes[v][field], v_splat(1));
         }
-        store_records(set, first, V4D_RECTANGLE_FIELDS, box);
+    }
+    for (int64_t v = 0; v < vectors; v++) {
+        v4d_small_sincos(boxes[v][V4D_DEGREES], &boxes[v][V4D_SINE], &boxes[v][V4D_COSINE]);
+    }
+    for (int64_t v = 0, first = begin; v < vectors; v++, first += LANES) {
+        store_records(set, first, V4D_RECTANGLE_FIELDS, boxes[v]);
         for (int axis = 0; axis < 2; axis++) {
-            vreal centre = box[V4D_X + axis];
-            vreal reach = v4d_rectangle_reach(box, axis);
-            store_bounds(set, first, axis, centre - reach, centre + reach, valid);
+            vreal centre = boxes[v][V4D_X + axis];
+            vreal reach = v4d_rectangle_reach(boxes[v], axis);
+            store_bounds(set, first, axis, centre - reach, centre + reach, valid[v]);
         }
     }
 }
 
-enum { STEP_VECTORS = RUN_PAIRS / LANES };
+static void prepare(const box_set *shared, int64_t begin, int64_t end) {
+    // Copies, which the compiler knows that no store changes.
+    const v4d_view source = *shared->source;
+    box_set set = *shared;
+    set.source = &source;
+    for (int64_t first = begin; first < end; first += RUN_PAIRS) {
+        prepare_step(&set, first, v4d_min(v4d_divide_up(end - first, LANES), STEP_VECTORS));
+    }
+}
 
-/// In short loops: a processor overlaps the rounds of those, but not the rounds of one long one.
 static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELDS], int64_t vectors,
                                                     double *iou, double *share) {
     v4d_span spans[STEP_VECTORS][4];

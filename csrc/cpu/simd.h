@@ -28,6 +28,7 @@
 #endif
 
 typedef float vfloat __attribute__((vector_size(V4D_VECTOR_BYTES)));
+typedef float vfloat_half __attribute__((vector_size(V4D_VECTOR_BYTES / 2)));
 typedef double vdouble __attribute__((vector_size(V4D_VECTOR_BYTES)));
 typedef int32_t vint32 __attribute__((vector_size(V4D_VECTOR_BYTES)));
 typedef int64_t vint64 __attribute__((vector_size(V4D_VECTOR_BYTES)));
@@ -127,6 +128,38 @@ V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int co
 #pragma GCC unroll 8
         for (int lane = 0; lane < DOUBLE_LANES; lane++) {
             field[lane] = records[lane][f];
+        }
+        fields[f] = field;
+    }
+#endif
+}
+
+/// The same for four fields of float.
+V4D_INLINE void v_load_four_floats(const float *const records[DOUBLE_LANES], int first,
+                                   vdouble fields[4]) {
+#if defined(V4D_AVX2) || defined(V4D_AVX512)
+#ifdef V4D_AVX512
+#define HALF_WIDTH(name) _mm256_##name
+#define ROW(r) _mm256_loadu2_m128(records[(r) + 4] + first, records[r] + first)
+#else
+#define HALF_WIDTH(name) _mm_##name
+#define ROW(r) _mm_loadu_ps(records[r] + first)
+#endif
+    const vfloat_half rows[4] = {ROW(0), ROW(1), ROW(2), ROW(3)};
+    const vfloat_half pairs[4] = {
+        HALF_WIDTH(unpacklo_ps)(rows[0], rows[1]), HALF_WIDTH(unpacklo_ps)(rows[2], rows[3]),
+        HALF_WIDTH(unpackhi_ps)(rows[0], rows[1]), HALF_WIDTH(unpackhi_ps)(rows[2], rows[3])};
+    for (int f = 0; f < 4; f += 2) {
+        fields[f] = V4D_X86(cvtps_pd)(HALF_WIDTH(shuffle_ps)(pairs[f], pairs[f + 1], 0x44));
+        fields[f + 1] = V4D_X86(cvtps_pd)(HALF_WIDTH(shuffle_ps)(pairs[f], pairs[f + 1], 0xEE));
+    }
+#undef HALF_WIDTH
+#undef ROW
+#else
+    for (int f = 0; f < 4; f++) {
+        vdouble field = {0};
+        for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+            field[lane] = records[lane][first + f];
         }
         fields[f] = field;
     }

@@ -3,18 +3,16 @@
 
 /// The corners of a vector of boxes, and for each the order in which they may be a parallelepiped.
 typedef struct box_lanes {
-    v4d_corners corners[LANES];
+    vreal numbers[V4D_CORNER_NUMBERS];
     int orders[LANES][V4D_CORNERS];
     bool one_order;
 } box_lanes;
 
 V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_CORNERS]) {
     if (boxes->one_order) {
-        vreal lanes[V4D_CORNER_NUMBERS];
-        transpose_corners(boxes->corners, lanes);
 #pragma GCC unroll 8
         for (int i = 0; i < V4D_CORNERS; i++) {
-            const vreal *corner = &lanes[3 * (int64_t)boxes->orders[0][i]];
+            const vreal *corner = &boxes->numbers[3 * (int64_t)boxes->orders[0][i]];
             ordered[i] = (v4d_point3){corner[0], corner[1], corner[2]};
         }
         return;
@@ -24,10 +22,10 @@ V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_COR
         v4d_point3 point = {0};
 #pragma GCC unroll 8
         for (int lane = 0; lane < LANES; lane++) {
-            const v4d_xyz *corner = &boxes->corners[lane].at[boxes->orders[lane][i]];
-            point.x[lane] = corner->x;
-            point.y[lane] = corner->y;
-            point.z[lane] = corner->z;
+            const vreal *corner = &boxes->numbers[3 * (int64_t)boxes->orders[lane][i]];
+            point.x[lane] = corner[0][lane];
+            point.y[lane] = corner[1][lane];
+            point.z[lane] = corner[2][lane];
         }
         ordered[i] = point;
     }
@@ -94,14 +92,14 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
     }
     for (int64_t first = begin; first < end; first += LANES) {
         prefetch_sources(set, first + PREFETCH_BOXES);
-        for (int lane = 0; lane < LANES; lane++) {
-            read_corners(set, first + lane, &boxes.corners[lane]);
-        }
+        load_corners(set, lanes_from(first).at, boxes.numbers);
         const vmask misread = fit_lanes(set, first, &boxes);
         if (v_any(misread)) {
             for (int lane = 0; lane < LANES; lane++) {
                 if (misread[lane]) {
-                    v4d_find_corner_order(&boxes.corners[lane], boxes.orders[lane]);
+                    v4d_corners corners;
+                    read_corners(set, first + lane, &corners);
+                    v4d_find_corner_order(&corners, boxes.orders[lane]);
                 }
             }
             boxes.one_order =

@@ -37,9 +37,20 @@ static __attribute__((unused)) void read_corners(const box_set *set, int64_t ind
     read_triples(set->source, source_of(set, index), V4D_CORNERS, (double *)corners);
 }
 
-V4D_INLINE void transpose_corners(const v4d_corners boxes[LANES], vreal lanes[V4D_CORNER_NUMBERS]) {
+static __attribute__((unused)) void load_corners(const box_set *set, const int64_t indices[LANES],
+                                                 vreal lanes[V4D_CORNER_NUMBERS]) {
+    const float *floats[LANES];
+    if (find_float_boxes(set, 3, indices, floats)) {
+#pragma GCC unroll 6
+        for (int number = 0; number < V4D_CORNER_NUMBERS; number += 4) {
+            v_load_four_floats(floats, number, lanes + number);
+        }
+        return;
+    }
+    v4d_corners boxes[LANES];
     const double *rows[LANES];
     for (int lane = 0; lane < LANES; lane++) {
+        read_corners(set, indices[lane], &boxes[lane]);
         rows[lane] = (const double *)&boxes[lane];
     }
     v_load_records(rows, V4D_CORNER_NUMBERS, lanes);

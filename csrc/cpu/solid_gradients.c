@@ -3,15 +3,6 @@
 
 #include "math/box_gradients.h"
 
-static void load_corners(const box_set *set, const int64_t indices[LANES],
-                         vreal lanes[V4D_CORNER_NUMBERS]) {
-    v4d_corners boxes[LANES];
-    for (int lane = 0; lane < LANES; lane++) {
-        read_corners(set, indices[lane], &boxes[lane]);
-    }
-    transpose_corners(boxes, lanes);
-}
-
 static void differentiate_hulls(const box_set *const sets[2], const int64_t boxes[2],
                                 v4d_overlap_mode mode, double slope, gradient_sums sums) {
     v4d_corners corners[2];

@@ -36,9 +36,8 @@ V4D_INLINE vmask v4d_is_odd(vreal whole) {
     return 2 * v_round(0.5 * whole) != whole;
 }
 
-/// Fills in a box of which x, y, width, height and degrees are set, and says if it has an area.
-/// Quarter turns come off the angle exactly, so all spellings of one box end up the same.
-V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
+/// v4d_normalise_rectangle, but for the sine and cosine.
+V4D_INLINE vmask v4d_reduce_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     vreal zero_if_finite = v_splat(0);
     for (int field = 0; field <= V4D_DEGREES; field++) {
         zero_if_finite += box[field] * 0;
@@ -54,6 +53,13 @@ V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     box[V4D_WIDTH] = v_abs(v_select(upended, height, width));
     box[V4D_HEIGHT] = v_abs(v_select(upended, width, height));
     box[V4D_AREA] = width * height;
+    return valid;
+}
+
+/// Fills in a box of which x, y, width, height and degrees are set, and says if it has an area.
+/// Quarter turns come off the angle exactly, so all spellings of one box end up the same.
+V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
+    vmask valid = v4d_reduce_rectangle(box);
     v4d_small_sincos(box[V4D_DEGREES], &box[V4D_SINE], &box[V4D_COSINE]);
     return valid;
 }
