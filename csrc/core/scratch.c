@@ -10,6 +10,19 @@
 #include <sys/mman.h>
 #endif
 
+// Scratch is padded, and cut from larger blocks. AddressSanitizer is told where each piece ends.
+#ifdef __has_feature
+#define HAS_ADDRESS_SANITIZER __has_feature(address_sanitizer)
+#else
+#define HAS_ADDRESS_SANITIZER 0
+#endif
+#if HAS_ADDRESS_SANITIZER || defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(memory, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(memory, bytes) ((void)0)
+#endif
+
 typedef struct v4d_scratch_block {
     struct v4d_scratch_block *next;
     size_t bytes;
@@ -36,6 +49,7 @@ static v4d_scratch_block *new_block(const v4d_host *host, size_t bytes) {
     if (block) {
         *block = (v4d_scratch_block){.bytes = bytes};
         v4d_prefer_huge_pages(memory_of(block), (int64_t)bytes);
+        ASAN_POISON_MEMORY_REGION(block + 1, bytes + V4D_CACHE_LINE);
     }
     return block;
 }
@@ -71,7 +85,9 @@ void *v4d_scratch(v4d_call *call, int64_t count, int64_t size) {
         v4d_fail(call, V4D_OUT_OF_MEMORY,
                  "out of memory: no room for %" PRId64 " x %" PRId64 " bytes of scratch", count,
                  size);
+        return NULL;
     }
+    ASAN_UNPOISON_MEMORY_REGION(memory, (size_t)bytes);
     return memory;
 }
 
@@ -82,6 +98,7 @@ void v4d_release_scratch(v4d_call *call) {
         v4d_scratch_block *block = call->blocks;
         call->blocks = block->next;
         if (call->host.release) {
+            ASAN_UNPOISON_MEMORY_REGION(block + 1, block->bytes + V4D_CACHE_LINE);
             call->host.release(call->host.context, block);
         } else {
             free(block);
@@ -92,6 +109,7 @@ void v4d_release_scratch(v4d_call *call) {
         call->arena = new_block(&call->host, call->scratch_total);
     }
     if (call->arena) {
+        ASAN_POISON_MEMORY_REGION(memory_of(call->arena), call->arena->bytes);
         free(atomic_exchange(&idle_arena, call->arena));
         call->arena = NULL;
     }
