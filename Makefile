@@ -10,7 +10,7 @@ TORCH_FILES := $(wildcard csrc/torch/*.cpp)
 CUDA_FILES := $(wildcard csrc/cuda/*.cu*)
 C_TESTS := $(wildcard tests/c/*.cpp tests/cuda/*.cpp tests/cuda/*/*.cpp)
 FORMATTED := $(C_FILES) $(TORCH_FILES) $(CUDA_FILES) $(C_TESTS) \
-	$(wildcard tests/c*/*.h tests/cuda/*/*.h examples/*/*.c examples/*/*.cpp)
+	$(wildcard tests/fuzz/*.[ch] tests/c*/*.h tests/cuda/*/*.h examples/*/*.c examples/*/*.cpp)
 SOURCES := pyproject.toml setup.py csrc/cuda/toolkit.py $(C_FILES) $(TORCH_FILES) $(CUDA_FILES) \
 	$(wildcard csrc/*/*.json)
 TORCH = $(shell $(BIN)/python -c \
@@ -26,6 +26,7 @@ export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
 .PHONY: demo test test-c test-shipped test-sanitized test-examples test-python test-emulated
 .PHONY: test-gpu test-wheel test-oldest test-neon test-space test-release test-portable
+.PHONY: test-races test-stress test-fuzz fuzz
 .PHONY: lint lint-more conda-tools format space space-folder peers bench clean
 
 demo: $(VENV)/.package
@@ -50,6 +51,32 @@ test-shipped: $(VENV)/.build $(BIN)/cmake
 test-sanitized: $(BIN)/cmake
 	$(call c-tests,sanitized,-DV4D_EMULATE_CUDA=ON -DV4D_SANITIZE=ON -DV4D_EMULATE_AVX512=ON -DVIS4D_OPS_CUDA=0)
 
+# The next three build one instruction set, as instrumented kernels are slow to compile.
+ISA ?= $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
+ONE_ISA = -DV4D_ONLY_ISA=$(ISA) -DVIS4D_OPS_CUDA=0
+
+test-races: $(BIN)/cmake
+	$(call c-tests,races,-DV4D_SANITIZE_THREADS=ON $(ONE_ISA))
+
+FUZZ_SECONDS ?= 600
+
+# $(call run-fuzzer,FOLDER,BUILD TYPE,ARGUMENTS). Needs Clang with its runtime libraries.
+define run-fuzzer
+CC=clang $(BIN)/cmake -S . -B build/$(1) -DV4D_FUZZ=ON -DCMAKE_BUILD_TYPE=$(2) $(ONE_ISA)
+$(BIN)/cmake --build build/$(1) --parallel $(JOBS) --target vis4d_ops_fuzz
+ASAN_OPTIONS=quarantine_size_mb=16 VIS4D_OPS_ISA=$(ISA) build/$(1)/tests/fuzz/vis4d_ops_fuzz \
+	-max_len=256 -len_control=0 -use_cmp=0 -use_memmem=0 -timeout=120 -verbosity=0 -print_funcs=0 \
+	-print_final_stats=1 -artifact_prefix=build/$(1)/ $(3)
+endef
+
+# Without optimisation, which would take far longer than the run.
+test-fuzz: $(BIN)/cmake
+	$(call run-fuzzer,fuzz-debug,Debug,-seed=1 -runs=3000)
+
+fuzz: $(BIN)/cmake
+	mkdir -p build/corpus
+	$(call run-fuzzer,fuzz,Release,-max_total_time=$(FUZZ_SECONDS) build/corpus)
+
 # $(call example,FOLDER)
 define example
 $(BIN)/cmake -S examples/$(1) -B build/examples/$(1) '-DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed;$(TORCH)'
@@ -71,6 +98,10 @@ PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
 test-python: $(VENV)/.tools $(VENV)/.package
 	VIS4D_OPS_LIBTORCH=1 $(PYTEST)
 	VIS4D_OPS_LIBTORCH=0 VIS4D_OPS_ISA=$(NARROWEST_ISA) $(PYTEST) -m kernels
+
+# One at a time, as each may take 10 GB.
+test-stress: $(VENV)/.tools $(VENV)/.package
+	$(BIN)/pytest -m stress
 
 test-emulated: test-shipped $(VENV)/.package
 	$(PYTEST) -m kernels --device=emulated
@@ -155,7 +186,7 @@ lint: $(VENV)/.tools $(VENV)/.space
 	ls examples/*/*.cpp $(TORCH_FILES) | $(TIDY) $(SHALLOW) -std=c++20 -isystem $(TORCH)/include
 	$(BIN)/cmake -S . -B build/lint -DVIS4D_OPS_CUDA=0 --log-level=ERROR
 	ls $(C_TESTS) | $(TIDY) $(SHALLOW) -std=c++17 -Itests/c -Itests/cuda/emulation -DV4D_TEST_DATA='""' \
-		-isystem build/lint/_deps/googletest-src/googletest/include
+		-DV4D_WRAPPED_MALLOC -isystem build/lint/_deps/googletest-src/googletest/include
 	ls csrc/cuda/*.cu | $(TIDY) $(SHALLOW) -xc++ -std=c++17 -Itests/cuda/emulation -D__CUDA_ARCH__=900 \
 		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function \
 		-Wno-bitwise-instead-of-logical

@@ -1,7 +1,7 @@
 // Threads of our own, for when torch's team is larger than the CPU quota. A part of that team won't
 // do: libgomp ends the threads that a region leaves out, and torch would start them again each
 // time.
-#include "python/binding.h"
+#include "python/small_team.h"
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -76,8 +76,10 @@ bool v4d_run_on_small_team(int workers, v4d_work *work, void *job) {
     return is_free;
 }
 #else
-bool v4d_run_on_small_team(int Py_UNUSED(workers), v4d_work *Py_UNUSED(work),
-                           void *Py_UNUSED(job)) {
+bool v4d_run_on_small_team(int workers, v4d_work *work, void *job) {
+    (void)workers;
+    (void)work;
+    (void)job;
     return false;
 }
 #endif

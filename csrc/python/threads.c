@@ -1,5 +1,6 @@
 // Runs parallel steps on torch's threads, through functions whose addresses Python has found.
 #include "python/binding.h"
+#include "python/small_team.h"
 
 typedef struct step {
     v4d_work *work;

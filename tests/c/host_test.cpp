@@ -3,9 +3,25 @@
 #include "conv_case.h"
 #include "join_case.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <string>
+
+#ifdef V4D_WRAPPED_MALLOC
+namespace {
+/// Counts down, and the call that finds 0 fails.
+thread_local int mallocs_to_grant = -1;
+} // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier,misc-use-internal-linkage): the linker's names
+extern "C" void *__real_malloc(size_t bytes);
+extern "C" void *__wrap_malloc(size_t bytes) {
+    const int left = std::exchange(mallocs_to_grant, std::max(mallocs_to_grant - 1, -1));
+    return left == 0 ? nullptr : __real_malloc(bytes);
+}
+// NOLINTEND(bugprone-reserved-identifier,misc-use-internal-linkage)
+#endif
 
 namespace {
 
@@ -53,6 +69,33 @@ Outcome pairwise_backward(const v4d_host *host, int64_t size) {
         grad_b);
 }
 
+Outcome solid_backward(const v4d_host *host, int64_t size) {
+    Tensor<double> a = solids(200, 1), b = solids(10 * size, 2);
+    Tensor<double> slopes = Random(3).tensor<double>({200, 10 * size}, -1, 1);
+    Tensor<double> grad_a(a.shape), grad_b(b.shape);
+    const v4d_overlap_inputs inputs{V4D_3D_BOXES, a.dl(), b.dl(), false, V4D_IOF};
+    return outcome_of(
+        v4d_box_overlap_backward(host, &inputs, slopes.dl(), grad_a.dl(), grad_b.dl()), grad_a,
+        grad_b);
+}
+
+Outcome aligned(const v4d_host *host, int64_t size) {
+    Tensor<double> a = solids(600 * size, 1), b = solids(600 * size, 2);
+    Tensor<double> loss(std::vector<int64_t>{600 * size}), slopes_a(a.shape), slopes_b(b.shape);
+    const v4d_overlap_inputs inputs{V4D_3D_BOXES, a.dl(), b.dl(), true, V4D_DIOU_LOSS};
+    return outcome_of(
+        v4d_box_overlap_with_slopes(host, &inputs, loss.dl(), slopes_a.dl(), slopes_b.dl()), loss,
+        slopes_a, slopes_b);
+}
+
+Outcome corners(const v4d_host *host, int64_t size) {
+    Tensor<float> triples = Random(1).tensor<float>({2100 * size, 3}, 1, 3);
+    Tensor<float> yaws = Random(2).tensor<float>({2100 * size}, -4, 4);
+    Tensor<float> result({2100 * size, 8, 3});
+    const v4d_corner_inputs inputs{triples.dl(), triples.dl(), yaws.dl(), V4D_YAW_ABOUT_Z};
+    return outcome_of(v4d_box_corners_forward(host, &inputs, result.dl()), result);
+}
+
 // The field grows with the boxes, so the pairs do as they do. The room for those goes by doublings.
 Outcome join(const v4d_host *host, int64_t size) {
     const double field = 40 * std::sqrt(static_cast<double>(size));
@@ -87,7 +130,7 @@ Outcome conv_backward(const v4d_host *host, int64_t size) {
 struct Operator {
     const char *name;
     Outcome (*run)(const v4d_host *, int64_t);
-    /// Of the scratch memory, when the size is three times as large.
+    /// Of the scratch memory, when the size is three times as large. 0 if there is none.
     size_t most_growth;
 };
 
@@ -97,7 +140,9 @@ INSTANTIATE_TEST_SUITE_P(Host, EveryOperator,
                          testing::Values(Operator{"rotated", rotated, 3},
                                          Operator{"solid", solid, 3}, Operator{"nms", nms, 3},
                                          Operator{"pairwise_backward", pairwise_backward, 3},
-                                         Operator{"join", join, 6},
+                                         Operator{"solid_backward", solid_backward, 9},
+                                         Operator{"aligned", aligned, 0},
+                                         Operator{"corners", corners, 0}, Operator{"join", join, 6},
                                          Operator{"attention_forward", attention_forward, 1},
                                          Operator{"attention_backward", attention_backward, 1},
                                          Operator{"conv_forward", conv_forward, 1},
@@ -137,7 +182,7 @@ TEST_P(EveryOperator, FailsCleanlyAtEachAllocation) {
     Host counter{2, -1, true};
     ASSERT_OK(GetParam().run(counter.get(), 1).status);
     EXPECT_EQ(counter.live, 0);
-    ASSERT_GT(counter.allocations, 0);
+    ASSERT_EQ(counter.allocations > 0, GetParam().most_growth > 0);
     for (int refused = 0; refused < counter.allocations; refused++) {
         Host host{2, refused, true};
         const Outcome outcome = GetParam().run(host.get(), 1);
@@ -146,6 +191,23 @@ TEST_P(EveryOperator, FailsCleanlyAtEachAllocation) {
         EXPECT_EQ(outcome.results, std::vector<double>(outcome.results.size(), 77));
     }
 }
+
+#ifdef V4D_WRAPPED_MALLOC
+TEST_P(EveryOperator, FailsCleanlyAtEachMallocButTheOneForTheNextCall) {
+    Host counter;
+    const Outcome expected = GetParam().run(counter.get(), 1);
+    for (int granted = 0; counter.allocations > 0 && granted <= counter.allocations; granted++) {
+        v4d_free_idle_memory();
+        mallocs_to_grant = granted;
+        const Outcome outcome = GetParam().run(nullptr, 1);
+        ASSERT_EQ(std::exchange(mallocs_to_grant, -1), -1);
+        const bool done = granted == counter.allocations;
+        EXPECT_EQ(outcome.status.code, done ? V4D_OK : V4D_OUT_OF_MEMORY);
+        EXPECT_EQ(outcome.results,
+                  done ? expected.results : std::vector<double>(outcome.results.size(), 77));
+    }
+}
+#endif
 
 TEST_P(EveryOperator, ScratchGrowsWithBoxesButNotWithPairsOrSamples) {
     Host small;

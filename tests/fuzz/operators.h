@@ -1,0 +1,13 @@
+// Each draws the arguments of one call, makes it, and requires what the contract promises.
+#ifndef V4D_FUZZ_OPERATORS_H
+#define V4D_FUZZ_OPERATORS_H
+
+void fuzz_overlap(void);
+void fuzz_nms(void);
+void fuzz_join(void);
+void fuzz_corners(void);
+void fuzz_attention(void);
+void fuzz_conv(void);
+void fuzz_ceiling(void);
+
+#endif

@@ -1,0 +1,119 @@
+#include "boxes.h"
+#include "draws.h"
+#include "operators.h"
+#include "trial.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef enum function { FORWARD, PLAIN_IOU, WITH_SLOPES, BACKWARD, FUNCTIONS } function;
+
+typedef struct overlap_call {
+    function function;
+    v4d_overlap_inputs *inputs;
+    DLTensor *result, *volume, *gradients[2];
+} overlap_call;
+
+static v4d_status call(const v4d_host *host, void *arguments) {
+    const overlap_call *c = arguments;
+    const v4d_overlap_inputs *in = c->inputs;
+    switch (c->function) {
+    case PLAIN_IOU:
+        return in->kind == V4D_ROTATED_BOXES
+                   ? v4d_box_iou_rotated(host, in->boxes1, in->boxes2, c->result)
+                   : v4d_box_iou_3d(host, in->boxes1, in->boxes2, c->volume, c->result);
+    case WITH_SLOPES:
+        return v4d_box_overlap_with_slopes(host, in, c->result, c->gradients[0], c->gradients[1]);
+    case BACKWARD:
+        return v4d_box_overlap_backward(host, in, c->result, c->gradients[0], c->gradients[1]);
+    default:
+        return v4d_box_overlap_forward(host, in, c->result);
+    }
+}
+
+static void require_range(const DLTensor *values, double highest) {
+    for (int64_t i = 0; i < count_of(values); i++) {
+        REQUIRE(float_at(values, i) >= 0 && float_at(values, i) <= highest);
+    }
+}
+
+static void require_ranges(const overlap_call *c) {
+    static const double highest[] = {[V4D_IOU] = 1,
+                                     [V4D_IOF] = 1,
+                                     [V4D_INTERSECTION] = INFINITY,
+                                     [V4D_IOU_LOSS] = 1,
+                                     [V4D_DIOU_LOSS] = 2};
+    require_range(c->result, highest[c->inputs->mode]);
+    require_range(c->volume, INFINITY);
+}
+
+/// A box is identical to itself, unless it is empty. Only rectangles have a fixed tolerance.
+static void require_symmetry(v4d_box_kind kind, const DLTensor *boxes) {
+    double *matrix = iou_matrix(kind, boxes, boxes);
+    const int64_t count = boxes->shape[0];
+    for (int64_t i = 0; matrix && i < count; i++) {
+        const double own = matrix[i * count + i];
+        REQUIRE(own == 1 || own == 0);
+        for (int64_t j = 0; j < count; j++) {
+            const double iou = matrix[i * count + j], reverse = matrix[j * count + i];
+            REQUIRE(own == 1 || (iou == 0 && reverse == 0));
+            REQUIRE(kind != V4D_ROTATED_BOXES || fabs(iou - reverse) <= 2e-6);
+        }
+    }
+    free(matrix);
+}
+
+static void draw_outputs(overlap_call *c, const scene *s, const int64_t counts[2],
+                         const DLDataType dtypes[2], bool aligned) {
+    const sizes shape = aligned ? SIZES(counts[0]) : SIZES(counts[0], counts[1]);
+    const DLDataType dtype = result_dtype(dtypes[0], dtypes[1]);
+    c->result = c->function == BACKWARD ? draw_floats(shape, draw_float_dtype(), -1, 1)
+                                        : draw_output(shape, dtype, OVERWRITTEN);
+    if (c->function == PLAIN_IOU && s->kind == V4D_3D_BOXES && one_in(2)) {
+        c->volume = draw_output(shape, dtype, OVERWRITTEN);
+    }
+    for (int set = 0; c->function >= WITH_SLOPES && set < 2; set++) {
+        if (!one_in(4)) {
+            c->gradients[set] =
+                draw_output(box_sizes(s->kind, counts[set]),
+                            c->function == BACKWARD ? dtypes[set] : dtype, OVERWRITTEN);
+        }
+    }
+}
+
+void fuzz_overlap(void) {
+    const scene s = draw_scene();
+    overlap_call c = {.function = (function)draw(FUNCTIONS)};
+    v4d_overlap_inputs in = {.kind = s.kind};
+    if (c.function == PLAIN_IOU) {
+        in.kind = s.kind == V4D_ROTATED_BOXES ? V4D_ROTATED_BOXES : V4D_3D_BOXES;
+        c.inputs = &in;
+    } else {
+        in.aligned = c.function == WITH_SLOPES ? mostly(&in) != NULL : one_in(2);
+        in.mode = (v4d_overlap_mode)draw_enumerator(in.aligned ? 5 : 3);
+        c.inputs = mostly(&in);
+    }
+    int64_t budget = pair_budget(&s);
+    int64_t counts[2] = {draw_size(&budget)};
+    counts[1] = in.aligned ? counts[0] : draw_size(&budget);
+    // The backward pass visits every box, with or without pairs.
+    if (!in.aligned && c.function != BACKWARD && one_in(64)) {
+        const int empty = draw(2);
+        counts[empty] = 0;
+        counts[!empty] = draw_giant_size();
+        tensors.mistaken = true;
+    }
+    DLDataType dtypes[2] = {draw_float_dtype()};
+    dtypes[1] = one_in(4) ? draw_float_dtype() : dtypes[0];
+    in.boxes1 = draw_boxes(&s, counts[0], dtypes[0]);
+    const bool with_itself = one_in(8) && counts[0] == counts[1];
+    dtypes[1] = dtypes[!with_itself];
+    in.boxes2 = with_itself ? in.boxes1 : draw_boxes(&s, counts[1], dtypes[1]);
+    draw_outputs(&c, &s, counts, dtypes, in.aligned);
+    const v4d_status checked =
+        v4d_check_box_overlap(c.inputs, c.function == BACKWARD ? c.result : NULL);
+    if (passes_trial(call, &c, checked) && c.function != BACKWARD) {
+        require_ranges(&c);
+        require_symmetry(in.kind, in.boxes1);
+    }
+}
