@@ -42,7 +42,9 @@ typedef struct OrtApiBase {
 
 struct OrtApi {
     OrtStatus *(*CreateStatus)(OrtErrorCode, const char *);
-    V4D_SLOTS(1, 25);
+    V4D_SLOTS(1, 1);
+    const char *(*GetErrorMessage)(const OrtStatus *);
+    V4D_SLOTS(3, 25);
     OrtStatus *(*CreateCustomOpDomain)(const char *, OrtCustomOpDomain **);
     OrtStatus *(*CustomOpDomain_Add)(OrtCustomOpDomain *, const OrtCustomOp *);
     OrtStatus *(*AddCustomOpDomain)(OrtSessionOptions *, OrtCustomOpDomain *);

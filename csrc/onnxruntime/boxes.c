@@ -108,13 +108,13 @@ static void corners(node_run *run) {
 }
 
 const node_kind v4d_box_nodes[] = {
-    {"BoxIoURotated", V4D_ROTATED_BOXES, 2, 2, 1, false, read_mode, overlap},
-    {"BoxIoU3D", V4D_3D_BOXES, 2, 2, 1, false, read_mode, overlap},
-    {"BoxVolumeIoU3D", V4D_3D_BOXES, 2, 2, 2, false, NULL, volume_and_iou},
-    {"NMSRotated", V4D_ROTATED_BOXES, 3, 4, 1, true, NULL, nms},
-    {"NMS3D", V4D_3D_BOXES, 3, 4, 1, true, NULL, nms},
-    {"OverlappingPairsRotated", V4D_ROTATED_BOXES, 3, 5, 2, true, NULL, join},
-    {"OverlappingPairs3D", V4D_3D_BOXES, 3, 5, 2, true, NULL, join},
-    {"BoxCorners", V4D_3D_BOXES, 3, 3, 1, false, read_form, corners},
+    {"BoxIoURotated", 2, 2, 1, V4D_ROTATED_BOXES, false, read_mode, overlap},
+    {"BoxIoU3D", 2, 2, 1, V4D_3D_BOXES, false, read_mode, overlap},
+    {"BoxVolumeIoU3D", 2, 2, 2, V4D_3D_BOXES, false, NULL, volume_and_iou},
+    {"NMSRotated", 3, 4, 1, V4D_ROTATED_BOXES, true, NULL, nms},
+    {"NMS3D", 3, 4, 1, V4D_3D_BOXES, true, NULL, nms},
+    {"OverlappingPairsRotated", 3, 5, 2, V4D_ROTATED_BOXES, true, NULL, join},
+    {"OverlappingPairs3D", 3, 5, 2, V4D_3D_BOXES, true, NULL, join},
+    {"BoxCorners", 3, 3, 1, V4D_3D_BOXES, false, read_form, corners},
     {0},
 };

@@ -1,4 +1,4 @@
-#define _GNU_SOURCE // sched_getaffinity
+#define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): for sched_getaffinity
 
 #include "onnxruntime/kernel.h"
 

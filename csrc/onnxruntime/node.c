@@ -28,24 +28,29 @@ void v4d_ort_fail(node *n, OrtErrorCode code, const char *format, ...) {
     v4d_ort_ok(n, n->api->CreateStatus(code, message));
 }
 
-/// ONNX Runtime answers with an error where an attribute is absent.
-static bool is_present(const node *n, OrtStatus *status) {
-    if (status) {
-        n->api->ReleaseStatus(status);
+/// ONNX Runtime answers with one error code where an attribute is absent and where it has another
+/// type, so only the message tells them apart.
+static bool was_read(node *n, const char *name, const char *type, OrtStatus *status) {
+    if (!status) {
+        return true;
     }
-    return !status;
+    if (strstr(n->api->GetErrorMessage(status), "type don't match")) {
+        v4d_ort_fail(n, ORT_INVALID_ARGUMENT, "%s must be %s, got another type", name, type);
+    }
+    n->api->ReleaseStatus(status);
+    return false;
 }
 
 int64_t v4d_ort_integer(node *n, const char *name) {
     int64_t value = 0;
-    return is_present(n, n->api->KernelInfoGetAttribute_int64(n->attributes, name, &value)) ? value
-                                                                                            : 0;
+    OrtStatus *status = n->api->KernelInfoGetAttribute_int64(n->attributes, name, &value);
+    return was_read(n, name, "an integer", status) ? value : 0;
 }
 
 void v4d_ort_integers(node *n, const char *name, int64_t *values, size_t count) {
     size_t found = 0;
-    if (!is_present(n,
-                    n->api->KernelInfoGetAttributeArray_int64(n->attributes, name, NULL, &found))) {
+    if (!was_read(n, name, "a list of integers",
+                  n->api->KernelInfoGetAttributeArray_int64(n->attributes, name, NULL, &found))) {
         return;
     }
     if (found != count) {
@@ -59,7 +64,8 @@ void v4d_ort_integers(node *n, const char *name, int64_t *values, size_t count) 
 int v4d_ort_choice(node *n, const char *name, const char *const *choices) {
     char value[64] = "...";
     size_t size = 0;
-    if (!is_present(n, n->api->KernelInfoGetAttribute_string(n->attributes, name, NULL, &size))) {
+    if (!was_read(n, name, "a string",
+                  n->api->KernelInfoGetAttribute_string(n->attributes, name, NULL, &size))) {
         return 0;
     }
     if (size <= sizeof value) {

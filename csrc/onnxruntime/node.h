@@ -42,8 +42,8 @@ typedef struct node_run {
 
 typedef struct node_kind {
     const char *name;
-    v4d_box_kind boxes;
     size_t required_inputs, inputs, outputs;
+    v4d_box_kind boxes;
     /// The first output holds indices. Any other has the type of the first input.
     bool gives_indices;
     void (*read_attributes)(node *);

@@ -32,6 +32,8 @@ def test_the_example_gives_what_it_says():
 def test_the_manuals_examples_hold_their_assertions(page, set_threads):
     if page.name == "onnx.md":
         pytest.importorskip("vis4d_ops.onnx", exc_type=ImportError)
+        if torch.__version__ < "2.8":
+            pytest.skip("the export needs torch 2.8")
     assert len(run_examples(page)) > 1
 
 

@@ -1,4 +1,5 @@
 import dataclasses
+from unittest import mock
 
 import pytest
 import torch
@@ -25,7 +26,10 @@ import vis4d_ops
 
 exporter = pytest.importorskip("vis4d_ops.onnx", exc_type=ImportError)
 onnx = pytest.importorskip("onnx")
-pytestmark = pytest.mark.once
+pytestmark = [
+    pytest.mark.once,
+    pytest.mark.skipif(torch.__version__ < "2.8", reason="the export needs torch 2.8"),
+]
 
 either_way = pytest.mark.parametrize("custom_ops", [False, True], ids=["standard", "custom"])
 
@@ -234,3 +238,35 @@ def test_what_cannot_be_exported_is_refused_and_writes_nothing(tmp_path):
     with pytest.raises(RuntimeError, match="number of levels must be fixed"):
         exporter.export(vis4d_ops.ms_deform_attn, inputs, path, dynamic_shapes=all_sizes(inputs))
     assert not path.exists()
+
+
+@pytest.mark.parametrize("constant", [3, "label"])
+def test_a_constant_result_is_refused(tmp_path, constant):
+    with pytest.raises(ValueError, match=f"constant number or string among .*{constant!r}"):
+        exporter.export(lambda x: (x + 1, constant), torch.ones(2), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_callers_names_win_over_the_graphs_own(export):
+    class Waves(torch.nn.Linear):
+        def forward(self, x):
+            return (x * self.weight).sin(), x.cos(), x + self.bias
+
+    model, x = Waves(1, 1).eval(), torch.rand(3)
+    session = export(model, x, input_names=["weight"], output_names=["mul", "add"])
+    assert (session.input_names, session.output_names[:2]) == (("weight",), ("mul", "add"))
+    assert_close(session(x), model(x))
+    with pytest.raises(ValueError, match="differ from the inputs' names, got 'x'"):
+        export(model, x, output_names=["x"])
+
+
+def test_only_our_own_export_keeps_what_accelerate_routes(export):
+    ops = pytest.importorskip("torchvision.ops")
+    layer = ops.DeformConv2d(2, 2, 1).eval()
+    inputs = torch.randn(2, 2, 3, 4), torch.randn(2, 2, 3, 4)
+    with vis4d_ops.accelerate():
+        session = export(layer, *inputs, custom_ops=True)
+        with mock.patch("torch.onnx.is_in_onnx_export", return_value=True):
+            assert "vis4d" not in str(torch.export.export(layer, inputs).graph)
+    assert ("vis4d", "DeformConv") in operators(session)
+    assert_close(session(*inputs), layer(*inputs))

@@ -139,6 +139,9 @@ def test_a_wrong_argument(nms, arguments, named, message):
     [
         ('BoxIoURotated<mode = "giou">(x, x)', "knows no mode 'giou'"),
         (f'BoxIoURotated<mode = "{"x" * 99}">(x, x)', "knows no mode"),
+        ("BoxIoURotated<mode = 1>(x, x)", "mode must be a string"),
+        ("BoxIoURotated<aligned = 1.0>(x, x)", "aligned must be an integer"),
+        ("DeformConv<strides = 2>(x, x, x)", "strides must (be a list of|hold 2) integers"),
         ("BoxIoU3D(x, x)", r"boxes1 must have shape \(N, 8, 3\)"),
         ("BoxCorners(x, x, x)", "centers must have shape"),
         ("DeformConv<strides = [1]>(x, x, x)", "strides must hold 2 integers, got 1"),
@@ -209,10 +212,11 @@ def test_without_the_extra_the_import_says_what_to_install(monkeypatch):
 def test_it_says_so_when_the_cuda_provider_is_missing(nms, monkeypatch, listed):
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         pytest.skip("this runtime has it")
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
-    monkeypatch.setattr(torch.cuda, "Stream", lambda device: SimpleNamespace(cuda_stream=1))
+    # First, as it imports modules that look at torch.cuda.Stream.
     with torch._subclasses.FakeTensorMode():
         boxes = torch.empty(40, 5, device="cuda")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: SimpleNamespace(cuda_stream=1))
     with pytest.raises(RuntimeError, match="need ONNX Runtime's CUDAExecutionProvider"):
         nms(boxes, SCORES, LABELS)
 

@@ -5,6 +5,8 @@ import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +18,18 @@ Function = Callable[..., Any]
 
 # Whether a torch.func transform is active.
 _COMPILES_THE_QUESTION = bool(torch.__version__ >= "2.8")
+
+_translating = ContextVar("translating", default=False)
+
+
+@contextmanager
+def routes_kept() -> Iterator[None]:
+    """For an ONNX export that can translate our operators."""
+    token = _translating.set(True)
+    try:
+        yield
+    finally:
+        _translating.reset(token)
 
 
 def recognises(route: Route, function: Any) -> bool:
@@ -30,10 +44,11 @@ def recognises(route: Route, function: Any) -> bool:
 def _needs_plain_torch() -> bool:
     """These work on the original function, and don't on an operator of ours."""
     can_ask = _COMPILES_THE_QUESTION or not torch.compiler.is_compiling()
+    exporting = "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
     return bool(
         (can_ask and torch._C._are_functorch_transforms_active())
         or torch.autograd.forward_ad._current_level >= 0
-        or ("torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export())
+        or (exporting and not _translating.get())
     )
 
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
+from .._accelerate.patch import routes_kept
 from . import _signature, _structure
 
 _OPSET, _FIRST_WITH_CONV = 20, 19
@@ -57,9 +59,8 @@ def export(
     translations = _translations.table(custom_ops) | options.pop("custom_translation_table", {})
     options = {"opset_version": _OPSET, "verbose": False, **options, "dynamo": True}
     options["kwargs"] = kwargs
-    program = torch.onnx.export(model, args, custom_translation_table=translations, **options)
-    assert program is not None
-    assert program.exported_program is not None
+    program = _convert(model, args, custom_translation_table=translations, **options)
+    _settle_names(program.model, len(options.get("output_names") or ()))
 
     opset = program.model.opset_imports[""]
     if opset < _FIRST_WITH_CONV and any(
@@ -82,6 +83,34 @@ def export(
         include_initializers=options.get("export_params", True),
         keep_initializers_as_inputs=options.get("keep_initializers_as_inputs", False),
     )
+
+
+def _convert(model: Any, args: Any, **options: Any) -> Any:
+    try:
+        with routes_kept():
+            return torch.onnx.export(model, args, **options)
+    except torch.onnx.OnnxExporterError as error:
+        # Only the traced graph knows whether a size is constant, and only this message shows it.
+        if failed := re.search(r"translating node return (.*)\. See the", str(error.__cause__)):
+            raise ValueError(
+                "onnx.export: the results must be tensors or None, got a constant number or "
+                f"string among {failed[1]}. Leave it out, or return torch.tensor(number)"
+            ) from error
+        raise
+
+
+def _settle_names(model: Any, named_outputs: int) -> None:
+    """torch gives the caller's names to inputs and outputs even if other values have them."""
+    from onnx_ir.passes.common import NameFixPass
+
+    inputs = {each.name: each for each in model.graph.inputs}
+    for output in model.graph.outputs[:named_outputs]:
+        if inputs.get(output.name, output) is not output:
+            raise ValueError(
+                f"onnx.export: output_names must differ from the inputs' names, got {output.name!r}"
+                " for both. Change it, or pass other input_names"
+            )
+    NameFixPass()(model)
 
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
