@@ -175,14 +175,14 @@ class BuildKernels(build_ext):
             Path("csrc/cpu/instruction_sets.json").read_text()
         )
         for architecture, sets in table.items():
-            if architecture != "other" and self.builds(ARCHITECTURE_PROBE.format(architecture)):
+            if architecture != "other" and self.builds_for(architecture):
                 return sets
         return table["other"]
 
-    def builds(self, program: str) -> bool:
+    def builds_for(self, architecture: str) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
-            source.write_text(program)
+            source.write_text(ARCHITECTURE_PROBE.format(architecture))
             try:
                 self.compiler.compile([str(source)], folder)
             except CCompilerError:

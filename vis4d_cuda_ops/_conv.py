@@ -33,17 +33,8 @@ def deform_conv_forward(
 ) -> int:
     """Overwrites `output`."""
     geometry = ((dH, dW), (padH, padW), (dilationH, dilationW), (kH, kW), group, deformable_group)
-    _run(
-        "deform_conv_forward",
-        conv_forward_into,
-        output,
-        input,
-        offset,
-        weight,
-        None,
-        None,
-        *geometry,
-    )
+    inputs = (input, offset, weight, None, None, *geometry)
+    _run("deform_conv_forward", conv_forward_into, output, *inputs)
     return 1
 
 
@@ -129,16 +120,8 @@ def modulated_deform_conv_forward(
 ) -> None:
     """Overwrites `output`. Without `with_bias`, `bias` may be anything."""
     pairs = ((stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w), (kernel_h, kernel_w))
-    inputs = (
-        input,
-        offset,
-        weight,
-        bias if with_bias else None,
-        mask,
-        *pairs,
-        group,
-        deformable_group,
-    )
+    geometry = (*pairs, group, deformable_group)
+    inputs = (input, offset, weight, bias if with_bias else None, mask, *geometry)
     _run("modulated_deform_conv_forward", conv_forward_into, output, *inputs)
 
 
@@ -170,16 +153,8 @@ def modulated_deform_conv_backward(
 ) -> None:
     """Adds to `grad_input`, `grad_weight` and `grad_bias`, and overwrites the other two."""
     pairs = ((stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w), (kernel_h, kernel_w))
-    inputs = (
-        input,
-        offset,
-        weight,
-        bias if with_bias else None,
-        mask,
-        *pairs,
-        group,
-        deformable_group,
-    )
+    geometry = (*pairs, group, deformable_group)
+    inputs = (input, offset, weight, bias if with_bias else None, mask, *geometry)
     gradients = (grad_input, grad_offset, grad_weight, grad_bias if with_bias else None, grad_mask)
     _run(
         "modulated_deform_conv_backward", conv_backward_into, *gradients, 1.0, grad_output, *inputs

@@ -1,6 +1,5 @@
 """Hands tensors to the C library. The rules on shapes and dtypes are all there."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -65,11 +64,6 @@ def has_symbolic_size(*tensors: Tensor | None) -> bool:
     """Then there is nothing to check yet. The real call will."""
     sizes = (size for tensor in tensors if tensor is not None for size in tensor.shape)
     return not all(isinstance(size, int) for size in sizes)
-
-
-def check_outlines(check: Callable[..., None], *tensors: Tensor | None) -> None:
-    if not has_symbolic_size(*tensors):
-        check(*map(outline, tensors))
 
 
 def check_placement(operator: str, **tensors: Tensor | None) -> None:

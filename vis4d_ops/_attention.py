@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._arguments import capsule, check_outlines, check_placement, outline, refuse_tangents, size
+from ._arguments import capsule, check_placement, has_symbolic_size, outline, refuse_tangents, size
 from ._arrays import Array, SupportsDLPack, call, is_array
 from ._library import define, refuse_second_derivative, save_inputs
 from .reference import attention as reference
@@ -125,9 +125,9 @@ def _check(
         attention_weights=weights,
         grad_output=grad_output,
     )
-    check_outlines(
-        _native.check_ms_deform_attn, value, shapes, starts, locations, weights, grad_output
-    )
+    tensors = (value, shapes, starts, locations, weights, grad_output)
+    if not has_symbolic_size(*tensors):
+        _native.check_ms_deform_attn(*map(outline, tensors))
 
 
 def _reference_inputs(*inputs: Any) -> tuple[Any, ...]:

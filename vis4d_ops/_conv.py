@@ -87,7 +87,7 @@ def _new_gradients(grad_output: Tensor, wanted: list[bool], *arguments: Any) -> 
     )
 
 
-def _backward_by(
+def _run_backward(
     host: Any, grad_output: Tensor, wanted: list[bool], *arguments: Any
 ) -> tuple[Tensor, ...]:
     """Without a host, in plain PyTorch."""
@@ -105,12 +105,8 @@ def _backward_by(
 def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     wanted = list(ctx.needs_input_grad[:5])
     gradients = _backward(grad_output, wanted, *ctx.saved_tensors, *ctx.settings)
-    return (
-        *(grad if want else None for grad, want in zip(gradients, wanted, strict=True)),
-        None,
-        None,
-        None,
-    )
+    pairs = zip(gradients, wanted, strict=True)
+    return *(grad if want else None for grad, want in pairs), None, None, None
 
 
 _forward = define(
@@ -128,9 +124,9 @@ _backward = define(
     check=lambda grad_output, _, *arguments: ConvCall(*arguments).check(
         grad_output, Gradients([None] * 5)
     ),
-    native=_backward_by,
+    native=_run_backward,
     uses_atomics=lambda _, wanted, *arguments: wanted[0],
-    elsewhere=lambda *arguments: _backward_by(None, *arguments),
+    elsewhere=lambda *arguments: _run_backward(None, *arguments),
     fake=_new_gradients,
     backward=refuse_second_derivative("deform_conv2d"),
 )

@@ -13,12 +13,14 @@ from ._library import Kernel, define, refuse_second_derivative, save_inputs
 # v4d_overlap_mode
 IOU, IOF, INTERSECTION, IOU_LOSS, DIOU_LOSS = range(5)
 
+_BOXES = "Tensor boxes1, Tensor boxes2"
+
 
 def name_of(kind: BoxKind, mode: int) -> str:
     return ("iou_loss_" if mode >= IOU_LOSS else "box_iou_") + kind.suffix
 
 
-def _new_result(boxes1: Tensor, boxes2: Tensor, aligned: bool = False, _: int = 0) -> Tensor:
+def _new_result(boxes1: Tensor, boxes2: Tensor, aligned: bool = False, _: int = IOU) -> Tensor:
     shape = (size(boxes1, 0),) if aligned else (size(boxes1, 0), size(boxes2, 0))
     return boxes1.new_empty(shape, dtype=at_least_float32(boxes1, boxes2))
 
@@ -28,9 +30,9 @@ def _new_gradients(
 ) -> tuple[Tensor, Tensor]:
     """An operator can't return None, so a gradient that isn't wanted is empty."""
     want1, want2 = settings[2:]
-    return boxes1.new_empty(boxes1.shape if want1 else 0), boxes2.new_empty(
-        boxes2.shape if want2 else 0
-    )
+    grad1 = boxes1.new_empty(boxes1.shape if want1 else 0)
+    grad2 = boxes2.new_empty(boxes2.shape if want2 else 0)
+    return grad1, grad2
 
 
 def _capsules(tensors: tuple[Tensor, ...], wanted: tuple[bool, ...]) -> list[Any]:
@@ -48,7 +50,7 @@ class _Kernels:
         boxes1: Tensor,
         boxes2: Tensor,
         aligned: bool = False,
-        mode: int = 0,
+        mode: int = IOU,
         grad: Tensor | None = None,
     ) -> None:
         check_placement(name_of(self.kind, mode), boxes1=boxes1, boxes2=boxes2, grad_result=grad)
@@ -57,7 +59,7 @@ class _Kernels:
             _native.check_box_overlap(inputs, outline(grad))
 
     def forward(
-        self, host: Any, boxes1: Tensor, boxes2: Tensor, aligned: bool = False, mode: int = 0
+        self, host: Any, boxes1: Tensor, boxes2: Tensor, aligned: bool = False, mode: int = IOU
     ) -> Tensor:
         result = _new_result(boxes1, boxes2, aligned)
         inputs = (self.kind.code, capsule(boxes1), capsule(boxes2), aligned, mode)
@@ -75,7 +77,7 @@ class _Kernels:
 
 
 def _define(kind: BoxKind) -> Kernel:
-    kernels, name = _Kernels(kind), name_of(kind, 0)
+    kernels, name = _Kernels(kind), name_of(kind, IOU)
     backward = define(
         f"{name}_backward(Tensor grad_result, {_BOXES}, bool aligned, int mode, "
         "bool want1, bool want2) -> (Tensor, Tensor)",
@@ -159,7 +161,6 @@ def _volume_and_iou_native(host: Any, boxes1: Tensor, boxes2: Tensor) -> tuple[T
     return results
 
 
-_BOXES = "Tensor boxes1, Tensor boxes2"
 #: By the code of their kind.
 OVERLAP = (_define(ROTATED), _define(SOLID))
 WITH_SLOPES = (_define_with_slopes(ROTATED), _define_with_slopes(SOLID))

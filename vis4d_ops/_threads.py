@@ -15,6 +15,8 @@ from . import _cpu_quota, _native
 
 _OPENMP = ("GOMP_parallel", "omp_get_max_threads", "omp_get_num_threads", "omp_get_thread_num")
 
+_quota = _cpu_quota.read()
+
 
 def _find_in_torch(*names: str) -> list[int]:
     """The addresses that these functions have for torch, or none if one of them is missing."""
@@ -38,7 +40,6 @@ def _borrow() -> str | None:
     return None
 
 
-_quota = _cpu_quota.read()
 #: Which of torch's ways to run threads the torch-free module has, if any.
 source = _borrow()
 
