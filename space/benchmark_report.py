@@ -7,6 +7,10 @@ import plotly.graph_objects as go
 from benchmark_run import Report
 from live_plot import BLUE, GREY, GRID
 
+from vis4d_ops.bench.remote.contenders import OURS
+from vis4d_ops.bench.speed_table import our_seconds
+from vis4d_ops.bench.wording import three_digits
+
 WORKLOADS = {
     "iou3d-overlapping": "3D IoU",
     "nms-2k": "Rotated NMS",
@@ -14,7 +18,6 @@ WORKLOADS = {
     "conv-512": "Deformable convolution",
     "rotated-overlapping": "Rotated IoU",
 }
-_OURS = "vis4d-ops"
 _ROW_HEIGHT = 26
 
 Entry = dict[str, Any]
@@ -26,14 +29,12 @@ def _results(reports: list[Report]) -> list[Entry]:
 
 def _ratio(row: Entry, result: Entry) -> float | None:
     """This contender's time over ours."""
-    ours = next(other for other in result["contenders"] if other["contender"] == _OURS)
-    if not (row["seconds"] and ours["seconds"]):
-        return None
-    return float(row["seconds"]["median"] / ours["seconds"]["median"])
+    ours = our_seconds(result)
+    return float(row["seconds"]["median"] / ours["median"]) if row["seconds"] and ours else None
 
 
 def _times(ratio: float) -> str:
-    return f"{markup.three_digits(ratio)}\N{MULTIPLICATION SIGN}"
+    return f"{three_digits(ratio)}\N{MULTIPLICATION SIGN}"
 
 
 def _verdict(row: Entry) -> str:
@@ -60,7 +61,7 @@ def table(reports: list[Report]) -> str:
             cells = [
                 row["contender"],
                 markup.duration(row["seconds"]["median"]) if row["seconds"] else "",
-                _times(ratio) if ratio and row["contender"] != _OURS else "",
+                _times(ratio) if ratio and row["contender"] != OURS else "",
                 _verdict(row),
             ]
             lines.append(f"<tr>{''.join(f'<td>{markup.escape(c)}</td>' for c in cells)}</tr>")
@@ -86,7 +87,7 @@ def chart(reports: list[Report]) -> go.Figure:
         timed = [row for row in result["contenders"] if row["seconds"] and row["check"]]
         slowest = max((row["seconds"]["median"] for row in timed), default=0)
         for row in timed:
-            seconds, is_ours = row["seconds"]["median"], row["contender"] == _OURS
+            seconds, is_ours = row["seconds"]["median"], row["contender"] == OURS
             label = markup.duration(seconds)
             if not is_ours and (ratio := _ratio(row, result)):
                 label += f" ({_times(ratio)})"

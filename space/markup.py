@@ -2,6 +2,8 @@
 
 import html
 
+from vis4d_ops.bench import wording
+
 
 def escape(text: str) -> str:
     """Also good for Plotly's labels, which take some HTML. Undecoded bytes become '?'."""
@@ -21,13 +23,5 @@ def figures(values: dict[str, str]) -> str:
     return f'<dl class="figures">{"".join(items)}</dl>'
 
 
-def three_digits(number: float) -> str:
-    return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}".rstrip(".")
-
-
 def duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{three_digits(seconds)} s"
-    if seconds >= 1e-3:
-        return f"{three_digits(seconds * 1e3)} ms"
-    return f"{three_digits(seconds * 1e6)} µs"
+    return wording.duration(seconds).replace("us", "µs")
