@@ -1,4 +1,4 @@
-// The library's one entry point.
+// The library's entry points, which hand out its table of kernels.
 #include "cuda/kernels.cuh"
 
 namespace {

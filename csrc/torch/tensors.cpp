@@ -68,12 +68,12 @@ int32_t dtype_of(const Tensor &tensor) {
 }
 
 OptionalTensor try_to_allocate(Sizes sizes, int32_t dtype, Layout layout) {
-    constexpr std::array<size_t, 4> channels_first{1, 3, 2, 0};
+    constexpr std::array<size_t, 4> channels_last{1, 3, 2, 0}; // from the innermost axis
     std::vector<int64_t> strides(sizes.size());
     int64_t stride = 1;
     for (size_t step = 0; step < sizes.size(); step++) {
         const size_t axis =
-            layout == Layout::CHANNELS_LAST ? channels_first.at(step) : sizes.size() - 1 - step;
+            layout == Layout::CHANNELS_LAST ? channels_last.at(step) : sizes.size() - 1 - step;
         strides[axis] = stride;
         const bool counts = sizes[axis] > 0 || layout == Layout::CHANNELS_LAST;
         if (counts && __builtin_mul_overflow(stride, sizes[axis], &stride)) {
