@@ -22,7 +22,7 @@ def truth(conv):
     return through_autograd(torchvision.ops.deform_conv2d, wide)
 
 
-def assert_same(results, expected, conv):
+def assert_near(results, expected, conv):
     for result, right, source in zip(results, expected, [conv.input, *conv.tensors], strict=True):
         if source is None:
             continue
@@ -38,7 +38,7 @@ def assert_same(results, expected, conv):
 
 
 def assert_right(way, conv):
-    assert_same(way(conv), truth(conv), conv)
+    assert_near(way(conv), truth(conv), conv)
 
 
 def off_the_edge(conv):
@@ -53,7 +53,7 @@ def test_random_geometries(seed):
     conv = at_random(seed, dtype=torch.float64 if seed % 3 else torch.float32)
     expected = truth(conv)
     for way in (public, legacy, plain):
-        assert_same(way(conv), expected, conv)
+        assert_near(way(conv), expected, conv)
 
 
 @each_way
@@ -133,7 +133,7 @@ def test_dtypes_and_their_mixtures(way, dtype, names):
     conv = off_the_edge(conv.changed(lambda t: t.to(conv.input.dtype), ["grad_output"]))
     with torch.autocast("cpu"):
         results = way(conv)
-    assert_same(results, truth(conv), conv)
+    assert_near(results, truth(conv), conv)
 
 
 def channels_last(tensor):
@@ -151,8 +151,8 @@ def test_any_strides(way, channels):
 
     for change in (channels_last, scrambled, cropped):
         for names in ([name] for name in [*NAMES, "grad_output"]):
-            assert_same(way(conv.changed(change, names)), expected, conv)
-        assert_same(way(conv.changed(change)), expected, conv)
+            assert_near(way(conv.changed(change, names)), expected, conv)
+        assert_near(way(conv.changed(change)), expected, conv)
     if way is not legacy:
         for axis in range(4):
             assert_right(
@@ -177,7 +177,7 @@ def test_the_drop_in_adds_to_some_results_and_overwrites_others(mask, layout):
     scale = 1 if mask else -0.3
     for index, factor in [(1, 1), (3, scale), (4, 1)][: 3 if mask else 2]:
         expected[index] = 5 + factor * expected[index]
-    assert_same(legacy(conv, targets, scale), expected, conv)
+    assert_near(legacy(conv, targets, scale), expected, conv)
 
 
 def one_row(x, dtype):
@@ -214,7 +214,7 @@ def test_wild_offsets_leave_their_neighbours_alone(way):
     for start, bad in enumerate([torch.nan, torch.inf, -3e38, 2**31]):
         far.offset.view(-1)[start::11] = 100
         wild.offset.view(-1)[start::11] = bad
-    assert_same(way(wild), truth(far), far)
+    assert_near(way(wild), truth(far), far)
 
 
 @each_way

@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 from conv_cases import NAMES, legacy_calls, make, new_targets, public
-from test_errors import mistakes, refusal
+from refusals import mistakes, refusal
 
 import vis4d_ops
 

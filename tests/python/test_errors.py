@@ -1,10 +1,10 @@
 """Each refusal names the argument, what was expected and what came."""
 
-import re
-
 import pytest
 import torch
+from calls import PUBLIC
 from inputs import attention_inputs, cuboids, rectangles
+from refusals import mistakes, refusal
 
 import vis4d_cuda_ops as legacy
 import vis4d_ops
@@ -12,12 +12,6 @@ import vis4d_ops
 pytestmark = pytest.mark.usefixtures("device")
 
 ATTENTION = ["value", "spatial_shapes", "level_start_index", "sampling_loc", "attn_weight"]
-
-
-def public_attention_inputs():
-    value, shapes, _, locations, weights, _ = attention_inputs()
-    return [value, shapes, locations, weights]
-
 
 # Each function, with its tensors' names, good values for them, and its other arguments.
 FUNCTIONS = [
@@ -27,7 +21,7 @@ FUNCTIONS = [
     (
         vis4d_ops.ms_deform_attn,
         ["value", "spatial_shapes", "sampling_locations", "attention_weights"],
-        public_attention_inputs(),
+        PUBLIC["ms_deform_attn"].make(0),
         [],
     ),
     (legacy.box_iou_rotated, ["boxes1", "boxes2"], [rectangles(3)] * 2, []),
@@ -38,17 +32,6 @@ FUNCTIONS = [
 ]
 
 
-def mistakes(tensor):
-    """Wrong versions of a tensor, each with what the message must quote."""
-    for wrong in (tensor[None, None], tensor.flatten()[0]):
-        yield wrong, str(tuple(wrong.shape))
-    other_kind = torch.int64 if tensor.is_floating_point() else torch.float32
-    for dtype in (other_kind, torch.uint8, torch.bool, torch.complex64, torch.float8_e5m2):
-        yield tensor.to(dtype), str(dtype).removeprefix("torch.").split("_")[0]
-    yield tensor.to("meta"), "meta"
-    yield tensor.to_sparse(), "sparse"
-
-
 @pytest.mark.parametrize(("function", "names", "tensors", "rest"), FUNCTIONS)
 def test_every_tensor_of_every_function(function, names, tensors, rest):
     for index, name in enumerate(names):
@@ -56,10 +39,6 @@ def test_every_tensor_of_every_function(function, names, tensors, rest):
             with pytest.raises(RuntimeError, match=rf"^{function.__name__}: .*\b{name}\b") as error:
                 function(*tensors[:index], wrong, *tensors[index + 1 :], *rest)
             assert quoted in str(error.value)
-
-
-def refusal(message):
-    return pytest.raises(RuntimeError, match=re.escape(message))
 
 
 def mistaken(function, name, *arguments, **keywords):
@@ -152,7 +131,7 @@ def test_levels_must_lie_within_value(shapes, starts, message, other_device, dev
 
 @pytest.mark.parametrize("shapes", [[5, 7], [(5, 7, 1)], [(5.5, 7), (3, 2)], [(2**70, 2)], None])
 def test_a_list_of_shapes_must_hold_pairs_of_integers(shapes):
-    value, _, locations, weights = public_attention_inputs()
+    value, _, locations, weights = PUBLIC["ms_deform_attn"].make(0)
     with refusal(f"list of integer (height, width), got {shapes}"):
         vis4d_ops.ms_deform_attn(value, shapes, locations, weights)
 
