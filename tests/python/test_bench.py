@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from vis4d_ops import _threads
 from vis4d_ops.bench import (
     box_workloads,
     cases,
+    command,
     entrants,
     exact,
     models,
@@ -63,11 +65,14 @@ def test_a_run_is_checked_timed_stored_and_shown_again(capsys, tmp_path):
     assert bench(capsys, "--show", stored)[1] == table
 
 
-def test_convolution_is_checked_and_set_beside_conv2d(capsys, in_process):
-    status, text, _ = bench(capsys, "conv-grouped-backward", "--json")
+def test_convolution_is_checked_and_set_beside_conv2d(capsys, monkeypatch, in_process):
+    small = partial(workloads._convolution, (2, 8, 9, 11), 2)
+    monkeypatch.setattr(command, "WORKLOADS", cases.both_ways("conv", "deform_conv2d", "", small))
+    status, text, _ = bench(capsys, "conv-backward", "--json")
     contenders = rows(json.loads(text))
     assert status == 0
     assert contenders.pop("conv2d")["seconds"]["median"] > 0
+    assert {"vis4d-ops", "plain PyTorch"} <= contenders.keys()
     assert all(row["check"]["wrong"] == 0 for row in contenders.values())
 
 

@@ -73,11 +73,20 @@ def test_boxes_count_the_pairs_that_overlap_and_all_bounds():
     assert least_work("box_iou_rotated", boxes, boxes, calls=2) is None
 
 
-def test_a_gpus_limit_moves_each_tensor_once():
+def test_a_gpus_limit_moves_each_tensor_once(monkeypatch):
     needed = work.Work([torch.ones(5)], [10], {torch.float32: 8, torch.float64: 3})
     rates = {"float32_fmas": 4, "float64_fmas": 1, "copied_bytes": 10}
-    times = limits.least_times(needed, rates, Settings("cuda", None, 1, 1, []))
+    monkeypatch.setattr(limits, "_torchs_rates", lambda settings: rates)
+    times = limits.Limits(Settings("cuda", None, 1, 1, [])).note(needed)()
     assert times == {"arithmetic": 5, "copy": 3}
+
+
+def test_every_limit_has_the_best_ceilings_of_the_run(monkeypatch):
+    rates = iter({"float32_fmas": rate, "cached_bytes": 12 / rate} for rate in (1, 2, 4, 3))
+    monkeypatch.setattr(limits, "_cpu_ceilings", lambda settings, share: next(rates))
+    run = limits.Limits(Settings("cpu", None, 1, 0.001, []))
+    first, *_ = [run.note(work.Work([], [], {torch.float32: 8}, 36)) for _ in range(3)]
+    assert (first()["arithmetic"], first()["loads"]) == (2, 3)
 
 
 @pytest.mark.parametrize("loop", Loop)

@@ -167,7 +167,7 @@ BOX_WORKLOADS = [
             operator,
             "{:,}x{:,}, mostly apart".format(*counts),
             partial(_one_against_many, draw, counts),
-            peers=(TORCHVISION, MMCV),
+            peers=(TORCHVISION,),
             any_rotation=operator == "box_iou_3d",
         )
         for prefix, operator, draw in [

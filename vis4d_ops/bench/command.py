@@ -16,7 +16,7 @@ from .cases import Workload
 from .entrants import Settings
 from .errors import UsageError
 from .hard_cases import HARD_CASES, HardCase
-from .limits import measure_ceilings
+from .limits import Limits
 from .run import run
 from .workloads import WORKLOADS
 
@@ -211,10 +211,10 @@ def _measure(options: argparse.Namespace, chosen: list[Any]) -> report.Report:
         return report.build(report.ACCURACY, results, settings.device, settings.threads)
     if settings.with_scaling and not settings.on_cpu:
         raise UsageError(f"--scaling is for the CPU's threads, got --device {settings.device}")
-    ceilings = measure_ceilings(settings) if settings.on_cpu or options.limit else None
-    results = run(chosen, settings, ceilings)
+    limits = Limits(settings) if settings.on_cpu or options.limit else None
+    results = run(chosen, settings, limits)
     timed = report.build(report.SPEED, results, settings.device, settings.threads)
-    return timed | {"ceilings": ceilings} if ceilings else timed
+    return timed | {"ceilings": limits.ceilings} if limits else timed
 
 
 def _deliver(results: report.Report, options: argparse.Namespace) -> None:

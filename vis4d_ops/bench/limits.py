@@ -49,11 +49,19 @@ def _best_time(call: Callable[[], Any], settings: Settings, share: float) -> flo
         return min(sample_times(call, torch.device(settings.device), share * settings.seconds))
 
 
-def _cpu_ceilings(settings: Settings) -> Ceilings:
-    amount = _AMOUNT_PER_THREAD * settings.threads
-    run = partial(_native.run_ceiling, settings.threads)
+def _thread_counts(settings: Settings) -> set[int]:
+    """On little work, or a busy machine, waiting for other threads costs more than they save."""
+    return {1, settings.threads}
+
+
+def _cpu_ceilings(settings: Settings, share: float) -> Ceilings:
+    def rate(loop: Loop, threads: int) -> float:
+        amount = _AMOUNT_PER_THREAD * threads
+        run = partial(_native.run_ceiling, threads, loop, amount, 0)
+        return amount / _best_time(run, settings, share)
+
     return {
-        name: amount / _best_time(partial(run, loop, amount, 0), settings, 0.3)
+        name: max(rate(loop, threads) for threads in _thread_counts(settings))
         for name, loop in [
             (_FMAS[torch.float32], Loop.FLOAT32_FMAS),
             (_FMAS[torch.float64], Loop.FLOAT64_FMAS),
@@ -74,10 +82,6 @@ def _torchs_rates(settings: Settings) -> Ceilings:
     return rates | {"copied_bytes": 2 * source.nbytes / _best_time(copy, settings, 0.3)}
 
 
-def measure_ceilings(settings: Settings) -> Ceilings:
-    return _cpu_ceilings(settings) if settings.on_cpu else _torchs_rates(settings)
-
-
 def _sweep(loop: Loop, tensors: list[Tensor], threads: int) -> None:
     for tensor in tensors:
         storage = tensor.untyped_storage()
@@ -95,19 +99,33 @@ def _memory_times(work: Work, settings: Settings) -> dict[str, float]:
         _sweep(Loop.MEMORY_FILLS, outputs, threads)
 
     def best(part: Callable[[int], None]) -> float:
-        # On little memory, or a busy machine, waiting for other threads costs more than they save.
-        counts = {1, settings.threads}
+        counts = _thread_counts(settings)
         return min(_best_time(partial(part, threads), settings, 0.05) for threads in counts)
 
     return {"read": best(read), "fill": best(fill)}
 
 
-def least_times(work: Work, ceilings: Ceilings, settings: Settings) -> dict[str, float]:
-    """The seconds of each part of the work. They may overlap, so the limit is the longest."""
-    rates = {dtype: ceilings.get(name) for dtype, name in _FMAS.items()}
-    arithmetic = sum(work.fmas.get(dtype, 0) / rate for dtype, rate in rates.items() if rate)
-    if settings.on_cpu:
-        loads = work.loaded_bytes / ceilings["cached_bytes"]
-        return {"arithmetic": arithmetic, "loads": loads, **_memory_times(work, settings)}
-    moved = sum(tensor.nbytes for tensor in work.inputs) + sum(work.output_bytes)
-    return {"arithmetic": arithmetic, "copy": moved / ceilings["copied_bytes"]}
+class Limits:
+    """Ceilings are at their best over a whole run, as a busy moment would make a limit too high."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.ceilings = _cpu_ceilings(settings, 0.3) if settings.on_cpu else _torchs_rates(settings)
+
+    def note(self, work: Work) -> Callable[[], dict[str, float]]:
+        """Gives a function for the end of the run: the seconds of each part of the work."""
+        # By part and ceiling. The function must not keep the work's tensors.
+        amounts = {"arithmetic": {_FMAS[dtype]: count for dtype, count in work.fmas.items()}}
+        measured = {}
+        if self._settings.on_cpu:
+            amounts["loads"] = {"cached_bytes": work.loaded_bytes}
+            measured = _memory_times(work, self._settings)
+            for name, rate in _cpu_ceilings(self._settings, 0.05).items():
+                self.ceilings[name] = max(self.ceilings[name], rate)
+        else:
+            moved = sum(tensor.nbytes for tensor in work.inputs) + sum(work.output_bytes)
+            amounts["copy"] = {"copied_bytes": moved}
+        return lambda: {part: self._seconds(each) for part, each in amounts.items()} | measured
+
+    def _seconds(self, amounts: dict[str, float]) -> float:
+        return sum(amounts.get(name, 0) / rate for name, rate in self.ceilings.items())

@@ -12,7 +12,7 @@ import torch
 from .cases import Case, Workload
 from .entrants import Entrant, Settings, find_all
 from .errors import WorkerError
-from .limits import Ceilings, least_times
+from .limits import Limits
 from .progress import Progress
 from .remote.contenders import OURS, OURS_ON_CPU, YARDSTICKS
 from .work import least_work
@@ -68,18 +68,8 @@ def _measure_with_scaling(
     return row | {"one_thread_seconds": alone["seconds"]}
 
 
-def _limit(
-    workload: Workload, case: Case, ceilings: Ceilings, settings: Settings
-) -> dict[str, Any]:
-    work = least_work(workload, case)
-    if work is None:
-        return {"limit_seconds": None}
-    parts = least_times(work, ceilings, settings)
-    return {"limit_seconds": max(parts.values()), "limit_parts": parts}
-
-
 def run(
-    workloads: list[Workload], settings: Settings, ceilings: Ceilings | None
+    workloads: list[Workload], settings: Settings, limits: Limits | None
 ) -> list[dict[str, Any]]:
     with ExitStack() as stack:
         inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
@@ -87,6 +77,7 @@ def run(
         steps = sum(1 + sum(_takes(e, workload) for e in entrants) for workload in workloads)
         progress = stack.enter_context(closing(Progress(steps)))
         results: list[dict[str, Any]] = []
+        awaiting_limits = []
         for workload in workloads:
             progress.begin(f"{workload.name}: working out the right answer")
             case = workload.make(settings.dtype or workload.dtype)
@@ -107,6 +98,12 @@ def run(
                     "contenders": rows,
                 }
             )
-            if ceilings:
-                results[-1] |= _limit(workload, case, ceilings, settings)
+            if limits:
+                results[-1]["limit_seconds"] = None
+                if work := least_work(workload, case):
+                    awaiting_limits.append((results[-1], limits.note(work)))
+        for result, least_times in awaiting_limits:
+            parts = least_times()
+            # A core can overlap the parts.
+            result |= {"limit_seconds": max(parts.values()), "limit_parts": parts}
         return results

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -143,7 +144,8 @@ WORKLOADS = [
         and torch.__version__ >= "2.8",
     ),
     *(
-        workload
+        # With backward, each peer takes seconds a call.
+        replace(workload, peers=(CONV2D,)) if workload.backward and name != "256" else workload
         for name, shape, groups in [
             ("256", (1, 256, 50, 84), 1),
             ("64", (1, 64, 128, 128), 1),

@@ -14,7 +14,7 @@ from .sheet import BLUE, GREY, INK, LINE, MARGIN, PALE, RED, SILVER, Sheet, wrap
 Row = dict[str, Any]
 
 # Where the descriptions end, the names end, the longest bar ends and the page ends.
-_DESCRIPTIONS, _NAMES, _BARS, _WIDTH = 236, 322, 510, 700
+_DESCRIPTIONS, _NAMES, _BARS, _WIDTH = 236, 344, 516, 780
 _GAP = 7
 
 
@@ -60,7 +60,7 @@ def _remark(row: Row) -> str:
 def _draw_row(
     sheet: Sheet, y: float, row: Row, ratio: float | None, x: Callable[..., float]
 ) -> None:
-    sheet.text(_NAMES, y, wrapped(row["contender"], _NAMES - _DESCRIPTIONS + 20, 1)[0], ha="right")
+    sheet.text(_NAMES, y, wrapped(row["contender"], _NAMES - _DESCRIPTIONS - 6, 1)[0], ha="right")
     is_peer = row["check"] is not None and row["contender"] != PLAIN
     end, number = x(1), ""
     if ratio:
