@@ -75,7 +75,8 @@ test-fuzz: $(BIN)/cmake
 
 fuzz: $(BIN)/cmake
 	mkdir -p build/corpus
-	$(call run-fuzzer,fuzz,Release,-max_total_time=$(FUZZ_SECONDS) build/corpus)
+	$(call run-fuzzer,fuzz,Release,-max_total_time=$(FUZZ_SECONDS) \
+		-entropic_scale_per_exec_time=1 build/corpus)
 
 # $(call example,FOLDER)
 define example

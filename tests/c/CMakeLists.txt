@@ -1,8 +1,4 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
-if(V4D_SANITIZE_THREADS)
-  set(test_sources main.cpp host_test.cpp small_team_test.cpp)
-  set(test_options --gtest_filter=*OnAnyThreads*:*AtOnce*:SmallTeam.*)
-endif()
 add_executable(vis4d_ops_tests ${test_sources} ${PROJECT_SOURCE_DIR}/csrc/python/small_team.c)
 target_include_directories(vis4d_ops_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_compile_options(vis4d_ops_tests PRIVATE ${warnings} -O0)
@@ -14,6 +10,6 @@ endif()
 
 # A process picks its instruction set once, so each gets a run of its own.
 foreach(isa IN LISTS instruction_sets)
-  add_test(NAME c_api_${isa} COMMAND vis4d_ops_tests ${test_options})
+  add_test(NAME c_api_${isa} COMMAND vis4d_ops_tests)
   set_tests_properties(c_api_${isa} PROPERTIES ENVIRONMENT VIS4D_OPS_ISA=${isa} SKIP_RETURN_CODE 77)
 endforeach()

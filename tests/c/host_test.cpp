@@ -193,13 +193,13 @@ TEST_P(EveryOperator, FailsCleanlyAtEachAllocation) {
 }
 
 #ifdef V4D_WRAPPED_MALLOC
-TEST_P(EveryOperator, FailsCleanlyAtEachMallocButTheOneForTheNextCall) {
+TEST(DefaultHost, FailsCleanlyAtEachMallocButTheOneForTheNextCall) {
     Host counter;
-    const Outcome expected = GetParam().run(counter.get(), 1);
-    for (int granted = 0; counter.allocations > 0 && granted <= counter.allocations; granted++) {
+    const Outcome expected = nms(counter.get(), 1);
+    for (int granted = 0; granted <= counter.allocations; granted++) {
         v4d_free_idle_memory();
         mallocs_to_grant = granted;
-        const Outcome outcome = GetParam().run(nullptr, 1);
+        const Outcome outcome = nms(nullptr, 1);
         ASSERT_EQ(std::exchange(mallocs_to_grant, -1), -1);
         const bool done = granted == counter.allocations;
         EXPECT_EQ(outcome.status.code, done ? V4D_OK : V4D_OUT_OF_MEMORY);

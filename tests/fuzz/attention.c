@@ -66,6 +66,10 @@ void fuzz_attention(void) {
     int64_t batch = draw_size(&rows);
     samples = samples / (1 + batch * heads / 4) + 1;
     int64_t queries = draw_size(&samples), points = draw_size(&samples);
+    // Enough samples for several workers to share a head.
+    if (one_in(16) && batch * heads <= 4 && channels <= 65) {
+        queries += 5000 / (levels * points + 1);
+    }
     if (one_in(32)) {
         *(one_in(2) ? &queries : &points) = draw_giant_size();
         batch = 0;

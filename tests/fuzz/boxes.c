@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_DISTINCT_BOXES = 4100 };
+enum { MOST_DISTINCT_BOXES = 4100, REPEATED_BOXES = 331 };
 
 static double power_of_two(int widest_exponent) {
     return exp2(round(widest_exponent * (draw(256) / 127.5 - 1)));
@@ -90,7 +90,8 @@ static void make_solid(const scene *s, double *box) {
 
 DLTensor *draw_boxes(const scene *s, int64_t count, DLDataType dtype) {
     const int64_t width = s->kind == V4D_ROTATED_BOXES ? 5 : 24;
-    const int64_t distinct = count < 1 || count > MOST_DISTINCT_BOXES || one_in(16) ? 1 : count;
+    const int64_t most = count > MOST_DISTINCT_BOXES ? REPEATED_BOXES : count;
+    const int64_t distinct = count < 1 || one_in(16) ? 1 : most;
     double *values = calloc((size_t)(distinct * width), sizeof(double));
     for (int64_t box = 0; box < distinct; box++) {
         (s->kind == V4D_ROTATED_BOXES ? make_rectangle : make_solid)(s, values + box * width);

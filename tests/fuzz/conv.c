@@ -55,10 +55,13 @@ static sizes draw_shapes(v4d_conv_inputs *in, sizes shapes[ARGUMENTS]) {
     const int64_t channels = unit * (draw_size(&depth) + !draw(8));
     const int64_t outputs = groups * draw_size(&width);
     int64_t pixels = (one_in(8) ? 20000 : 1500) / (channels + outputs + 4) + 1;
+    // Enough work for more workers than there are blocks of channels.
+    const bool heavy = one_in(32);
+    pixels = heavy ? 40 : pixels;
     for (int axis = 0; axis < 2; axis++) {
-        kernel[axis] = 1 + draw(3);
+        kernel[axis] = heavy ? 4 + draw(4) : 1 + draw(3);
         grid[axis] = draw_size(&pixels);
-        grid[axis] += grid[axis] == 0;
+        grid[axis] += heavy ? 11 : grid[axis] == 0;
         size[axis] = draw_axis(in, axis, kernel[axis], grid[axis]);
         in->kernel[axis] = one_in(2) ? kernel[axis] : 0;
     }

@@ -96,6 +96,12 @@ void fuzz_overlap(void) {
     int64_t budget = pair_budget(&s);
     int64_t counts[2] = {draw_size(&budget)};
     counts[1] = in.aligned ? counts[0] : draw_size(&budget);
+    // A set so long that it is prepared as it is met.
+    if (!in.aligned && s.warp == 0 && one_in(128)) {
+        const int longer = draw(2);
+        counts[longer] = 8191 + draw(70);
+        counts[!longer] = 1 + draw(3);
+    }
     // The backward pass visits every box, with or without pairs.
     if (!in.aligned && c.function != BACKWARD && one_in(64)) {
         const int empty = draw(2);
