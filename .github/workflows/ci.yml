@@ -22,7 +22,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [.ci/run, make test-release]
+        command: [.ci/run, make test-release, make test-stress]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -31,6 +31,30 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - name: Make room for torch, which takes several gigabytes in each environment
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - if: matrix.command == '.ci/run'
+        run: sudo apt-get update && sudo apt-get install -y clang libclang-rt-dev
+      - run: ${{ matrix.command }}
+
+  c:
+    name: ${{ matrix.command }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - command: make test-neon
+            packages: g++-aarch64-linux-gnu qemu-user googletest
+          - command: make test-races
+            packages: libgtest-dev
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install -y ${{ matrix.packages }}
+      - name: Leave ThreadSanitizer the address ranges that it needs
+        run: sudo sysctl vm.mmap_rnd_bits=28
       - run: ${{ matrix.command }}
 
   sdist:
