@@ -9,8 +9,8 @@ static const char *const call_name = "ms_deform_attn";
 
 static bool check_inputs(v4d_call *call, const v4d_attention_inputs *in,
                          v4d_attention_problem *problem) {
-    if (!in) {
-        return v4d_fail(call, V4D_INVALID_ARGUMENT, "inputs must be given, got NULL");
+    if (!v4d_check_given(call, "inputs", in)) {
+        return false;
     }
     v4d_shape value = {
         4, {V4D_ANY, V4D_ANY, V4D_ANY, V4D_ANY}, "BSHC", "as (batch, pixels, heads, channels)"};

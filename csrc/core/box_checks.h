@@ -4,13 +4,6 @@
 
 #include "core/checks.h"
 
-static inline bool v4d_check_given(v4d_call *call, const char *name, const void *pointer) {
-    if (!pointer) {
-        v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must be given, got NULL", name);
-    }
-    return pointer != NULL;
-}
-
 static inline bool v4d_check_boxes(v4d_call *call, const char *name, const DLTensor *boxes,
                                    v4d_box_kind kind) {
     static const v4d_shape shapes[] = {
@@ -31,12 +24,6 @@ static inline v4d_shape v4d_one_per_box(const DLTensor *boxes) {
 /// The dtype of a result.
 static inline v4d_dtype v4d_at_least_float32(v4d_dtype a, v4d_dtype b) {
     return a == V4D_FLOAT64 || b == V4D_FLOAT64 ? V4D_FLOAT64 : V4D_FLOAT32;
-}
-
-/// Checks and views the gradient of a checked input.
-static inline bool v4d_view_gradient(v4d_call *call, const char *name, const DLTensor *gradient,
-                                     const DLTensor *input, v4d_view *view) {
-    return v4d_view_output(call, name, gradient, v4d_shape_of(input), v4d_dtype_of(input), view);
 }
 
 #endif

@@ -15,6 +15,13 @@ typedef struct v4d_shape {
     const char *letters, *meaning;
 } v4d_shape;
 
+static inline bool v4d_check_given(v4d_call *call, const char *name, const void *pointer) {
+    if (!pointer) {
+        v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must be given, got NULL", name);
+    }
+    return pointer != NULL;
+}
+
 bool v4d_check_floats(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
 bool v4d_check_integers(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
 bool v4d_check_ids(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape);
@@ -42,5 +49,11 @@ bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *t
 /// Checks and views a contiguous output.
 bool v4d_view_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,
                      v4d_dtype dtype, v4d_view *view);
+
+/// Checks and views the gradient of a checked input.
+static inline bool v4d_view_gradient(v4d_call *call, const char *name, const DLTensor *gradient,
+                                     const DLTensor *input, v4d_view *view) {
+    return v4d_view_output(call, name, gradient, v4d_shape_of(input), v4d_dtype_of(input), view);
+}
 
 #endif

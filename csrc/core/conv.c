@@ -124,8 +124,8 @@ static bool check_offset_and_mask(v4d_call *call, const v4d_conv_inputs *in,
 }
 
 static bool check_inputs(v4d_call *call, const v4d_conv_inputs *in, v4d_conv_problem *problem) {
-    if (!in) {
-        return v4d_fail(call, V4D_INVALID_ARGUMENT, "inputs must be given, got NULL");
+    if (!v4d_check_given(call, "inputs", in)) {
+        return false;
     }
     v4d_shape input = {
         4, {V4D_ANY, V4D_ANY, V4D_ANY, V4D_ANY}, "BCHW", "as (batch, channels, height, width)"};
@@ -235,11 +235,10 @@ v4d_status v4d_deform_conv2d_backward(const v4d_host *host, const v4d_conv_input
     v4d_call call = v4d_begin(call_name, host);
     const v4d_kernels *kernels = v4d_select_kernels(&call);
     v4d_conv_problem problem = {0};
-    if (!gradients) {
-        v4d_fail(&call, V4D_INVALID_ARGUMENT, "gradients must be given, got NULL");
-    } else if (kernels && check_call(&call, inputs, grad_output, gradients, &problem) &&
-               view_arguments(&call, inputs, gradients, &problem) &&
-               v4d_view_input(&call, "grad_output", grad_output, &problem.output)) {
+    if (v4d_check_given(&call, "gradients", gradients) && kernels &&
+        check_call(&call, inputs, grad_output, gradients, &problem) &&
+        view_arguments(&call, inputs, gradients, &problem) &&
+        v4d_view_input(&call, "grad_output", grad_output, &problem.output)) {
         problem.accumulate = gradients->accumulate;
         problem.weight_scale = gradients->accumulate ? gradients->weight_scale : 1;
         kernels->conv_backward[precision_for(&problem)](&call, &problem);

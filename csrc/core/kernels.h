@@ -17,6 +17,10 @@ typedef struct v4d_overlap_problem {
     v4d_view grad_boxes[2]; ///< in an aligned forward pass, the slopes
 } v4d_overlap_problem;
 
+V4D_PORTABLE bool v4d_is_loss(v4d_overlap_mode mode) {
+    return mode == V4D_IOU_LOSS || mode == V4D_DIOU_LOSS;
+}
+
 typedef struct v4d_nms_problem {
     v4d_box_kind kind;
     v4d_view boxes, scores, labels, keep;

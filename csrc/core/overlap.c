@@ -5,7 +5,7 @@
 static v4d_call begin(const v4d_host *host, const v4d_overlap_inputs *in) {
     static const char *const names[2][2] = {{"box_iou_rotated", "box_iou_3d"},
                                             {"iou_loss_rotated", "iou_loss_3d"}};
-    bool loss = in && (in->mode == V4D_IOU_LOSS || in->mode == V4D_DIOU_LOSS);
+    bool loss = in && v4d_is_loss(in->mode);
     return v4d_begin(in ? names[loss][in->kind == V4D_3D_BOXES] : "box_overlap", host);
 }
 

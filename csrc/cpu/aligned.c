@@ -36,15 +36,11 @@ static int64_t start_chunk(const v4d_overlap_problem *problem, int64_t begin,
     return count;
 }
 
-static bool is_loss(v4d_overlap_mode mode) {
-    return mode == V4D_IOU_LOSS || mode == V4D_DIOU_LOSS;
-}
-
 static void write_results(const v4d_overlap_problem *problem, int64_t begin, aligned_chunk *chunk) {
     const box_set *first = &chunk->boxes[0].set;
     const box_set *second = &chunk->boxes[1].set;
     pair_batch *batch = &chunk->batch;
-    const bool loss = is_loss(problem->mode);
+    const bool loss = v4d_is_loss(problem->mode);
     batch->wanted = loss ? PAIR_IOU : (pair_value)problem->mode;
     first->family->measure(first, second, batch);
 
@@ -69,9 +65,9 @@ static void find_slopes(v4d_overlap_mode mode, bool measured, aligned_chunk *chu
     const box_set *second = &chunk->boxes[1].set;
     pair_batch *batch = &chunk->batch;
     for (int pair = 0; pair < batch->count; pair++) {
-        batch->slope[pair] = is_loss(mode) ? -1 : 1;
+        batch->slope[pair] = v4d_is_loss(mode) ? -1 : 1;
     }
-    add_gradients(first, second, batch, measured, is_loss(mode) ? V4D_IOU : mode, sums);
+    add_gradients(first, second, batch, measured, v4d_is_loss(mode) ? V4D_IOU : mode, sums);
     if (mode == V4D_DIOU_LOSS) {
         first->family->add_distances(first, second, NULL, sums);
     }

@@ -4,6 +4,7 @@
 
 #include "cpu/box_set.h"
 #include "cpu/convert.h"
+#include "math/rectangle_fields.h"
 
 /// Adds the gradients of a batch whose pairs and slopes are set, and empties it.
 static inline void add_gradients(const box_set *first, const box_set *second, pair_batch *batch,
@@ -34,8 +35,8 @@ static inline double *start_rows(const box_family *family, const v4d_view *gradi
                : NULL;
 }
 
-/// The length of a family's rows, if they have padding.
-enum { PADDED_ROW = 8 };
+/// The length of a family's rows, if they have padding, as only those of rotated boxes do.
+enum { PADDED_ROW = V4D_RECTANGLE_FIELDS };
 
 /// Unless `rows` is NULL, they become the gradients of up to a chunk of boxes from `first` on.
 static inline void store_rows(const box_family *family, const v4d_view *gradient, int64_t first,

@@ -2,7 +2,7 @@
 #ifndef V4D_CPU_CONV_MAPS_H
 #define V4D_CPU_CONV_MAPS_H
 
-#include "cpu/conv_plan.h"
+#include "cpu/conv_transfer.h"
 
 typedef struct conv_maps {
     const conv_plan *plan;

@@ -2,6 +2,7 @@
 #ifndef V4D_CPU_CONVERT_H
 #define V4D_CPU_CONVERT_H
 
+#include "core/scratch.h"
 #include "cpu/real.h"
 
 typedef uint16_t vhalf __attribute__((vector_size(2 * LANES)));
@@ -97,7 +98,7 @@ V4D_INLINE void store_reals(char *to, v4d_dtype dtype, const real *from, int64_t
 
 /// Asks for a run's cache lines. One head's runs lie too far apart for the hardware to foresee.
 V4D_INLINE void prefetch_run(const char *start, int64_t bytes) {
-    const int64_t line = 64;
+    const int64_t line = V4D_CACHE_LINE;
     for (int64_t offset = 0; offset < bytes && offset < 8 * line; offset += line) {
         __builtin_prefetch(start + offset, 0, 2);
     }

@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(BOX_THREADS)
 template <typename Family, bool FORWARD>
 void aligned(v4d_call *call, const v4d_overlap_problem *problem) {
     const int64_t count = problem->result.shape[0];
-    const bool loss = problem->mode == V4D_IOU_LOSS || problem->mode == V4D_DIOU_LOSS;
+    const bool loss = v4d_is_loss(problem->mode);
     Queue queue(call);
     const Aligned<Family> job{BoxSet<Family>::take(queue, problem->boxes[0]),
                               BoxSet<Family>::take(queue, problem->boxes[1]),

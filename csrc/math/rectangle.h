@@ -7,12 +7,14 @@
 
 #include <float.h>
 
+#define V4D_RADIANS_PER_DEGREE 0.017453292519943295
+
 /// Angles must be reduced below this, by whole turns, before v4d_normalise_rectangle.
 #define V4D_LARGEST_ANGLE 1e14
 
 /// Taylor series, which reach double precision within an eighth of a turn.
 V4D_INLINE void v4d_small_sincos(vreal degrees, vreal *sine, vreal *cosine) {
-    vreal x = degrees * 0.017453292519943295;
+    vreal x = degrees * V4D_RADIANS_PER_DEGREE;
     vreal square = x * x;
     vreal odd = v_splat(1);
     vreal even = v_splat(1);

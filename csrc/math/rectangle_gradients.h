@@ -8,8 +8,6 @@
 
 #include <string.h>
 
-#define V4D_RADIANS_PER_DEGREE 0.017453292519943295
-
 /// The flows of the result for both boxes, from a pose in the smaller one's frame. `sizes` gets
 /// its ratio here.
 V4D_INLINE void v4d_pose_flows(const vreal pose[V4D_POSE_FIELDS], v4d_pair_sizes sizes,

@@ -67,6 +67,6 @@ static inline PyObject *finish(const python_host *host, v4d_status status) {
 /// NULL until Python has lent the module some threads.
 extern v4d_parallel_for_function *v4d_borrowed_parallel_for;
 
-extern PyMethodDef v4d_box_methods[], v4d_thread_methods[];
+extern PyMethodDef v4d_box_methods[], v4d_sampling_methods[], v4d_thread_methods[];
 
 #endif

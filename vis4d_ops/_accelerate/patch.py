@@ -16,7 +16,7 @@ from .targets import Route
 
 Function = Callable[..., Any]
 
-# Whether a torch.func transform is active.
+# Older releases can't compile the question of whether a torch.func transform is active.
 _COMPILES_THE_QUESTION = bool(torch.__version__ >= "2.8")
 
 _translating = ContextVar("translating", default=False)

@@ -100,7 +100,6 @@ WORKLOADS = [
         "ms_deform_attn",
         "four levels from 100x167, a query per pixel",
         partial(_attention, _ENCODER_LEVELS, 1, None),
-        quick=False,
     ),
     *both_ways(
         "attention-decoder",
