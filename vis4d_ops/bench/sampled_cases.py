@@ -41,8 +41,7 @@ def aligned_case(boxes1: Tensor, boxes2: Tensor, *grad_result: Tensor) -> Case:
         / h
         for h in (_STEP, -_STEP)
     ]
-    # Across a kink the two sides differ, and anything between them is right.
-    slack = 1e-3 + 30 * torch.finfo(boxes1.dtype).eps + np.abs(sides[0] - sides[1]) / 2
+    slack = np.full(len(picked), 1e-3 + 30 * torch.finfo(boxes1.dtype).eps)
 
     def judge(results: Sequence[Array]) -> Verdict:
         slope = (
@@ -52,9 +51,11 @@ def aligned_case(boxes1: Tensor, boxes2: Tensor, *grad_result: Tensor) -> Case:
             )
             / grad_result[0][picked].double().numpy()
         )
+        # Across a kink the two sides differ, and anything between them is right.
+        nearest = np.fmin(np.fmax(slope, np.minimum(*sides)), np.maximum(*sides))
         return compare(
             np.concatenate([results[0][picked], slope]),
-            np.concatenate([expected, (sides[0] + sides[1]) / 2]),
+            np.concatenate([expected, nearest]),
             np.concatenate([tolerance, slack]),
         )
 

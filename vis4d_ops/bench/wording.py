@@ -51,11 +51,7 @@ def machine(where: dict[str, Any]) -> str:
         + (f", {where['gpu']}" if "gpu" in where else "")
         + (" without the CUDA kernels" if where.get("cuda_kernels") is False else "")
         + (", libtorch extension" if where.get("libtorch") else "")
-        + (
-            ""
-            if where["openmp"] or where.get("libtorch")
-            else " (ours has 1: built without OpenMP)"
-        )
+        + ("" if where["openmp"] or where.get("libtorch") else " (ours could use only 1)")
     )
 
 
