@@ -40,7 +40,7 @@ V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, re
         for (int64_t r = 0; r < rows; r++) {
             vreal factor = v_splat(a[r * a_stride + k]);
             for (int64_t v = 0; v < vectors; v++) {
-                sums[r][v] += factor * columns[v];
+                sums[r][v] = v_add_product(sums[r][v], factor, columns[v]);
             }
         }
     }

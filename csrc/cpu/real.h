@@ -116,6 +116,16 @@ V4D_INLINE vreal v_fma(vreal a, vreal b, vreal c) {
 #endif
 }
 
+/// sum + a * b, for a loop that is compiled in several forms which must give the same bits. Left to
+/// itself, a compiler may fuse in some and not in others.
+V4D_INLINE vreal v_add_product(vreal sum, vreal a, vreal b) {
+#if (defined(V4D_X86) && defined(__FMA__)) || defined(V4D_NEON)
+    return v_fma(a, b, sum);
+#else
+    return sum + a * b;
+#endif
+}
+
 /// Splits 2 * LANES numbers into those at even and at odd places.
 V4D_INLINE void v_unzip(vreal low, vreal high, vreal *even, vreal *odd) {
     vint places;

@@ -39,7 +39,7 @@ V4D_INLINE void spread_vectors(const tap_block *block, tap_gradients *to, tap_ou
                 products[tap] = grad[0] * v_load(row);
 #pragma GCC unroll 4
                 for (int64_t v = 1; v < vectors; v++) {
-                    products[tap] += grad[v] * v_load(row + v * LANES);
+                    products[tap] = v_add_product(products[tap], grad[v], v_load(row + v * LANES));
                 }
             }
             if (wanted & TAP_SUMS) {
@@ -47,7 +47,8 @@ V4D_INLINE void spread_vectors(const tap_block *block, tap_gradients *to, tap_ou
                 vreal weight = v_splat(block->weights[tap][sample]);
 #pragma GCC unroll 4
                 for (int64_t v = 0; v < vectors; v++) {
-                    v_store(sums + v * LANES, v_load(sums + v * LANES) + weight * grad[v]);
+                    v_store(sums + v * LANES,
+                            v_add_product(v_load(sums + v * LANES), weight, grad[v]));
                 }
             }
         }

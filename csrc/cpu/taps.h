@@ -126,7 +126,7 @@ V4D_INLINE void sum_vectors(const tap_block *block, const tap_rows *rows, int64_
             vreal weight = v_splat(block->weights[tap][sample]);
 #pragma GCC unroll 4
             for (int64_t v = 0; v < vectors; v++) {
-                sums[tap % 2][v] += weight * v_load(row + v * LANES);
+                sums[tap % 2][v] = v_add_product(sums[tap % 2][v], weight, v_load(row + v * LANES));
             }
         }
     }

@@ -63,6 +63,16 @@ TEST(ManyThreads, ConvBackwardOccupies64WithOneImage) {
     EXPECT_EQ(expect_same_bits(run), 64);
 }
 
+// A point's product is then a single chain of sums, which a compiler may choose not to fuse.
+TEST(ManyThreads, ConvBackwardOfOneChannel) {
+    const Conv<float> whole({1, 1, 3, 64, 126});
+    const auto run = [&](const v4d_host *host) {
+        Conv<float> c = whole;
+        return outcome_of(c.backward(host), c.grad_input, c.grad_offset, c.grad_weight);
+    };
+    EXPECT_GT(expect_same_bits(run), 2);
+}
+
 TEST(ManyThreads, ConvBackwardGivesEachGradientAlone) {
     const Conv<double> whole({1, 38, 6, 33, 62, 2, 2});
     for (int wanted = 0; wanted < 5; wanted++) {
