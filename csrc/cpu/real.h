@@ -107,12 +107,14 @@ V4D_INLINE vreal v_fma(vreal a, vreal b, vreal c) {
     return X86_REAL(fmadd)(a, b, c);
 #elif defined(V4D_NEON)
     return NEON_REAL(vfmaq)(c, a, b);
-#else
+#elif defined(V4D_SINGLE_PRECISION)
     // A double holds the product of two floats exactly.
     for (int lane = 0; lane < LANES; lane++) {
         a[lane] = (real)((double)a[lane] * b[lane] + c[lane]);
     }
     return a;
+#else
+    return a * b + c;
 #endif
 }
 

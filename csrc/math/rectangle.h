@@ -79,14 +79,15 @@ V4D_INLINE void v4d_rectangle_pose(const vreal a[], const vreal b[], vreal pose[
     vreal dx = 2 * (b[V4D_X] - a[V4D_X]);
     vreal dy = 2 * (b[V4D_Y] - a[V4D_Y]);
     vmask parallel = a[V4D_DEGREES] == b[V4D_DEGREES];
-    vreal cosine = a[V4D_COSINE] * b[V4D_COSINE] + a[V4D_SINE] * b[V4D_SINE];
-    vreal sine = a[V4D_COSINE] * b[V4D_SINE] - a[V4D_SINE] * b[V4D_COSINE];
+    // Left to itself, a compiler may fuse the other product in another copy of this.
+    vreal cosine = v_fma(a[V4D_COSINE], b[V4D_COSINE], a[V4D_SINE] * b[V4D_SINE]);
+    vreal sine = v_fma(a[V4D_COSINE], b[V4D_SINE], -(a[V4D_SINE] * b[V4D_COSINE]));
     cosine = v_select(parallel, v_splat(1), cosine);
     sine = v_select(parallel, v_splat(0), sine);
     pose[V4D_HALF_X] = a[V4D_WIDTH];
     pose[V4D_HALF_Y] = a[V4D_HEIGHT];
-    pose[V4D_CENTRE_X] = dx * a[V4D_COSINE] - dy * a[V4D_SINE];
-    pose[V4D_CENTRE_Y] = dx * a[V4D_SINE] + dy * a[V4D_COSINE];
+    pose[V4D_CENTRE_X] = v_fma(dx, a[V4D_COSINE], -(dy * a[V4D_SINE]));
+    pose[V4D_CENTRE_Y] = v_fma(dx, a[V4D_SINE], dy * a[V4D_COSINE]);
     pose[V4D_U_X] = b[V4D_WIDTH] * cosine;
     pose[V4D_U_Y] = -b[V4D_WIDTH] * sine;
     pose[V4D_V_X] = b[V4D_HEIGHT] * sine;

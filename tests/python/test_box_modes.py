@@ -148,3 +148,12 @@ def test_a_long_sum_has_the_same_bits_on_any_threads(set_threads):
         totals.add(vis4d_ops.iou_loss_rotated(first, second, "sum").item())
     assert len(totals) == 1
     assert totals.pop() == pytest.approx(vis4d_ops.iou_loss_rotated(first, second).sum().item())
+
+
+def test_a_crowd_of_rectangles_gives_the_bits_of_single_pairs(assert_same_sums):
+    """A row that meets most of its columns is measured by code of its own."""
+    boxes = torch.rand(100, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    boxes = boxes * torch.tensor([1, 1, 3, 3, 360]) + 2
+    matrix = vis4d_ops.box_iou_rotated(boxes, boxes)
+    assert matrix.all()
+    assert_same_sums(matrix, vis4d_ops.box_iou_rotated(boxes[:, None], boxes, aligned=True))

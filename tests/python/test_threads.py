@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 import torch
 from conv_cases import legacy
-from inputs import run_python
+from inputs import attention_inputs, run_python
 from threaded_calls import CONV, RECTANGLES, everything
 
+import vis4d_cuda_ops
 from vis4d_ops import _cpu_quota, _native, _threads
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork or /proc")
@@ -28,6 +29,17 @@ def test_results_are_the_same_bits_for_every_thread_count(expected, set_threads)
     for threads in (1, 2, 3, 16):
         set_threads(threads)
         assert everything() == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_head_in_parts_gives_the_same_bits_for_any_channels(dtype, set_threads):
+    for channels in range(8, 120, 8):
+        inputs = attention_inputs(batch=1, heads=1, queries=600, channels=channels, dtype=dtype)
+        gradients = []
+        for threads in (1, 2):
+            set_threads(threads)
+            gradients.append(vis4d_cuda_ops.ms_deform_attn_backward(*inputs, 1))
+        torch.testing.assert_close(*gradients, rtol=0, atol=0)
 
 
 def test_calls_from_many_python_threads(expected):
