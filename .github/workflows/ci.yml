@@ -22,7 +22,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [.ci/run, make test-release, make test-stress]
+        # Clang fuses other multiply-adds than GCC, which the tests of equal bits would show.
+        command: [.ci/run, make test-release, make test-stress, CC=clang make test-python]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
