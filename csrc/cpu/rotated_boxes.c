@@ -98,7 +98,7 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
 /// The boxes of a run, a vector at a time.
 typedef struct run_lanes {
     vreal boxes[STEP_VECTORS][V4D_RECTANGLE_FIELDS];
-    const double *records[RUN_PAIRS];
+    const double *records[STEP_VECTORS][LANES];
     int64_t vectors;
     bool ordinary; ///< each box with itself
 } run_lanes;
@@ -106,11 +106,11 @@ typedef struct run_lanes {
 static void load_run(const box_set *columns, const run_list *runs, run_lanes *run) {
     run->vectors = v4d_divide_up(runs->length, LANES);
     run->ordinary = true;
-    for (int64_t i = 0; i < run->vectors * LANES; i++) {
-        run->records[i] = columns->records + (runs->column + i) * V4D_RECTANGLE_FIELDS;
-    }
-    for (int64_t v = 0; v < run->vectors; v++) {
-        v_load_records(run->records + v * LANES, V4D_RECTANGLE_FIELDS, run->boxes[v]);
+    for (int64_t v = 0, column = runs->column; v < run->vectors; v++, column += LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            run->records[v][lane] = columns->records + (column + lane) * V4D_RECTANGLE_FIELDS;
+        }
+        v_load_records(run->records[v], V4D_RECTANGLE_FIELDS, run->boxes[v]);
         run->ordinary &=
             v_all(v4d_rectangles_ordinary(run->boxes[v], run->boxes[v], V4D_POSE_FOR_IOU));
     }
@@ -134,7 +134,7 @@ V4D_INLINE void pose_run(const double *record, const run_lanes *run,
         firsts[lane] = record;
     }
     for (int64_t v = 0; v < run->vectors; v++) {
-        repose_extremes(firsts, run->records + v * LANES,
+        repose_extremes(firsts, run->records[v],
                         v4d_rectangles_ordinary(box, run->boxes[v], V4D_POSE_FOR_IOU),
                         V4D_POSE_FOR_IOU, poses[v]);
     }
@@ -144,9 +144,9 @@ static void measure_runs(const box_set *rows, const box_set *columns, const run_
     run_lanes run;
     load_run(columns, runs, &run);
     const uint64_t all = UINT64_MAX >> (RUN_PAIRS - runs->length);
+    _Alignas(vreal) double iou[RUN_PAIRS] = {0};
     for (int i = 0; i < runs->count; i++) {
         vreal poses[STEP_VECTORS][V4D_POSE_FIELDS];
-        _Alignas(vreal) double iou[RUN_PAIRS];
         pose_run(rows->records + runs->rows[i] * V4D_RECTANGLE_FIELDS, &run, poses);
         measure_poses(poses, run.vectors, iou, NULL);
         for (uint64_t misses = all & ~runs->hits[i]; misses; misses &= misses - 1) {
