@@ -142,6 +142,13 @@ V4D_INLINE void prefetch_record(const box_set *set, int64_t box) {
     __builtin_prefetch(set->records + (box + 1) * doubles - 1);
 }
 
+V4D_INLINE void prefetch_bounds(const box_set *set, int axes, int64_t box) {
+    for (int axis = 0; axis < axes; axis++) {
+        __builtin_prefetch(set->bounds.lower[axis] + box);
+        __builtin_prefetch(set->bounds.upper[axis] + box);
+    }
+}
+
 V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
                               const vdouble fields[]) {
     double *records = set->records + first * count;

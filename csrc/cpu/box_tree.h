@@ -25,15 +25,24 @@ V4D_INLINE bool tree_holds(const box_tree *tree, uint64_t box) {
     return tree->occupied[0][box / TREE_FANOUT] >> box % TREE_FANOUT & 1;
 }
 
-V4D_INLINE void tree_remove(box_tree *tree, uint64_t box) {
-    uint64_t entry = box;
-    for (int level = 0; level < tree->levels; level++, entry /= TREE_FANOUT) {
-        uint16_t *group = &tree->occupied[level][entry / TREE_FANOUT];
-        *group &= (uint16_t)~(1U << entry % TREE_FANOUT);
-        if (*group) {
+V4D_INLINE bool tree_is_empty(const box_tree *tree) {
+    return tree->occupied[tree->levels - 1][0] == 0;
+}
+
+/// Removes the boxes of a leaf, which is a group of level 0, that have a bit in `entries`.
+V4D_INLINE void tree_remove_some(box_tree *tree, uint64_t group, unsigned entries) {
+    for (int level = 0; level < tree->levels; level++) {
+        tree->occupied[level][group] &= (uint16_t)~entries;
+        if (tree->occupied[level][group]) {
             return;
         }
+        entries = 1U << group % TREE_FANOUT;
+        group /= TREE_FANOUT;
     }
+}
+
+V4D_INLINE void tree_remove(box_tree *tree, uint64_t box) {
+    tree_remove_some(tree, box / TREE_FANOUT, 1U << box % TREE_FANOUT);
 }
 
 /// A bit for each occupied entry of a group that meets the probe.
@@ -68,17 +77,30 @@ V4D_INLINE void tree_start(tree_search *search, probe box, v4d_range range) {
     search->depth = 1;
 }
 
+/// For a search that ends at level 1, in a tree that has one.
+V4D_INLINE void tree_start_above_leaves(tree_search *search, probe box, v4d_range range) {
+    tree_start(search, box, range);
+    if (search->stack[0].level == 0) {
+        search->stack[0] = (struct tree_node){1, search->stack[0].group >> TREE_LEVEL_BITS};
+    }
+}
+
+/// A bit for each entry of a group that has boxes from `first` to `last`. Some entry does.
+V4D_INLINE unsigned entries_between(int64_t first, int64_t last, int level, int64_t group) {
+    const int64_t base = group * TREE_FANOUT;
+    const int64_t low = v4d_max((first >> level * TREE_LEVEL_BITS) - base, 0);
+    const int64_t high = v4d_min((last >> level * TREE_LEVEL_BITS) - base, TREE_FANOUT - 1);
+    return (2U << high) - (1U << low);
+}
+
 /// A bit for each entry that is found in the next group of `level`, or 0 when there is none left.
 V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *search, int level,
                               int64_t *group) {
     while (search->depth > 0) {
         const struct tree_node node = search->stack[--search->depth];
         const int64_t base = node.group * TREE_FANOUT;
-        const int64_t low = v4d_max((search->first >> node.level * TREE_LEVEL_BITS) - base, 0);
-        const int64_t high =
-            v4d_min((search->last >> node.level * TREE_LEVEL_BITS) - base, TREE_FANOUT - 1);
         unsigned entries = tree_scan(tree, axes, node.level, node.group, &search->box) &
-                           ((2U << high) - (1U << low));
+                           entries_between(search->first, search->last, node.level, node.group);
         if (node.level == level && entries) {
             *group = node.group;
             return entries;

@@ -142,11 +142,15 @@ void expect_greedy(Tensor<double> boxes, double threshold) {
     for (int64_t box = 0; box < count; box += 2) {
         scores[box] = std::round(4 * scores[box]); // ties, and both zeros
     }
-    Tensor<int64_t> keep({count});
-    int64_t kept = -1;
-    ASSERT_OK(v4d_nms_rotated(Host().get(), boxes.dl(), scores.dl(), threshold, keep.dl(), &kept));
-    keep.values.resize(static_cast<size_t>(kept));
-    EXPECT_EQ(keep.values, greedy(boxes, scores, threshold)) << count << " at " << threshold;
+    const std::vector<int64_t> expected = greedy(boxes, scores, threshold);
+    for (Host host : {Host{1}, Host{3}}) {
+        Tensor<int64_t> keep({count});
+        int64_t kept = -1;
+        ASSERT_OK(
+            v4d_nms_rotated(host.get(), boxes.dl(), scores.dl(), threshold, keep.dl(), &kept));
+        keep.values.resize(static_cast<size_t>(kept));
+        EXPECT_EQ(keep.values, expected) << count << " at " << threshold << " on " << host.threads;
+    }
 }
 
 TEST(RotatedNms, MatchesAGreedyLoopAtEveryTreeSize) {

@@ -1,0 +1,141 @@
+// Goes through the boxes by rank, keeps each that is still undecided and drops its victims.
+#ifndef V4D_CPU_NMS_SWEEP_H
+#define V4D_CPU_NMS_SWEEP_H
+
+#include "cpu/nms_scouts.h"
+
+#include "core/threads.h"
+
+static void remove_victims(contest *c, pair_batch *batch) {
+    c->set.family->measure(&c->set, &c->set, batch);
+    for (int pair = 0; pair < batch->count; pair++) {
+        if (batch->value[pair] > c->threshold) {
+            tree_remove(&c->undecided, (uint64_t)batch->second[pair]);
+        }
+    }
+    batch->count = 0;
+}
+
+V4D_INLINE void suppress_around(contest *c, int axes, int64_t kept) {
+    pair_batch batch;
+    batch.wanted = PAIR_IOU;
+    batch.count = 0;
+    tree_search search;
+    tree_start(&search, probe_of(&c->set, axes, kept), rivals_of(c, kept));
+    int64_t group = 0;
+    for (unsigned found; (found = tree_next(&c->undecided, axes, &search, 0, &group));) {
+        if (queue_found(&batch, kept, &c->set, group, found)) {
+            remove_victims(c, &batch);
+        }
+    }
+    if (batch.count > 0) {
+        remove_victims(c, &batch);
+    }
+}
+
+static void suppress(contest *c, int64_t kept) {
+    if (c->threshold < 0) { // even an IoU of 0 is greater
+        for (v4d_range rest = rivals_of(c, kept); rest.begin < rest.end; rest.begin++) {
+            tree_remove(&c->undecided, (uint64_t)rest.begin);
+        }
+    } else if (c->threshold < 1 && c->set.family->axes == 2) {
+        suppress_around(c, 2, kept);
+    } else if (c->threshold < 1) {
+        suppress_around(c, 3, kept);
+    }
+}
+
+/// Keeps those of up to SCOUT_BOXES candidates that last until their turn, and returns how many.
+static int64_t decide(contest *c, const v4d_keyed *candidates, int count,
+                      const scout_report *report, int64_t *keep) {
+    const unsigned unscouted = report ? report->skipped : ~0U;
+    const int entries = report ? report->count : 0;
+    if (!report) {
+        prefetch_candidates(&c->set, candidates, count);
+    }
+    int64_t kept = 0;
+    for (int i = 0, next = 0; i < count; i++) {
+        const uint64_t box = candidates[i].key;
+        const bool lasted = tree_holds(&c->undecided, box);
+        if (lasted) {
+            keep[kept++] = candidates[i].index;
+            tree_remove(&c->undecided, box);
+        }
+        if (lasted && unscouted >> i & 1) {
+            suppress(c, (int64_t)box);
+        }
+        for (; next < entries && report->list[next].winner == (int64_t)box; next++) {
+            const victims *v = &report->list[next];
+            tree_remove_some(&c->undecided, (uint64_t)v->leaf, lasted ? v->boxes : 0);
+        }
+    }
+    return kept;
+}
+
+enum { NARROWEST_WINDOW = 8, SCOUTED_WINDOW = 4 * SCOUT_BOXES, WIDEST_WINDOW = 64 * SCOUT_BOXES };
+
+/// From so many boxes on, scouts repay even one thread, as they hide misses of the cache.
+enum { UNCACHED_BOXES = 1 << 16 };
+
+/// The next undecided boxes by rank.
+typedef struct window {
+    const v4d_keyed *unread, *end;
+    int64_t width, widest;
+    v4d_keyed *candidates;
+} window;
+
+static int64_t fill_window(window *w, const box_tree *undecided) {
+    // Copies, which the compiler knows that no store changes.
+    const box_tree leaves = {.occupied = {undecided->occupied[0]}};
+    window copy = *w;
+    int64_t taken = 0;
+    for (; copy.unread < copy.end && taken < copy.width; copy.unread++) {
+        copy.candidates[taken] = *copy.unread;
+        taken += tree_holds(&leaves, copy.unread->key);
+    }
+    w->unread = copy.unread;
+    return taken;
+}
+
+/// Scouting a candidate that another then drops is work lost, so those must stay few.
+static void fit_window(window *w, int64_t dropped) {
+    if (dropped * 8 > w->width) {
+        w->width = v4d_max(w->width / 2, NARROWEST_WINDOW);
+    } else if (dropped * 32 < w->width) {
+        w->width = v4d_min(w->width * 2, w->widest);
+    }
+}
+
+static void sweep(v4d_call *call, contest *c, const v4d_keyed *ranking, int64_t *keep,
+                  int64_t *kept) {
+    const int64_t count = c->set.count;
+    window w = {ranking, ranking + count, NARROWEST_WINDOW,
+                .widest = v4d_min(v4d_round_up(count / 8 + 1, SCOUT_BOXES), WIDEST_WINDOW)};
+    w.candidates = v4d_scratch(call, w.widest, sizeof(v4d_keyed));
+    scout_job job = {.contest = c, .candidates = w.candidates};
+    if (w.widest >= SCOUTED_WINDOW && c->threshold >= 0 && c->threshold < 1 &&
+        (v4d_workers(call, 2) > 1 || count >= UNCACHED_BOXES)) {
+        job.reports = v4d_scratch(call, w.widest / SCOUT_BOXES, sizeof(scout_report));
+    }
+    if (v4d_failed(call)) {
+        return;
+    }
+    int64_t *next = keep;
+    while (!tree_is_empty(&c->undecided)) {
+        const int64_t *start = next;
+        job.count = fill_window(&w, &c->undecided);
+        const int64_t tasks = v4d_divide_up(job.count, SCOUT_BOXES);
+        const bool scouted = job.reports && job.count >= SCOUTED_WINDOW;
+        if (scouted) {
+            v4d_parallel_for(call, v4d_workers(call, tasks), tasks, scout, &job);
+        }
+        for (int64_t task = 0; task < tasks; task++) {
+            next += decide(c, w.candidates + task * SCOUT_BOXES, boxes_of_task(&job, task),
+                           scouted ? &job.reports[task] : NULL, next);
+        }
+        fit_window(&w, job.count - (next - start));
+    }
+    *kept = next - keep;
+}
+
+#endif
