@@ -13,6 +13,7 @@ typedef struct contest {
     box_tree undecided;
     double threshold;
     bool labelled;
+    int64_t useful_pairs; ///< measured for the kept boxes of the latest window
 } contest;
 
 /// The boxes of this one's label.
@@ -29,8 +30,9 @@ V4D_INLINE void prefetch_candidates(const box_set *set, const v4d_keyed *candida
     }
 }
 
-/// A candidate may be dropped before its turn. SCOUT_LEAVES bounds the work that is then lost.
-enum { SCOUT_BOXES = 16, SCOUT_LEAVES = 256, REPORT_VICTIMS = 2 * SCOUT_LEAVES };
+/// A task has SCOUT_BOXES candidates. It lists leaves for them until it has STEP_LEAVES, enough to
+/// keep the memory busy, and leaves out any candidate that meets more than BOX_LEAVES.
+enum { SCOUT_BOXES = 16, STEP_LEAVES = 128, BOX_LEAVES = 256, REPORT_ENTRIES = 512 };
 
 /// Some boxes of one leaf that `winner` would suppress.
 typedef struct victims {
@@ -40,10 +42,12 @@ typedef struct victims {
 
 /// The victims of up to SCOUT_BOXES candidates, in the order of those.
 typedef struct scout_report {
-    /// A bit for each candidate that has too many neighbours, and is left out.
-    _Alignas(V4D_CACHE_LINE) unsigned skipped;
+    /// A bit for each candidate whose victims are all here. The others' found no room, or needed
+    /// more pairs than were allowed.
+    _Alignas(V4D_CACHE_LINE) unsigned complete;
     int count;
-    victims list[REPORT_VICTIMS];
+    int pairs[SCOUT_BOXES]; ///< how many were measured for each complete candidate
+    victims list[REPORT_ENTRIES];
 } scout_report;
 
 typedef struct scout_job {
@@ -51,6 +55,7 @@ typedef struct scout_job {
     /// Each key is a box of the set.
     const v4d_keyed *candidates;
     int64_t count;
+    int64_t pairs_allowed; ///< to each task
     scout_report *reports;
 } scout_job;
 
@@ -75,8 +80,8 @@ static void report_victims(const contest *c, pair_batch *batch, scout_report *re
     batch->count = 0;
 }
 
-/// Lists the leaves that a box may meet, and asks for their bounds. Returns how many, or more than
-/// `room` if they don't fit.
+/// Lists the leaves that a box may meet, and asks for their bounds. Returns how many, or -1 if
+/// there is no room for all.
 V4D_INLINE int list_leaves(const contest *c, int axes, int64_t box, v4d_range rivals, int room,
                            int64_t *leaves) {
     tree_search search;
@@ -86,7 +91,7 @@ V4D_INLINE int list_leaves(const contest *c, int axes, int64_t box, v4d_range ri
     for (unsigned found; (found = tree_next(&c->undecided, axes, &search, 1, &group));) {
         for (; found; found &= found - 1) {
             if (count == room) {
-                return room + 1;
+                return -1;
             }
             const int64_t leaf = leaves[count++] = group * TREE_FANOUT + __builtin_ctz(found);
             prefetch_bounds(&c->set, axes, leaf * TREE_FANOUT);
@@ -95,65 +100,81 @@ V4D_INLINE int list_leaves(const contest *c, int axes, int64_t box, v4d_range ri
     return count;
 }
 
-V4D_INLINE void measure_leaves(const contest *c, int axes, int64_t box, v4d_range rivals,
-                               const int64_t *leaves, int count, pair_batch *batch,
-                               scout_report *report) {
+/// A task under way.
+typedef struct scout {
+    const contest *contest;
+    const v4d_keyed *candidates;
+    int count;
+    int64_t pairs_left; ///< negative once it has given up
+    pair_batch batch;
+    scout_report *report;
+} scout;
+
+V4D_INLINE void measure_leaves(scout *s, int axes, int candidate, v4d_range rivals,
+                               const int64_t *leaves, int count) {
+    const contest *c = s->contest;
+    const int64_t box = (int64_t)s->candidates[candidate].key;
     const probe bounds = probe_of(&c->set, axes, box);
-    for (int i = 0; i < count; i++) {
+    int pairs = 0;
+    for (int i = 0; i < count && pairs <= s->pairs_left; i++) {
         const int64_t leaf = leaves[i];
-        const unsigned found = tree_scan(&c->undecided, axes, 0, leaf, &bounds) &
-                               entries_between(rivals.begin, rivals.end - 1, 0, leaf);
         const unsigned itself = (unsigned)(box >> TREE_LEVEL_BITS == leaf)
                                 << (box & (TREE_FANOUT - 1));
-        if (queue_found(batch, box, &c->set, leaf, found & ~itself)) {
-            report_victims(c, batch, report);
+        const unsigned found = tree_scan(&c->undecided, axes, 0, leaf, &bounds) & ~itself &
+                               entries_between(rivals.begin, rivals.end - 1, 0, leaf);
+        pairs += __builtin_popcount(found);
+        if (queue_found(&s->batch, box, &c->set, leaf, found)) {
+            report_victims(c, &s->batch, s->report);
         }
     }
+    s->pairs_left -= pairs;
+    s->report->pairs[candidate] = pairs;
+    s->report->complete |= (unsigned)(s->pairs_left >= 0) << candidate;
 }
 
 /// Lists the leaves of several candidates before it scans any, so that they wait for memory
 /// together. Returns the first candidate that it hasn't got to.
-V4D_INLINE int scout_some(const contest *c, int axes, const v4d_keyed *candidates, int begin,
-                          int count, scout_report *report) {
+V4D_INLINE int scout_step(scout *s, int axes, int begin) {
     v4d_range rivals[SCOUT_BOXES];
-    int64_t leaves[REPORT_VICTIMS];
+    int64_t leaves[STEP_LEAVES + BOX_LEAVES];
     int sizes[SCOUT_BOXES];
     int end = begin;
-    for (int listed = 0; end < count && listed <= SCOUT_LEAVES / 2; end++) {
-        const int64_t box = (int64_t)candidates[end].key;
+    for (int listed = 0; end < s->count && listed <= STEP_LEAVES; end++) {
+        const int64_t box = (int64_t)s->candidates[end].key;
         // Each leaf may add an entry to the report.
-        const int room = (int)v4d_min(REPORT_VICTIMS - report->count - listed, SCOUT_LEAVES);
-        rivals[end] = rivals_of(c, box);
-        const int size = list_leaves(c, axes, box, rivals[end], room, leaves + listed);
-        report->skipped |= (unsigned)(size > room) << end;
-        listed += sizes[end] = size > room ? 0 : size;
+        const int room = (int)v4d_min(REPORT_ENTRIES - s->report->count - listed, BOX_LEAVES);
+        rivals[end] = rivals_of(s->contest, box);
+        sizes[end] = list_leaves(s->contest, axes, box, rivals[end], room, leaves + listed);
+        listed += sizes[end] > 0 ? sizes[end] : 0;
     }
-    pair_batch batch;
-    batch.wanted = PAIR_IOU;
-    batch.count = 0;
-    for (int i = begin, listed = 0; i < end; listed += sizes[i++]) {
-        measure_leaves(c, axes, (int64_t)candidates[i].key, rivals[i], leaves + listed, sizes[i],
-                       &batch, report);
+    for (int i = begin, listed = 0; i < end; i++) {
+        if (sizes[i] >= 0) {
+            measure_leaves(s, axes, i, rivals[i], leaves + listed, sizes[i]);
+            listed += sizes[i];
+        }
     }
-    if (batch.count > 0) {
-        report_victims(c, &batch, report);
+    if (s->batch.count > 0) {
+        report_victims(s->contest, &s->batch, s->report);
     }
     return end;
 }
 
-static void scout(const void *argument, int64_t task, int worker) {
+static void run_scout(const void *argument, int64_t task, int worker) {
     (void)worker;
     const scout_job *job = argument;
-    const contest *c = job->contest;
-    const v4d_keyed *candidates = job->candidates + task * SCOUT_BOXES;
-    const int count = boxes_of_task(job, task);
-    scout_report *report = &job->reports[task];
-    report->skipped = 0;
-    report->count = 0;
-    prefetch_candidates(&c->set, candidates, count);
-    for (int next = 0; next < count;) {
-        next = c->set.family->axes == 2 ? scout_some(c, 2, candidates, next, count, report)
-                                        : scout_some(c, 3, candidates, next, count, report);
+    scout s;
+    s.contest = job->contest;
+    s.candidates = job->candidates + task * SCOUT_BOXES;
+    s.count = boxes_of_task(job, task);
+    s.pairs_left = job->pairs_allowed;
+    s.batch.wanted = PAIR_IOU;
+    s.batch.count = 0;
+    s.report = &job->reports[task];
+    s.report->complete = 0;
+    s.report->count = 0;
+    prefetch_candidates(&s.contest->set, s.candidates, s.count);
+    for (int next = 0; next < s.count && s.pairs_left >= 0;) {
+        next = s.contest->set.family->axes == 2 ? scout_step(&s, 2, next) : scout_step(&s, 3, next);
     }
 }
 

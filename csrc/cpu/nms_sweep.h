@@ -13,6 +13,7 @@ static void remove_victims(contest *c, pair_batch *batch) {
             tree_remove(&c->undecided, (uint64_t)batch->second[pair]);
         }
     }
+    c->useful_pairs += batch->count;
     batch->count = 0;
 }
 
@@ -48,7 +49,7 @@ static void suppress(contest *c, int64_t kept) {
 /// Keeps those of up to SCOUT_BOXES candidates that last until their turn, and returns how many.
 static int64_t decide(contest *c, const v4d_keyed *candidates, int count,
                       const scout_report *report, int64_t *keep) {
-    const unsigned unscouted = report ? report->skipped : ~0U;
+    const unsigned complete = report ? report->complete : 0;
     const int entries = report ? report->count : 0;
     if (!report) {
         prefetch_candidates(&c->set, candidates, count);
@@ -61,12 +62,14 @@ static int64_t decide(contest *c, const v4d_keyed *candidates, int count,
             keep[kept++] = candidates[i].index;
             tree_remove(&c->undecided, box);
         }
-        if (lasted && unscouted >> i & 1) {
-            suppress(c, (int64_t)box);
-        }
         for (; next < entries && report->list[next].winner == (int64_t)box; next++) {
             const victims *v = &report->list[next];
             tree_remove_some(&c->undecided, (uint64_t)v->leaf, lasted ? v->boxes : 0);
+        }
+        if (lasted && complete >> i & 1) {
+            c->useful_pairs += report->pairs[i];
+        } else if (lasted) {
+            suppress(c, (int64_t)box);
         }
     }
     return kept;
@@ -86,12 +89,12 @@ typedef struct window {
 
 static int64_t fill_window(window *w, const box_tree *undecided) {
     // Copies, which the compiler knows that no store changes.
-    const box_tree leaves = {.occupied = {undecided->occupied[0]}};
+    const box_tree occupancy = {.occupied = {undecided->occupied[0]}};
     window copy = *w;
     int64_t taken = 0;
     for (; copy.unread < copy.end && taken < copy.width; copy.unread++) {
         copy.candidates[taken] = *copy.unread;
-        taken += tree_holds(&leaves, copy.unread->key);
+        taken += tree_holds(&occupancy, copy.unread->key);
     }
     w->unread = copy.unread;
     return taken;
@@ -106,13 +109,26 @@ static void fit_window(window *w, int64_t dropped) {
     }
 }
 
+/// Whether a window has enough work to repay calling the threads.
+static bool worth_scouting(const contest *c, int64_t candidates, int64_t pairs_each) {
+    // A scout's pair costs several of a matrix, for which `task_pairs` is meant.
+    return candidates >= WIDEST_WINDOW / 2 ||
+           (candidates >= SCOUTED_WINDOW &&
+            4 * candidates * pairs_each >= c->set.family->task_pairs);
+}
+
 static void sweep(v4d_call *call, contest *c, const v4d_keyed *ranking, int64_t *keep,
                   int64_t *kept) {
     const int64_t count = c->set.count;
-    window w = {ranking, ranking + count, NARROWEST_WINDOW,
-                .widest = v4d_min(v4d_round_up(count / 8 + 1, SCOUT_BOXES), WIDEST_WINDOW)};
+    window w = {
+        .unread = ranking,
+        .end = ranking + count,
+        .width = NARROWEST_WINDOW,
+        .widest = v4d_min(v4d_round_up(count / 8 + 1, SCOUT_BOXES), WIDEST_WINDOW),
+    };
     w.candidates = v4d_scratch(call, w.widest, sizeof(v4d_keyed));
     scout_job job = {.contest = c, .candidates = w.candidates};
+    // Scouts start above the leaves. A set with so wide a window has such a level.
     if (w.widest >= SCOUTED_WINDOW && c->threshold >= 0 && c->threshold < 1 &&
         (v4d_workers(call, 2) > 1 || count >= UNCACHED_BOXES)) {
         job.reports = v4d_scratch(call, w.widest / SCOUT_BOXES, sizeof(scout_report));
@@ -121,18 +137,23 @@ static void sweep(v4d_call *call, contest *c, const v4d_keyed *ranking, int64_t 
         return;
     }
     int64_t *next = keep;
-    while (!tree_is_empty(&c->undecided)) {
+    for (int64_t pairs_each = 0; !tree_is_empty(&c->undecided);) {
         const int64_t *start = next;
         job.count = fill_window(&w, &c->undecided);
         const int64_t tasks = v4d_divide_up(job.count, SCOUT_BOXES);
-        const bool scouted = job.reports && job.count >= SCOUTED_WINDOW;
+        const bool scouted = job.reports && worth_scouting(c, job.count, pairs_each);
         if (scouted) {
-            v4d_parallel_for(call, v4d_workers(call, tasks), tasks, scout, &job);
+            // If a crowd comes next, one candidate drops all others, and their pairs are lost.
+            // So that loss is tied to the useful work of the window before.
+            job.pairs_allowed = SCOUT_BOXES * (2 * pairs_each + 4);
+            v4d_parallel_for(call, v4d_workers(call, tasks), tasks, run_scout, &job);
         }
+        c->useful_pairs = 0;
         for (int64_t task = 0; task < tasks; task++) {
             next += decide(c, w.candidates + task * SCOUT_BOXES, boxes_of_task(&job, task),
                            scouted ? &job.reports[task] : NULL, next);
         }
+        pairs_each = c->useful_pairs / w.width;
         fit_window(&w, job.count - (next - start));
     }
     *kept = next - keep;

@@ -171,4 +171,29 @@ TEST(RotatedNms, CopesWithCrowdsAndOutliers) {
     expect_greedy(boxes, 0.1);
 }
 
+TEST(RotatedNms, ThreadsKeepTheSameWhenScoutsRunOutOfRoom) {
+    constexpr int64_t count = 7000;
+    Tensor<double> boxes = Random(7).rectangles<double>(count, 100);
+    Tensor<float> scores({count});
+    for (int64_t box = 0; box < count; box++) {
+        scores[box] = static_cast<float>(-box);
+        // Needles. The first lie side by side, which takes many pairs and drops none, so the scouts
+        // are allowed much. The rest cross. The long ones meet every leaf.
+        boxes[5 * box + 2] = box % 200 == 199 ? 900 : 30;
+        boxes[5 * box + 3] = 1e-5;
+        if (box < 3000) {
+            boxes[5 * box] += 2000;
+            boxes[5 * box + 4] = 45;
+        }
+    }
+    std::vector<std::vector<int64_t>> results;
+    for (Host host : {Host{1}, Host{3}}) {
+        Tensor<int64_t> keep({count});
+        int64_t kept = -1;
+        ASSERT_OK(v4d_nms_rotated(host.get(), boxes.dl(), scores.dl(), 0, keep.dl(), &kept));
+        results.emplace_back(keep.values.begin(), keep.values.begin() + kept);
+    }
+    EXPECT_EQ(results[0], results[1]);
+}
+
 } // namespace
