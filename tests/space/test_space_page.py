@@ -79,16 +79,18 @@ def test_a_slider_changes_the_iou_and_leaves_the_camera(page):
     page.mouse.down()
     plot.hover(position={"x": 450, "y": 200})
     page.mouse.up()
-    page.wait_for_function(
-        f"([plot, x]) => Math.abs(({eye})(plot)[0] - x) > 0.5",
-        arg=[plot.element_handle(), start[0]],
+    # Plotly lets the camera coast for a frame, so how far it turns depends on the machine.
+    page.evaluate(
+        "async () => { for (let i = 0; i < 4; i++) await new Promise(requestAnimationFrame) }"
     )
+    turned = plot.evaluate(eye)
+    assert turned != pytest.approx(start, abs=1e-4)
     enter(page, "B length", 1)
     expect_iou(page, "0.25000")
     expect(page.locator("#iou-plot .legendtext")).to_have_count(3)
     enter(page, "B z", 3)
     expect(page.locator("#iou-plot .legendtext")).to_have_count(2)
-    assert abs(plot.evaluate(eye)[0] - start[0]) > 0.5
+    assert plot.evaluate(eye) == pytest.approx(turned, abs=1e-5)
 
 
 def test_a_size_out_of_range_gets_a_message(page):
