@@ -10,7 +10,7 @@
 static inline void add_gradients(const box_set *first, const box_set *second, pair_batch *batch,
                                  bool measured, v4d_overlap_mode mode, gradient_sums sums) {
     if (!measured) {
-        batch->wanted = first->family->axes == 3 ? PAIR_SHARE : (pair_value)mode;
+        batch->wanted = PAIR_SHARE;
         first->family->measure(first, second, batch);
     }
     int overlapping = 0;

@@ -36,7 +36,7 @@ typedef enum pair_value {
     PAIR_IOU = V4D_IOU,
     PAIR_IOF = V4D_IOF,
     PAIR_INTERSECTION = V4D_INTERSECTION,
-    PAIR_SHARE = -1, ///< only `share`, which can spare a 3D pair its hulls
+    PAIR_SHARE = -1, ///< only `share`, which can spare a pair the scalar code
 } pair_value;
 
 /// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.

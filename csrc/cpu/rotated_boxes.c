@@ -64,31 +64,72 @@ static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELD
     }
 }
 
+static __attribute__((noinline, cold)) void repose_extremes(const double *const first[],
+                                                            const double *const second[],
+                                                            vmask ordinary, vreal poses[]) {
+    for (int lane = 0; lane < LANES; lane++) {
+        if (!ordinary[lane]) {
+            double pose[V4D_POSE_FIELDS];
+            v4d_extreme_rectangle_pose(first[lane], second[lane], pose);
+            for (int field = 0; field < V4D_POSE_FIELDS; field++) {
+                poses[field][lane] = pose[field];
+            }
+        }
+    }
+}
+
+/// Poses a vector of the batch's pairs. Returns a bit for each whose share that pose can't give.
+V4D_INLINE unsigned pose_pairs(const box_set *first, const box_set *second, const pair_batch *batch,
+                               int64_t pair, vreal poses[V4D_POSE_FIELDS]) {
+    const double *firsts[LANES];
+    const double *seconds[LANES];
+    find_records(first->records, V4D_RECTANGLE_FIELDS, batch->first + pair, firsts);
+    find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, seconds);
+    vreal a[V4D_RECTANGLE_FIELDS];
+    vreal b[V4D_RECTANGLE_FIELDS];
+    v_load_records(firsts, V4D_RECTANGLE_FIELDS, a);
+    v_load_records(seconds, V4D_RECTANGLE_FIELDS, b);
+    v4d_rectangle_pose(a, b, poses);
+    const vmask ordinary = v4d_ordinary_for_share(a, b);
+    if (v_all(ordinary)) {
+        return 0;
+    }
+    if (batch->wanted == PAIR_IOU) {
+        // Found again, so that the lanes' addresses stay in registers otherwise.
+        const double *records[2][LANES];
+        find_records(first->records, V4D_RECTANGLE_FIELDS, batch->first + pair, records[0]);
+        find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, records[1]);
+        repose_extremes(records[0], records[1], v4d_ordinary_for_iou(a, b), poses);
+    }
+    return lanes_of(~ordinary, batch->count - pair);
+}
+
 /// Makes each pair's share of the smaller box the value that is wanted.
 static void convert_shares(const box_set *first, const box_set *second, pair_batch *batch) {
     for (int pair = 0; pair < batch->count; pair++) {
         const double *a = first->records + batch->first[pair] * V4D_RECTANGLE_FIELDS;
         const double *b = second->records + batch->second[pair] * V4D_RECTANGLE_FIELDS;
-        batch->value[pair] = v4d_convert_share(a, b, batch->share[pair], batch->wanted == PAIR_IOF);
+        batch->value[pair] =
+            batch->share[pair] == V4D_EXTREME_SHARE
+                ? v4d_extreme_rectangle_overlap(a, b, (v4d_overlap_mode)batch->wanted)
+                : v4d_convert_share(a, b, batch->share[pair], batch->wanted == PAIR_IOF);
     }
 }
 
 static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
     vreal poses[STEP_VECTORS][V4D_POSE_FIELDS];
-    const v4d_pose_use use = batch->wanted == PAIR_IOU ? V4D_POSE_FOR_IOU : V4D_POSE_FOR_SHARE;
     fill_last_vector(batch);
     for (int64_t step = 0; step < batch->count; step += RUN_PAIRS) {
         int64_t vectors = v4d_min(v4d_divide_up(batch->count - step, LANES), STEP_VECTORS);
-        for (int64_t v = 0, pair = step; v < vectors; v++, pair += LANES) {
-            const double *firsts[LANES];
-            const double *seconds[LANES];
-            find_records(first->records, V4D_RECTANGLE_FIELDS, batch->first + pair, firsts);
-            find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, seconds);
-            vreal a[V4D_RECTANGLE_FIELDS];
-            v_load_records(firsts, V4D_RECTANGLE_FIELDS, a);
-            pose_pairs(a, firsts, seconds, use, poses[v]);
+        uint64_t extremes = 0;
+        for (int64_t v = 0; v < vectors; v++) {
+            const uint64_t lanes = pose_pairs(first, second, batch, step + v * LANES, poses[v]);
+            extremes |= lanes << v * LANES;
         }
         measure_poses(poses, vectors, batch->value + step, batch->share + step);
+        for (; extremes; extremes &= extremes - 1) {
+            batch->share[step + __builtin_ctzll(extremes)] = V4D_EXTREME_SHARE;
+        }
     }
     if (batch->wanted == PAIR_IOF || batch->wanted == PAIR_INTERSECTION) {
         convert_shares(first, second, batch);
@@ -111,8 +152,7 @@ static void load_run(const box_set *columns, const run_list *runs, run_lanes *ru
             run->records[v][lane] = columns->records + (column + lane) * V4D_RECTANGLE_FIELDS;
         }
         v_load_records(run->records[v], V4D_RECTANGLE_FIELDS, run->boxes[v]);
-        run->ordinary &=
-            v_all(v4d_rectangles_ordinary(run->boxes[v], run->boxes[v], V4D_POSE_FOR_IOU));
+        run->ordinary &= v_all(v4d_ordinary_for_iou(run->boxes[v], run->boxes[v]));
     }
 }
 
@@ -126,7 +166,7 @@ V4D_INLINE void pose_run(const double *record, const run_lanes *run,
         v4d_rectangle_pose(box, run->boxes[v], poses[v]);
     }
     // Two boxes that are each ordinary make an ordinary pair.
-    if (run->ordinary && v_all(v4d_rectangles_ordinary(box, box, V4D_POSE_FOR_IOU))) {
+    if (run->ordinary && v_all(v4d_ordinary_for_iou(box, box))) {
         return;
     }
     const double *firsts[LANES];
@@ -134,9 +174,8 @@ V4D_INLINE void pose_run(const double *record, const run_lanes *run,
         firsts[lane] = record;
     }
     for (int64_t v = 0; v < run->vectors; v++) {
-        repose_extremes(firsts, run->records[v],
-                        v4d_rectangles_ordinary(box, run->boxes[v], V4D_POSE_FOR_IOU),
-                        V4D_POSE_FOR_IOU, poses[v]);
+        repose_extremes(firsts, run->records[v], v4d_ordinary_for_iou(box, run->boxes[v]),
+                        poses[v]);
     }
 }
 
@@ -159,7 +198,7 @@ static void measure_runs(const box_set *rows, const box_set *columns, const run_
 const box_family V4D_CPU(rotated_boxes) = {
     .axes = 2,
     .record_doubles = V4D_RECTANGLE_FIELDS,
-    .numbers = V4D_DEGREES + 1,
+    .numbers = V4D_RECTANGLE_NUMBERS,
     .gradient_doubles = V4D_RECTANGLE_FIELDS,
     .task_pairs = 4096,
     .task_boxes = 1024,

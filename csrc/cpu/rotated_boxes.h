@@ -39,37 +39,4 @@ V4D_INLINE void read_rectangles(const box_set *set, const int64_t indices[LANES]
     }
 }
 
-static __attribute__((noinline, cold, unused)) void
-repose_extremes(const double *const first[], const double *const second[], vmask ordinary,
-                v4d_pose_use use, vreal poses[]) {
-    for (int lane = 0; lane < LANES; lane++) {
-        if (!ordinary[lane]) {
-            double pose[V4D_POSE_FIELDS];
-            v4d_extreme_rectangle_pose(first[lane], second[lane], use, pose);
-            for (int field = 0; field < V4D_POSE_FIELDS; field++) {
-                poses[field][lane] = pose[field];
-            }
-        }
-    }
-}
-
-/// `a` holds the boxes of `firsts`.
-V4D_INLINE void pose_pairs(const vreal a[], const double *const firsts[],
-                           const double *const seconds[], v4d_pose_use use,
-                           vreal poses[V4D_POSE_FIELDS]) {
-    vreal b[V4D_RECTANGLE_FIELDS];
-    v_load_records(seconds, V4D_RECTANGLE_FIELDS, b);
-    v4d_rectangle_pose(a, b, poses);
-    vmask ordinary = v4d_rectangles_ordinary(a, b, use);
-    if (!v_all(ordinary)) {
-        // Copies, so that the lanes' addresses stay in registers otherwise.
-        const double *records[2][LANES];
-        for (int lane = 0; lane < LANES; lane++) {
-            records[0][lane] = firsts[lane];
-            records[1][lane] = seconds[lane];
-        }
-        repose_extremes(records[0], records[1], ordinary, use, poses);
-    }
-}
-
 #endif

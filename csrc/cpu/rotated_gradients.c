@@ -17,6 +17,25 @@ V4D_INLINE vmask put_smaller_first(const double *firsts[LANES], const double *se
     return kept;
 }
 
+/// The gradients of the lanes whose shares are V4D_EXTREME_SHARE. The others get zeros.
+static __attribute__((noinline, cold)) void
+differentiate_extremes(const box_set *first, const box_set *second, const pair_batch *batch,
+                       int pair, v4d_overlap_mode mode, vreal gradients[2][V4D_RECTANGLE_FIELDS]) {
+    for (int lane = 0; lane < LANES; lane++, pair++) {
+        double found[2][V4D_RECTANGLE_NUMBERS] = {0};
+        if (batch->share[pair] == V4D_EXTREME_SHARE) {
+            v4d_extreme_rectangle_gradients(
+                first->records + batch->first[pair] * V4D_RECTANGLE_FIELDS,
+                second->records + batch->second[pair] * V4D_RECTANGLE_FIELDS, mode,
+                batch->slope[pair], found);
+        }
+        for (int field = 0; field < V4D_RECTANGLE_NUMBERS; field++) {
+            gradients[0][field][lane] = found[0][field];
+            gradients[1][field][lane] = found[1][field];
+        }
+    }
+}
+
 void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
                                     const pair_batch *batch, v4d_overlap_mode mode,
                                     gradient_sums sums) {
@@ -32,18 +51,28 @@ void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
         v4d_pair_sizes sizes = {.share = v_load(batch->share + pair)};
         sizes.first_is_smaller = put_smaller_first(records[0], records[1]);
         vreal smaller[V4D_RECTANGLE_FIELDS];
+        vreal larger[V4D_RECTANGLE_FIELDS];
         v_load_records(records[0], V4D_RECTANGLE_FIELDS, smaller);
+        v_load_records(records[1], V4D_RECTANGLE_FIELDS, larger);
         sizes.smaller = smaller[V4D_AREA];
         vreal pose[V4D_POSE_FIELDS];
-        pose_pairs(smaller, records[0], records[1], V4D_POSE_IN_FIRST, pose);
+        v4d_rectangle_pose(smaller, larger, pose);
         v4d_flows flows[2];
         v4d_pose_flows(pose, sizes, mode, v_load(batch->slope + pair), flows);
+        const vmask extreme = sizes.share == V4D_EXTREME_SHARE;
+        vreal of_extremes[2][V4D_RECTANGLE_FIELDS];
+        if (v_any(extreme)) {
+            differentiate_extremes(first, second, batch, pair, mode, of_extremes);
+        }
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
                 vreal given[V4D_RECTANGLE_FIELDS];
                 read_rectangles(sets[i], indices[i], given);
                 vreal gradient[V4D_RECTANGLE_FIELDS] = {0};
                 v4d_rectangle_gradient(boxes[i], &flows[i], gradient);
+                for (int field = 0; v_any(extreme) && field < V4D_RECTANGLE_NUMBERS; field++) {
+                    gradient[field] = v_select(extreme, of_extremes[i][field], gradient[field]);
+                }
                 v4d_denormalise_gradient(given, gradient);
                 add_to_rows(sums.rows[i], V4D_RECTANGLE_FIELDS, indices[i],
                             lanes_of(~(vmask){0}, batch->count - pair), gradient);
@@ -68,7 +97,8 @@ void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second,
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
                 vreal gradient[V4D_RECTANGLE_FIELDS] = {0};
-                v4d_gradient_of_place(&boxes[i], penalty.slopes[i], gradient);
+                v4d_gradient_of_place(&boxes[i], penalty.slopes[i], penalty.magnification,
+                                      gradient);
                 add_to_rows(sums.rows[i], V4D_RECTANGLE_FIELDS, indices.at,
                             lanes_of(penalty.defined, first->count - box), gradient);
             }

@@ -10,7 +10,7 @@ static void differentiate_hulls(const box_set *const sets[2], const int64_t boxe
         read_corners(sets[i], boxes[i], &corners[i]);
     }
     v4d_hull_slopes hulls;
-    if (!v4d_hull_overlap_slopes(&corners[0], &corners[1], &hulls)) {
+    if (!v4d_hull_overlap_slopes(&corners[0], &corners[1], mode, &hulls)) {
         return;
     }
     const v4d_pair_sizes sizes = {v_splat(hulls.share), v_splat(hulls.ratio),
@@ -76,7 +76,8 @@ void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, d
         }
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
-                v4d_gradient_of_extents(extents[i], penalty.slopes[i], boxes[i]);
+                v4d_gradient_of_extents(extents[i], penalty.slopes[i], penalty.magnification,
+                                        boxes[i]);
                 add_to_rows(sums.rows[i], V4D_CORNER_NUMBERS, indices.at,
                             lanes_of(penalty.defined, first->count - box), boxes[i]);
             }

@@ -28,7 +28,7 @@ template <typename Family> struct Aligned {
 
     __device__ void take(int64_t pair, const Overlap &overlap) const {
         Gradients gradients = {};
-        if (has_targets() && overlap.share > 0) {
+        if (has_targets() && overlap.share != 0) {
             Family::differentiate(first[pair], second[pair], mode, overlap.share, loss ? -1 : 1,
                                   gradients);
         }

@@ -4,7 +4,7 @@
 //   HAS_HULLS                 whether `measure` can leave a pair to `measure_hulls`
 //   prepare(source, record)   returns the bounds
 //   measure(a, b, mode)       an Overlap, for boxes whose bounds meet
-//   differentiate(a, b, mode, share, slope, gradients), for a share above 0
+//   differentiate(a, b, mode, share, slope, gradients), for a share other than 0
 //   add_distance(a, b, gradients)     returns DIoU's penalty; `gradients` may be NULL
 //   measure_hulls(a, b, mode), differentiate_hulls(a, b, mode, slope, gradients), with HAS_HULLS
 // The functions for gradients add to what is there.
@@ -52,7 +52,7 @@ template <typename Record> struct Box {
 
 struct Overlap {
     double value, volume;
-    double share; ///< of the smaller box
+    double share; ///< of the smaller box, or a negative number that leaves it to `differentiate`
     /// The numbers are then 0.
     bool needs_hulls;
 };

@@ -65,7 +65,7 @@ template <typename Family> struct MatrixBackward : Matrix<Family> {
     static __device__ void pass_over(int64_t /*row*/, int64_t /*column*/) {}
 
     __device__ void take(int64_t row, int64_t column, const Overlap &overlap) const {
-        if (overlap.share > 0) {
+        if (overlap.share != 0) {
             double gradients[2][Family::NUMBERS] = {};
             Family::differentiate(this->first[row], this->second[column], this->mode, overlap.share,
                                   slope(row, column), gradients);

@@ -5,7 +5,10 @@
 
 namespace {
 
-#include "math/extreme_rectangles.c" // NOLINT(bugprone-suspicious-include)
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "math/extreme_overlap.c"
+#include "math/extreme_rectangles.c"
+// NOLINTEND(bugprone-suspicious-include)
 #include "math/rectangle_gradients.h"
 
 struct alignas(16) Rectangle {
@@ -14,6 +17,10 @@ struct alignas(16) Rectangle {
 
 struct Pose {
     double fields[V4D_POSE_FIELDS];
+};
+
+struct Gradients {
+    double of[2][V4D_RECTANGLE_NUMBERS];
 };
 
 __device__ void read_rectangle(Source source, double *box) {
@@ -25,26 +32,47 @@ __device__ void read_rectangle(Source source, double *box) {
     }
 }
 
-__device__ __noinline__ Pose extreme_pose(const Rectangle *a, const Rectangle *b,
-                                          v4d_pose_use use) {
+// The code for extreme pairs stays out of line, so that it doesn't slow the others.
+__device__ __noinline__ Pose extreme_pose(const Rectangle *a, const Rectangle *b) {
     Pose pose;
-    v4d_extreme_rectangle_pose(a->fields, b->fields, use, pose.fields);
+    v4d_extreme_rectangle_pose(a->fields, b->fields, pose.fields);
     return pose;
 }
 
-__device__ Pose pose_of(const Rectangle *a, const Rectangle *b, v4d_pose_use use) {
-    const Rectangle first = *a;
-    const Rectangle second = *b;
-    if (!v_any(v4d_rectangles_ordinary(first.fields, second.fields, use))) {
-        return extreme_pose(a, b, use);
-    }
+__device__ __noinline__ double extreme_overlap(const Rectangle *a, const Rectangle *b,
+                                               v4d_overlap_mode mode) {
+    return v4d_extreme_rectangle_overlap(a->fields, b->fields, mode);
+}
+
+__device__ __noinline__ Gradients extreme_gradients(const Rectangle *a, const Rectangle *b,
+                                                    v4d_overlap_mode mode, double slope) {
+    Gradients gradients;
+    v4d_extreme_rectangle_gradients(a->fields, b->fields, mode, slope, gradients.of);
+    return gradients;
+}
+
+__device__ Pose ordinary_pose(const Rectangle &a, const Rectangle &b) {
     Pose pose;
-    v4d_rectangle_pose(first.fields, second.fields, pose.fields);
+    v4d_rectangle_pose(a.fields, b.fields, pose.fields);
     return pose;
+}
+
+__device__ Gradients ordinary_gradients(const Rectangle &a, const Rectangle &b,
+                                        v4d_overlap_mode mode, double share, double slope) {
+    const bool swap = v4d_is_smaller(b.fields, a.fields);
+    const Rectangle smaller = swap ? b : a;
+    const Rectangle larger = swap ? a : b;
+    v4d_flows flows[2];
+    v4d_pose_flows(ordinary_pose(smaller, larger).fields,
+                   {share, 0, smaller.fields[V4D_AREA], !swap}, mode, slope, flows);
+    Gradients gradients;
+    v4d_rectangle_gradient(a.fields, &flows[0], gradients.of[0]);
+    v4d_rectangle_gradient(b.fields, &flows[1], gradients.of[1]);
+    return gradients;
 }
 
 struct Rotated {
-    static constexpr int AXES = 2, NUMBERS = V4D_DEGREES + 1;
+    static constexpr int AXES = 2, NUMBERS = V4D_RECTANGLE_NUMBERS;
     static constexpr bool HAS_HULLS = false;
     using Record = Rectangle;
 
@@ -63,8 +91,15 @@ struct Rotated {
     }
 
     static __device__ Overlap measure(Box<Record> a, Box<Record> b, v4d_overlap_mode mode) {
-        const Pose pose =
-            pose_of(a.record, b.record, mode == V4D_IOU ? V4D_POSE_FOR_IOU : V4D_POSE_FOR_SHARE);
+        const Rectangle first = *a.record;
+        const Rectangle second = *b.record;
+        const bool ordinary = v_any(v4d_ordinary_for_share(first.fields, second.fields));
+        if (!ordinary && mode != V4D_IOU) {
+            return {extreme_overlap(a.record, b.record, mode), 0, V4D_EXTREME_SHARE, false};
+        }
+        const Pose pose = v_any(v4d_ordinary_for_iou(first.fields, second.fields))
+                              ? ordinary_pose(first, second)
+                              : extreme_pose(a.record, b.record);
         const double area =
             v4d_parallelogram_overlap(v4d_pose_parallelogram(pose.fields),
                                       {pose.fields[V4D_HALF_X], pose.fields[V4D_HALF_Y]});
@@ -72,19 +107,16 @@ struct Rotated {
         const double value = mode == V4D_IOU ? ratios.iou
                                              : v4d_convert_share(a.record->fields, b.record->fields,
                                                                  ratios.share, mode == V4D_IOF);
-        return {value, 0, ratios.share, false};
+        return {value, 0, ordinary ? ratios.share : V4D_EXTREME_SHARE, false};
     }
 
     static __device__ void differentiate(Box<Record> a, Box<Record> b, v4d_overlap_mode mode,
                                          double share, double slope, double gradients[2][NUMBERS]) {
-        const bool swap = v4d_is_smaller(b.record->fields, a.record->fields);
-        const Rectangle *smaller = swap ? b.record : a.record;
-        const Pose pose = pose_of(smaller, swap ? a.record : b.record, V4D_POSE_IN_FIRST);
-        v4d_flows flows[2];
-        v4d_pose_flows(pose.fields, {share, 0, smaller->fields[V4D_AREA], !swap}, mode, slope,
-                       flows);
-        add_gradient(a, flows[0], gradients[0]);
-        add_gradient(b, flows[1], gradients[1]);
+        Gradients found = share == V4D_EXTREME_SHARE
+                              ? extreme_gradients(a.record, b.record, mode, slope)
+                              : ordinary_gradients(*a.record, *b.record, mode, share, slope);
+        add_gradient(a.source, found.of[0], gradients[0]);
+        add_gradient(b.source, found.of[1], gradients[1]);
     }
 
     static __device__ double add_distance(Box<Record> a, Box<Record> b,
@@ -97,18 +129,16 @@ struct Rotated {
         const v4d_penalty penalty = v4d_distance_penalty(AXES, boxes[0].extents, boxes[1].extents);
         for (int i = 0; i < 2 && gradients && v_any(penalty.defined); i++) {
             double gradient[NUMBERS] = {};
-            v4d_gradient_of_place(&boxes[i], penalty.slopes[i], gradient);
+            v4d_gradient_of_place(&boxes[i], penalty.slopes[i], penalty.magnification, gradient);
             add_numbers<NUMBERS>(gradients[i], gradient);
         }
         return penalty.value;
     }
 
   private:
-    static __device__ void add_gradient(Box<Record> box, const v4d_flows &flows, double *sum) {
+    static __device__ void add_gradient(Source source, double *gradient, double *sum) {
         double given[NUMBERS];
-        double gradient[NUMBERS];
-        read_rectangle(box.source, given);
-        v4d_rectangle_gradient(box.record->fields, &flows, gradient);
+        read_rectangle(source, given);
         v4d_denormalise_gradient(given, gradient);
         add_numbers<NUMBERS>(sum, gradient);
     }

@@ -109,7 +109,7 @@ struct Solid {
         V4D_BULKY v4d_hull_slopes hulls;
         read_corners(a.source, &corners[0]);
         read_corners(b.source, &corners[1]);
-        if (v4d_hull_overlap_slopes(&corners[0], &corners[1], &hulls)) {
+        if (v4d_hull_overlap_slopes(&corners[0], &corners[1], mode, &hulls)) {
             const v4d_mode_slopes by = v4d_slopes_of_mode(
                 mode, {hulls.share, hulls.ratio, hulls.smaller_volume, hulls.smaller == 0}, slope);
             for (int i = 0; i < 2; i++) {
@@ -132,7 +132,7 @@ struct Solid {
 #pragma unroll 1
         for (int i = 0; i < 2 && gradients && v_any(penalty.defined); i++) {
             read_numbers(i ? b.source : a.source, numbers);
-            v4d_gradient_of_extents(extents[i], penalty.slopes[i], numbers);
+            v4d_gradient_of_extents(extents[i], penalty.slopes[i], penalty.magnification, numbers);
             add_numbers<NUMBERS>(gradients[i], numbers);
         }
         return penalty.value;

@@ -178,6 +178,29 @@ V4D_INLINE void v4d_larger_in_smaller(const v4d_fitted_box *a, const v4d_fitted_
     }
 }
 
+/// Rounding in v4d_parallelepiped_overlap grows with the box's reach. Here it is still under 1e-7.
+V4D_INLINE vmask v4d_reaches_too_far(const v4d_parallelepiped *p) {
+    return v_max(v_max(v4d_largest_magnitude(p->axes[0]), v4d_largest_magnitude(p->axes[1])),
+                 v4d_largest_magnitude(p->axes[2])) > 1e7;
+}
+
+/// In some lanes, moves the faces that are far from the cube closer. The overlap stays the same.
+V4D_INLINE void v4d_crop_to_cube(v4d_parallelepiped *p, vmask lanes) {
+    v4d_point3 rows[3];
+    v4d_invert_axes(p->axes, rows);
+    v4d_point3 centre = {0};
+    for (int a = 0; a < 3; a++) {
+        // In units of this axis, and from the cube's centre.
+        const vreal middle = v4d_dot(rows[a], p->centre);
+        const vreal reach = 2 * (v_abs(rows[a].x) + v_abs(rows[a].y) + v_abs(rows[a].z));
+        const vreal low = v_clamp(middle - 1, reach);
+        const vreal high = v_clamp(middle + 1, reach);
+        centre = v4d_add(centre, v4d_scale(p->axes[a], 0.5 * (low + high)));
+        p->axes[a] = v4d_choose(lanes, v4d_scale(p->axes[a], 0.5 * (high - low)), p->axes[a]);
+    }
+    p->centre = v4d_choose(lanes, centre, p->centre);
+}
+
 /// What is known of a pair before its shared volume is.
 typedef struct v4d_fitted_pair {
     vreal volume_a, volume_b;
@@ -206,6 +229,14 @@ V4D_INLINE void v4d_relate_fitted_boxes(const v4d_fitted_box *a, const v4d_fitte
     pair->overlapping = ~(separation.nearly_apart | unfitted);
     pair->tilted = pair->overlapping & ~upright;
     pair->needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart);
+    if (v_any(pair->tilted) && v_any(pair->tilted & v4d_reaches_too_far(larger))) {
+        // Cropping helps with a speck, but in a needle's frame even the cropped box is vast.
+        v4d_crop_to_cube(larger, pair->tilted & v4d_reaches_too_far(larger));
+        const vmask vast = pair->tilted & v4d_reaches_too_far(larger);
+        pair->overlapping &= ~vast;
+        pair->tilted &= ~vast;
+        pair->needs_hulls |= vast;
+    }
     pair->concentric =
         v4d_largest_magnitude(v4d_between_centres(a, b)) < 1e-12 * v4d_fitted_size(a);
     *share = v_any(pair->overlapping & upright) ? v4d_upright_overlap(larger) : v_splat(0);

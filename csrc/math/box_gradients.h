@@ -95,7 +95,7 @@ V4D_INLINE void v4d_find_extents(const vreal corners[V4D_CORNER_NUMBERS], v4d_ex
 
 /// Replaces the corners with their gradients. Corners that tie for an end share its gradient.
 V4D_INLINE void v4d_gradient_of_extents(const v4d_extent extents[3], const v4d_extent slopes[3],
-                                        vreal corners[V4D_CORNER_NUMBERS]) {
+                                        vreal magnification, vreal corners[V4D_CORNER_NUMBERS]) {
     const vreal one = v_splat(1);
     const vreal zero = v_splat(0);
     for (int k = 0; k < 3; k++) {
@@ -108,9 +108,9 @@ V4D_INLINE void v4d_gradient_of_extents(const v4d_extent extents[3], const v4d_e
         const vreal by_lower = slopes[k].lower / lowest;
         const vreal by_upper = slopes[k].upper / highest;
         for (int f = k; f < V4D_CORNER_NUMBERS; f += 3) {
-            corners[f] = 0.125 * slopes[k].centre +
-                         v_select(corners[f] == extents[k].lower, by_lower, zero) +
-                         v_select(corners[f] == extents[k].upper, by_upper, zero);
+            corners[f] = magnification * (0.125 * slopes[k].centre +
+                                          v_select(corners[f] == extents[k].lower, by_lower, zero) +
+                                          v_select(corners[f] == extents[k].upper, by_upper, zero));
         }
     }
 }

@@ -14,7 +14,9 @@ typedef struct v4d_extent {
 typedef struct v4d_penalty {
     vmask defined; ///< elsewhere the value is 0, and the gradients are to be ignored
     vreal value;
+    /// The gradients by the extents are these times `magnification`, which the caller applies last.
     v4d_extent slopes[2][3];
+    vreal magnification;
 } v4d_penalty;
 
 /// How much of the maximum's gradient goes to a.
@@ -30,17 +32,19 @@ V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], cons
         spans[k] = v_max(a[k].upper, b[k].upper) - v_min(a[k].lower, b[k].lower);
         longest = v_max(longest, spans[k]);
     }
+    v4d_penalty penalty;
+    // The reciprocal of a span near the least double would overflow.
+    penalty.magnification = v_select(longest < 1e-250, v_splat(0x1p256), v_splat(1));
     // In units of the longest span, so that no square overflows.
-    const vreal scale = 1 / longest;
+    const vreal scale = 1 / (longest * penalty.magnification);
     vreal diagonal = v_splat(0);
     vreal distance = v_splat(0);
     for (int k = 0; k < axes; k++) {
-        spans[k] *= scale;
-        gaps[k] = (b[k].centre - a[k].centre) * scale;
+        spans[k] = spans[k] * penalty.magnification * scale;
+        gaps[k] = (b[k].centre - a[k].centre) * penalty.magnification * scale;
         diagonal += spans[k] * spans[k];
         distance += gaps[k] * gaps[k];
     }
-    v4d_penalty penalty;
     penalty.defined = distance / diagonal <= 2;
     penalty.value = v_select(penalty.defined, distance / diagonal, v_splat(0));
     const vreal factor = 2 * scale / diagonal;

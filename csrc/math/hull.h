@@ -3,6 +3,7 @@
 #define V4D_MATH_HULL_H
 
 #include "math/portable.h"
+#include "vis4d_ops.h"
 
 #include <stdbool.h>
 
@@ -48,6 +49,8 @@ typedef struct v4d_overlap {
 /// What the hulls of two sets of finite corners share. Good to about 1e-10 of the smaller.
 V4D_SCALAR v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second);
 
+/// What the gradients of one mode's result are made of. Volumes and their ratio may be beyond
+/// double's range, so powers of two are taken out of all these numbers and put back last.
 typedef struct v4d_hull_slopes {
     int smaller;
     /// The shared volume and the larger one, over the smaller.
@@ -56,11 +59,12 @@ typedef struct v4d_hull_slopes {
     /// For each box, the gradient of the shared volume over the smaller volume, and that of its own
     /// volume over itself. A flat face counts as one of its triangulations.
     v4d_corners shared[2], own[2];
+    int exponents[3]; ///< of those powers, for the gradients by x, y and z
 } v4d_hull_slopes;
 
 /// False if the hulls share nothing.
 V4D_SCALAR bool v4d_hull_overlap_slopes(const v4d_corners *first, const v4d_corners *second,
-                                        v4d_hull_slopes *slopes);
+                                        v4d_overlap_mode mode, v4d_hull_slopes *slopes);
 
 /// Adds to one box's numbers the gradient of a result that has these two slopes.
 V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_slopes *slopes, int box, double by_shared,

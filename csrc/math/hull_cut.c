@@ -130,13 +130,13 @@ static V4D_SCALAR double volume_of(const v4d_cut_solid *s) {
 }
 
 /// The planes of `outer` that cut `inner`, in inner's frame, or NONE if one leaves nothing of it.
-/// `offset` leads from outer's origin to inner's.
-static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
-                                     double margin, plane planes[V4D_HULL_FACES]) {
-    v4d_xyz origin = v4d_into_hull_frame(outer, offset);
+static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *outer,
+                                     const v4d_placement *place, double margin,
+                                     plane planes[V4D_HULL_FACES]) {
+    v4d_xyz origin = v4d_into_hull_frame(outer, place->origin);
     v4d_xyz axes[3];
     for (int a = 0; a < 3; a++) {
-        axes[a] = v4d_into_hull_frame(outer, inner->axes[a]);
+        axes[a] = v4d_into_hull_frame(outer, place->axes[a]);
     }
     int count = 0;
     for (int f = 0; f < outer->face_count; f++) {
@@ -162,10 +162,10 @@ static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *oute
 }
 
 /// Negative if the solid doesn't fit.
-static V4D_SCALAR double share_inside(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
-                                      double margin, v4d_cut_solid *s) {
+static V4D_SCALAR double share_inside(const v4d_hull *inner, const v4d_hull *outer,
+                                      const v4d_placement *place, double margin, v4d_cut_solid *s) {
     V4D_BULKY plane planes[V4D_HULL_FACES];
-    int count = cutting_planes(inner, outer, offset, margin, planes);
+    int count = cutting_planes(inner, outer, place, margin, planes);
     if (count == NONE) {
         return 0;
     }
@@ -179,14 +179,14 @@ static V4D_SCALAR double share_inside(const v4d_hull *inner, const v4d_hull *out
     return count == 0 ? 1 : fmin(fmax(volume_of(s) / inner->volume, 0.0), 1.0);
 }
 
-V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
-                               v4d_cut_solid *s) {
+V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer,
+                               const v4d_placement *place, v4d_cut_solid *s) {
     double margin = fmax(margin_for(inner), margin_for(outer));
     double share = -1;
     // Only a plane that runs through many vertices to within rounding can overfill the lists. A
     // wider margin moves it off them.
     while (share < 0) {
-        share = share_inside(inner, outer, offset, margin, s);
+        share = share_inside(inner, outer, place, margin, s);
         margin *= 4;
     }
     return share;

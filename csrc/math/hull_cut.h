@@ -19,16 +19,20 @@ typedef struct v4d_cut_solid {
     int cut_by[V4D_CUT_FACES]; ///< for each later face, the outer hull's that made it
 } v4d_cut_solid;
 
+/// The inner hull's frame, in the coordinates that the outer hull was built from.
+typedef struct v4d_placement {
+    v4d_xyz origin, axes[3];
+} v4d_placement;
+
 /// How much of `inner` lies in `outer`, from 0 to 1, and unless that is 0, which part.
-/// `offset` leads from outer's origin to inner's.
-V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer, v4d_xyz offset,
-                               v4d_cut_solid *solid);
+V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer,
+                               const v4d_placement *place, v4d_cut_solid *solid);
 
 /// Adds the gradient of the solid's volume with respect to each hull's corners, all in inner's
 /// frame.
 V4D_SCALAR void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner,
-                               const v4d_hull *outer, v4d_xyz offset, v4d_corners *of_inner,
-                               v4d_corners *of_outer);
+                               const v4d_hull *outer, const v4d_placement *place,
+                               v4d_corners *of_inner, v4d_corners *of_outer);
 
 /// Adds the gradient of a hull's volume, in its frame.
 V4D_SCALAR void v4d_volume_slopes(const v4d_hull *hull, v4d_corners *slopes);

@@ -3,6 +3,7 @@
 #include "math/hull_cut.h"
 
 #include <float.h>
+#include <math.h>
 #include <string.h>
 
 static V4D_SCALAR v4d_xyz minus(v4d_xyz a, v4d_xyz b) {
@@ -69,8 +70,8 @@ static V4D_SCALAR void share_out(const v4d_hull *hull, int face, v4d_xyz area, v
 }
 
 V4D_SCALAR void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner,
-                               const v4d_hull *outer, v4d_xyz offset, v4d_corners *of_inner,
-                               v4d_corners *of_outer) {
+                               const v4d_hull *outer, const v4d_placement *place,
+                               v4d_corners *of_inner, v4d_corners *of_outer) {
     V4D_BULKY piece pieces[V4D_CUT_FACES];
     memset(pieces, 0, sizeof pieces);
     const v4d_cut_edge *end = solid->edges + solid->edge_count;
@@ -91,7 +92,7 @@ V4D_SCALAR void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner
         if (face < inner->face_count) {
             share_out(inner, face, p->area, centroid, of_inner);
         } else {
-            centroid = v4d_into_hull_frame(outer, combine(inner->axes, centroid, 1, offset));
+            centroid = v4d_into_hull_frame(outer, combine(place->axes, centroid, 1, place->origin));
             share_out(outer, solid->cut_by[face], p->area, centroid, of_outer);
         }
     }
@@ -100,9 +101,10 @@ V4D_SCALAR void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner
 V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_slopes *slopes, int box, double by_shared,
                                       double by_own, double gradient[V4D_CORNER_NUMBERS]) {
     for (int corner = 0; corner < V4D_CORNERS; corner++, gradient += 3) {
-        v4d_xyz sum = {gradient[0], gradient[1], gradient[2]};
-        sum = v4d_xyz_step(sum, by_shared, slopes->shared[box].at[corner]);
+        v4d_xyz sum = v4d_xyz_step((v4d_xyz){0}, by_shared, slopes->shared[box].at[corner]);
         sum = v4d_xyz_step(sum, by_own, slopes->own[box].at[corner]);
-        memcpy(gradient, &sum, sizeof sum);
+        gradient[0] += ldexp(sum.x, slopes->exponents[0]);
+        gradient[1] += ldexp(sum.y, slopes->exponents[1]);
+        gradient[2] += ldexp(sum.z, slopes->exponents[2]);
     }
 }

@@ -96,14 +96,23 @@ V4D_INLINE void v4d_rectangle_pose(const vreal a[], const vreal b[], vreal pose[
     pose[V4D_SECOND_AREA] = b[V4D_AREA];
 }
 
-/// Whether v4d_rectangle_pose is good for this pair. Its rounding moves the IoU by about
-/// 1e-16 * longest side^2 / larger area, and a share by that over the smaller area. Other pairs
-/// need v4d_extreme_rectangle_pose.
-V4D_INLINE vmask v4d_rectangles_ordinary(const vreal a[], const vreal b[], v4d_pose_use use) {
+/// Rounding in v4d_rectangle_pose moves the shared area by about 1e-16 * longest side^2. This says
+/// whether that is nothing beside `area`, and whether the sides' products stay within range.
+V4D_INLINE vmask v4d_pose_is_good_for(const vreal a[], const vreal b[], vreal area, real longest) {
     vreal side = v_max(v_max(a[V4D_WIDTH], a[V4D_HEIGHT]), v_max(b[V4D_WIDTH], b[V4D_HEIGHT]));
-    vreal area =
-        use == V4D_POSE_FOR_IOU ? v_max(a[V4D_AREA], b[V4D_AREA]) : v_min(a[V4D_AREA], b[V4D_AREA]);
-    return (side * side < 1e7 * area) & (side < 1e50) & (side > 1e-40);
+    return (side * side < 1e7 * area) & (side < longest) & (side > 1e-40);
+}
+
+/// Other pairs need v4d_extreme_rectangle_pose.
+V4D_INLINE vmask v4d_ordinary_for_iou(const vreal a[], const vreal b[]) {
+    return v4d_pose_is_good_for(a, b, v_max(a[V4D_AREA], b[V4D_AREA]), 1e50);
+}
+
+/// The other modes and all gradients must be accurate relative to the smaller box, and rounding in
+/// a gradient that is truly 0 must not overflow float32. Other pairs need
+/// v4d_extreme_rectangle_overlap and v4d_extreme_rectangle_gradients.
+V4D_INLINE vmask v4d_ordinary_for_share(const vreal a[], const vreal b[]) {
+    return v4d_pose_is_good_for(a, b, v_min(a[V4D_AREA], b[V4D_AREA]), 1e20);
 }
 
 V4D_INLINE v4d_parallelogram v4d_pose_parallelogram(const vreal pose[V4D_POSE_FIELDS]) {

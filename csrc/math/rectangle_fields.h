@@ -4,6 +4,7 @@
 #define V4D_MATH_RECTANGLE_FIELDS_H
 
 #include "math/portable.h"
+#include "vis4d_ops.h"
 
 #include <math.h>
 #include <stdbool.h>
@@ -21,10 +22,11 @@ enum v4d_rectangle_field {
     V4D_RECTANGLE_FIELDS,
 };
 
+/// A box is given as its first so many fields.
+enum { V4D_RECTANGLE_NUMBERS = V4D_DEGREES + 1 };
+
 V4D_PORTABLE bool v4d_is_smaller(const double *a, const double *b) {
-    // Areas tie when both have overflowed or underflowed.
-    return a[V4D_AREA] != b[V4D_AREA] ? a[V4D_AREA] < b[V4D_AREA]
-                                      : a[V4D_WIDTH] / b[V4D_WIDTH] < b[V4D_HEIGHT] / a[V4D_HEIGHT];
+    return a[V4D_AREA] < b[V4D_AREA];
 }
 
 /// From a share of the smaller box to the shared area, or to that over the first box's area.
@@ -56,15 +58,23 @@ enum v4d_pose_field {
     V4D_POSE_FIELDS,
 };
 
-typedef enum v4d_pose_use {
-    V4D_POSE_FOR_IOU,
-    V4D_POSE_FOR_SHARE, ///< of the smaller box
-    V4D_POSE_IN_FIRST,  ///< the whole of the first box is the rectangle
-} v4d_pose_use;
-
-/// The pose of a pair of needles, or of boxes near the ends of double's range.
+/// The pose for the IoU of a pair of needles, or of boxes near the ends of double's range.
 V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
-                                           const double b[V4D_RECTANGLE_FIELDS], v4d_pose_use use,
+                                           const double b[V4D_RECTANGLE_FIELDS],
                                            double pose[V4D_POSE_FIELDS]);
+
+/// In place of the share of a pair that needs the next two functions.
+#define V4D_EXTREME_SHARE (-1.0)
+
+/// The IoF or the shared area of boxes of any two sizes and aspect ratios.
+V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_RECTANGLE_FIELDS],
+                                                const double b[V4D_RECTANGLE_FIELDS],
+                                                v4d_overlap_mode mode);
+
+/// The gradients of such a pair's result by both boxes in normal form, times `slope`.
+V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_RECTANGLE_FIELDS],
+                                                const double b[V4D_RECTANGLE_FIELDS],
+                                                v4d_overlap_mode mode, double slope,
+                                                double gradients[2][V4D_RECTANGLE_NUMBERS]);
 
 #endif

@@ -66,7 +66,7 @@ typedef struct v4d_placed_rectangle {
 /// Fills in a box of which `given` is set. Empty boxes have a place too.
 V4D_INLINE void v4d_place_rectangle(v4d_placed_rectangle *box) {
     vreal *n = box->normal;
-    memcpy(n, box->given, (V4D_DEGREES + 1) * sizeof(vreal));
+    memcpy(n, box->given, V4D_RECTANGLE_NUMBERS * sizeof(vreal));
     v4d_normalise_rectangle(n);
     for (int k = 0; k < 2; k++) {
         vreal reach =
@@ -78,7 +78,7 @@ V4D_INLINE void v4d_place_rectangle(v4d_placed_rectangle *box) {
 
 /// `gradient` starts as zeros.
 V4D_INLINE void v4d_gradient_of_place(const v4d_placed_rectangle *box, const v4d_extent slopes[],
-                                      vreal gradient[]) {
+                                      vreal magnification, vreal gradient[]) {
     const vreal *n = box->normal;
     vreal sign =
         v_select(n[V4D_SINE] > 0, v_splat(1), v_select(n[V4D_SINE] < 0, v_splat(-1), v_splat(0)));
@@ -90,6 +90,9 @@ V4D_INLINE void v4d_gradient_of_place(const v4d_placed_rectangle *box, const v4d
         gradient[V4D_DEGREES] +=
             V4D_RADIANS_PER_DEGREE * by_reach *
             (sign * n[V4D_COSINE] * n[V4D_HEIGHT - k] - n[V4D_SINE] * n[V4D_WIDTH + k]);
+    }
+    for (int field = 0; field < V4D_RECTANGLE_NUMBERS; field++) {
+        gradient[field] *= magnification;
     }
     v4d_denormalise_gradient(box->given, gradient);
 }
