@@ -1,32 +1,14 @@
 // The sparse join. Both sets are ordered by frame and then along a Z-curve. The second becomes a
 // tree, in which the first is looked up chunk by chunk; what that finds is then put in order.
+#include "cpu/join_search.h"
 #include "cpu/kernels.h"
-#include "cpu/near_leaves.h"
 
+#include "core/free_memory.h"
 #include "core/scratch.h"
 #include "core/threads.h"
 #include "core/z_order.h"
-#include "math/selection.h"
 
-/// Where a worker puts what it finds: the second box's index as the key, and the IoU's bits.
-typedef struct match_buffer {
-    _Alignas(V4D_CACHE_LINE) v4d_keyed *next;
-    v4d_keyed *end;
-    bool full;
-} match_buffer;
-
-typedef struct join_job {
-    const v4d_join_problem *problem;
-    v4d_keyed *orders[2], *spares[2];
-    box_set first, second;
-    box_tree tree;
-    match_buffer *buffers;
-    /// For each chunk its matches, box after box, or NULL while they haven't found room.
-    v4d_keyed **matches;
-    /// For each box of the first set, by its index: how many it has, and then where they start.
-    int64_t *starts;
-    v4d_view pairs, iou;
-} join_job;
+#include <inttypes.h>
 
 static void find_order(const void *argument, int64_t set, int worker) {
     const join_job *job = argument;
@@ -57,131 +39,103 @@ static bool prepare_sets(v4d_call *call, join_job *job) {
            V4D_CPU(build_box_tree)(call, &job->second, &job->tree);
 }
 
-/// The IoU as the caller will see it, or 0 if the pair isn't wanted.
-V4D_INLINE double accepted(const v4d_join_problem *problem, double iou) {
-    const double least = problem->min_iou;
-    iou = iou < least && iou >= least - v4d_rounding_allowance(least) ? least : iou;
-    if (problem->iou_dtype == V4D_FLOAT32) {
-        return least <= 1 && (float)iou >= (float)fmax(least, 0) ? (float)iou : 0;
+/// Goes over the chunks that have no matches yet. False if a worker's buffer was too small.
+static bool run_pass(v4d_call *call, join_job *job, join_pass pass) {
+    job->pass = pass;
+    v4d_parallel_for(call, job->workers, job->chunks, search_chunk, job);
+    bool finished = true;
+    for (int worker = 0; worker < job->workers; worker++) {
+        finished &= !job->buffers[worker].full;
+        job->buffers[worker].full = false;
     }
-    return iou >= least ? iou : 0;
+    return finished;
 }
 
-typedef struct chunk_search {
-    box_chunk chunk;
-    pair_batch batch;
-    near_leaves near;
-    int64_t counts[CHUNK_BOXES];
-} chunk_search;
-
-static void flush(const join_job *job, chunk_search *s, match_buffer *buffer) {
-    pair_batch *batch = &s->batch;
-    buffer->full |= buffer->end - buffer->next < batch->count;
-    if (!buffer->full) {
-        job->first.family->measure(&s->chunk.set, &job->second, batch);
-        for (int pair = 0; pair < batch->count; pair++) {
-            const double iou = accepted(job->problem, batch->value[pair]);
-            buffer->next->key = (uint64_t)job->orders[1][batch->second[pair]].index;
-            memcpy(&buffer->next->index, &iou, sizeof iou);
-            buffer->next += iou > 0;
-            s->counts[batch->first[pair]] += iou > 0;
-        }
-    }
-    batch->count = 0;
+/// Counts the pairs that are not yet collected, and says whether there are at most `most`.
+static bool count_rest(v4d_call *call, join_job *job, join_pass pass, int64_t most) {
+    job->most = most;
+    *job->counted = 0;
+    run_pass(call, job, pass);
+    return *job->counted <= most;
 }
 
-// A frame of up to SHALLOW_BOXES has too little of a tree for a shared descent to pay.
-enum { NEIGHBOURS = 16, SHALLOW_BOXES = TREE_FANOUT * TREE_FANOUT };
-
-/// For up to NEIGHBOURS boxes of one frame.
-V4D_INLINE void search_neighbours(const join_job *job, int axes, chunk_search *s, v4d_range boxes,
-                                  v4d_range frame, match_buffer *buffer) {
-    const box_set *chunk = &s->chunk.set;
-    near_leaves *near = &s->near;
-    const bool listed = frame.end - frame.begin > SHALLOW_BOXES &&
-                        find_leaves(&job->tree, axes, chunk, boxes, frame, near);
-    for (int64_t box = boxes.begin; box < boxes.end && !buffer->full; box++) {
-        tree_search search;
-        tree_start(&search, probe_of(chunk, axes, box), frame);
-        if (listed) {
-            start_at_leaves(&search, axes, near);
-        }
-        int64_t group = 0;
-        for (unsigned found; (found = tree_next(&job->tree, axes, &search, 0, &group));) {
-            if (queue_found(&s->batch, box, &job->second, group, found)) {
-                flush(job, s, buffer);
-            }
-        }
+/// Collects the rest, after their exact count.
+static bool collect_counted(v4d_call *call, join_job *job) {
+    // A batch is only collected if all of it would fit, so each chunk gets that much to spare.
+    v4d_keyed *memory =
+        v4d_scratch(call, *job->counted + job->chunks * BATCH_PAIRS, sizeof(v4d_keyed));
+    job->rooms = (v4d_keyed **)v4d_scratch(call, job->chunks + 1, sizeof(v4d_keyed *));
+    if (v4d_failed(call)) {
+        return false;
     }
+    job->rooms[0] = memory;
+    for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
+        job->rooms[chunk + 1] =
+            job->rooms[chunk] + (job->matches[chunk] ? 0 : job->totals[chunk] + BATCH_PAIRS);
+    }
+    return run_pass(call, job, COLLECT_MATCHES);
 }
 
-V4D_INLINE void search_boxes(const join_job *job, int axes, chunk_search *s, match_buffer *buffer) {
-    const box_set *chunk = &s->chunk.set;
-    const bool framed = job->problem->frames[0].data != NULL;
-    for (v4d_range boxes = {0}; boxes.end < chunk->count; boxes.begin = boxes.end) {
-        const uint64_t id = framed ? chunk->order[boxes.begin].key : 0;
-        const int64_t limit = v4d_min(boxes.begin + NEIGHBOURS, chunk->count);
-        while (boxes.end < limit && (!framed || chunk->order[boxes.end].key == id)) {
-            boxes.end++;
-        }
-        const v4d_range frame = framed ? v4d_find_key(job->orders[1], job->second.count, id)
-                                       : (v4d_range){0, job->second.count};
-        if (frame.begin < frame.end) {
-            search_neighbours(job, axes, s, boxes, frame, buffer);
-        }
-    }
-    flush(job, s, buffer);
-}
+typedef enum outlook { PLENTY_OF_ROOM, JUST_ENOUGH_ROOM, NO_ROOM } outlook;
 
-static void search_chunk(const void *argument, int64_t task, int worker) {
-    const join_job *job = argument;
-    match_buffer *buffer = &job->buffers[worker];
-    if (job->matches[task] || buffer->full) {
-        return;
+/// Finds out whether the whole result will fit in memory, without taking any.
+static outlook look_ahead(v4d_call *call, join_job *job) {
+    const int64_t result_bytes =
+        (int64_t)sizeof(int64_t[2]) + v4d_float_bytes(job->problem->iou_dtype);
+    const int64_t match_bytes = sizeof(v4d_keyed);
+    int64_t collected = 0;
+    for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
+        collected += job->matches[chunk] ? job->totals[chunk] : 0;
     }
-    chunk_search s;
-    V4D_CPU(prepare_chunk)(&job->first, task * CHUNK_BOXES, job->first.count, &s.chunk);
-    s.batch.count = 0;
-    s.batch.wanted = PAIR_IOU;
-    memset(s.near.bounds, 0, sizeof s.near.bounds);
-    memset(s.counts, 0, sizeof s.counts);
-    v4d_keyed *matches = buffer->next;
-    if (job->first.family->axes == 2) {
-        search_boxes(job, 2, &s, buffer);
-    } else {
-        search_boxes(job, 3, &s, buffer);
+    const int64_t free_bytes = v4d_free_memory();
+    const int64_t spare_bytes = free_bytes - collected * result_bytes;
+    // Buffers that double may add up to four times what they hold.
+    if (count_rest(call, job, COUNT_CANDIDATES, spare_bytes / (4 * match_bytes + result_bytes))) {
+        return PLENTY_OF_ROOM;
     }
-    for (int64_t box = 0; box < s.chunk.set.count; box++) {
-        job->starts[s.chunk.set.order[box].index] = s.counts[box];
+    if (count_rest(call, job, COUNT_MATCHES, spare_bytes / (match_bytes + result_bytes))) {
+        return JUST_ENOUGH_ROOM;
     }
-    job->matches[task] = buffer->full ? NULL : matches;
+    v4d_fail(call, V4D_OUT_OF_MEMORY,
+             "out of memory: the %" PRId64 " MB that are free can't hold over %" PRId64
+             " pairs. Give frames, a higher min_iou or fewer boxes",
+             free_bytes / 1000000, collected + v4d_max(job->most, 0));
+    return NO_ROOM;
 }
 
 /// Only the calling thread may allocate. So a worker whose buffer is full gives up, and the chunks
 /// that are left get another round, with twice the room.
-static bool search_all(v4d_call *call, join_job *job, int workers, int64_t chunks) {
-    job->buffers = v4d_scratch(call, workers, sizeof(match_buffer));
-    job->matches = (v4d_keyed **)v4d_scratch(call, chunks, sizeof(v4d_keyed *));
+static bool search_all(v4d_call *call, join_job *job) {
+    job->buffers = v4d_scratch(call, job->workers, sizeof(match_buffer));
+    job->matches = (v4d_keyed **)v4d_scratch(call, job->chunks, sizeof(v4d_keyed *));
+    job->totals = v4d_scratch(call, job->chunks, sizeof(int64_t));
     if (v4d_failed(call)) {
         return false;
     }
-    memset((void *)job->matches, 0, (size_t)chunks * sizeof(v4d_keyed *));
-    int64_t room = (job->first.count + job->second.count) / workers + 4 * (int64_t)BATCH_PAIRS;
-    for (bool unfinished = true; unfinished; room *= 2) {
-        v4d_keyed *memory = v4d_scratch(call, room, workers * (int64_t)sizeof(v4d_keyed));
+    memset((void *)job->matches, 0, (size_t)job->chunks * sizeof(v4d_keyed *));
+    memset(job->buffers, 0, (size_t)job->workers * sizeof(match_buffer));
+    const int64_t boxes = job->first.count + job->second.count;
+    // Room for more pairs than this is only taken once it is known that all of them will fit.
+    int64_t unchecked = v4d_max(1 << 23, 4 * boxes);
+    for (int64_t room = boxes / job->workers + 4 * (int64_t)BATCH_PAIRS;; room *= 2) {
+        if (room * job->workers > unchecked) {
+            const outlook ahead = look_ahead(call, job);
+            if (ahead != PLENTY_OF_ROOM) {
+                return ahead == JUST_ENOUGH_ROOM && collect_counted(call, job);
+            }
+            unchecked = INT64_MAX;
+        }
+        v4d_keyed *memory = v4d_scratch(call, room, job->workers * (int64_t)sizeof(v4d_keyed));
         if (!memory) {
             return false;
         }
-        for (int worker = 0; worker < workers; worker++, memory += room) {
+        for (int worker = 0; worker < job->workers; worker++, memory += room) {
             job->buffers[worker] = (match_buffer){.next = memory, .end = memory + room};
         }
-        v4d_parallel_for(call, workers, chunks, search_chunk, job);
-        unfinished = false;
-        for (int worker = 0; worker < workers; worker++) {
-            unfinished |= job->buffers[worker].full;
+        if (run_pass(call, job, COLLECT_MATCHES)) {
+            return true;
         }
     }
-    return true;
 }
 
 static void write_chunk(const void *argument, int64_t task, int worker) {
@@ -214,15 +168,16 @@ static void write_chunk(const void *argument, int64_t task, int worker) {
 }
 
 void V4D_CPU(join)(v4d_call *call, const v4d_join_problem *problem) {
-    join_job job = {.problem = problem};
+    _Atomic int64_t counted = 0;
+    join_job job = {.problem = problem, .counted = &counted};
     const int64_t count = problem->boxes[0].shape[0];
     if (count == 0 || problem->boxes[1].shape[0] == 0) {
         v4d_reserve_join(call, problem, 0, &job.pairs, &job.iou);
         return;
     }
-    const int64_t chunks = v4d_divide_up(count, CHUNK_BOXES);
-    const int workers = v4d_workers(call, chunks / 2);
-    if (!prepare_sets(call, &job) || !search_all(call, &job, workers, chunks)) {
+    job.chunks = v4d_divide_up(count, CHUNK_BOXES);
+    job.workers = v4d_workers(call, job.chunks / 2);
+    if (!prepare_sets(call, &job) || !search_all(call, &job)) {
         return;
     }
     int64_t total = 0;
@@ -233,6 +188,6 @@ void V4D_CPU(join)(v4d_call *call, const v4d_join_problem *problem) {
     }
     job.starts[count] = total;
     if (v4d_reserve_join(call, problem, total, &job.pairs, &job.iou)) {
-        v4d_parallel_for(call, workers, chunks, write_chunk, &job);
+        v4d_parallel_for(call, job.workers, job.chunks, write_chunk, &job);
     }
 }

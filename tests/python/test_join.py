@@ -1,7 +1,10 @@
+import re
+import sys
+
 import numpy as np
 import pytest
 import torch
-from inputs import FLOATS, rectangles, scrambled
+from inputs import FLOATS, rectangles, run_python, scrambled
 
 import vis4d_ops
 from vis4d_ops.bench.families import Rotated, Solid, draw
@@ -88,3 +91,45 @@ def test_dtypes_strides_and_no_boxes(dtype):
     assert (iou.dtype, iou.requires_grad) == (torch.promote_types(dtype, torch.float32), False)
     for first, second in ((boxes[:0], boxes), (boxes, boxes[:0]), (boxes, boxes + 99)):
         assert [tuple(result.shape) for result in join(first, second)] == [(0, 2), (0,)]
+
+
+LIMITED_JOIN = """
+import re, resource, sys, torch, vis4d_ops
+def megabytes(key):
+    return int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+torch.set_num_threads(2)
+boxes = torch.full((100_000, 5), -1.0)
+vis4d_ops.overlapping_pairs_rotated(boxes[:500], boxes[:500])  # This starts the threads.
+before = megabytes("VmHWM")
+resource.setrlimit(resource.RLIMIT_AS, ((megabytes("VmSize") + 1000) << 20,) * 2)
+try:
+    vis4d_ops.overlapping_pairs_rotated(boxes, boxes)
+except RuntimeError as error:
+    print(error)
+print(megabytes("VmHWM") - before)
+
+# There is room for these pairs, though not for all whose bounds meet.
+boxes = boxes[:6000].clone()
+boxes[::2, 4] = 30
+pairs, iou = vis4d_ops.overlapping_pairs_rotated(boxes, boxes, min_iou=0.9)
+pairs = pairs.view(6000, 3000, 2)
+rows = torch.arange(6000)[:, None]
+print(all(
+    (pairs[k : k + 500, :, 0] == rows[k : k + 500]).all()
+    and (pairs[k : k + 500, :, 1] == rows[:3000, 0] * 2 + rows[k : k + 500] % 2).all()
+    for k in range(0, 6000, 500)
+), iou.min().item())
+"""
+
+
+@pytest.mark.once
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_pairs_that_cannot_fit_are_refused_before_memory_is_filled(device):
+    if device != "cpu":
+        pytest.skip("the join always runs on the CPU")
+    run = run_python("-c", LIMITED_JOIN)
+    assert run.returncode == 0, run.stderr
+    message, megabytes, afterwards = run.stdout.splitlines()
+    assert re.match(r"overlapping_pairs_rotated: out of memory: the \d+ MB .* pairs", message)
+    assert int(megabytes) < 300
+    assert afterwards == "True 1.0"
