@@ -32,13 +32,30 @@ _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool
 _OPAQUE = 3
 
 
-def outline(tensor: Tensor | None) -> Any:
+def outline(tensor: Tensor | None, *placement: Any) -> Any:
     """A capsule with the tensor's shape and dtype alone, wherever the tensor is."""
     if tensor is None:
         return None
     name = str(tensor.dtype).removeprefix("torch.")
     code = next((code for kind, code in _TYPE_CODES.items() if name.startswith(kind)), _OPAQUE)
-    return _native.outline(code, 8 * tensor.dtype.itemsize, tuple(tensor.shape))
+    return _native.outline(code, 8 * tensor.dtype.itemsize, tuple(tensor.shape), *placement)
+
+
+class PlacedOutlines:
+    """Makes outlines that also overlap as their tensors do.
+
+    Not every device has addresses, so each storage is given a made-up one, far from the others.
+    """
+
+    def __init__(self) -> None:
+        self._addresses: dict[int, int] = {}
+
+    def __call__(self, tensor: Tensor | None) -> Any:
+        if tensor is None or not torch._C._has_storage(tensor):
+            return outline(tensor)
+        unused = (len(self._addresses) + 1) << 56
+        start = self._addresses.setdefault(tensor.untyped_storage()._cdata, unused)
+        return outline(tensor, tensor.stride(), start + tensor.storage_offset() * tensor.itemsize)
 
 
 def capsule(tensor: Tensor | None) -> Any:
@@ -62,7 +79,8 @@ def at_least_float32(*tensors: Tensor) -> torch.dtype:
 
 def has_symbolic_size(*tensors: Tensor | None) -> bool:
     """Then there is nothing to check yet. The real call will."""
-    sizes = (size for tensor in tensors if tensor is not None for size in tensor.shape)
+    given = [tensor for tensor in tensors if tensor is not None]
+    sizes = (size for t in given for size in (*t.shape, *t.stride(), t.storage_offset()))
     return not all(isinstance(size, int) for size in sizes)
 
 

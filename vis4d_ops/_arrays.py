@@ -55,7 +55,13 @@ def _is_foreign(argument: Any) -> bool:
 
 def _call_on_arrays(function: Kernel, arguments: tuple[Any, ...]) -> Any:
     tensors = [_borrow(argument) if _is_foreign(argument) else argument for argument in arguments]
-    if any(hasattr(tensor, STANDS_FOR) for tensor in tensors):
+    if _may_be_saved(arguments):
+        # Autograd notices if a saved tensor is changed before the backward pass, but not an array.
+        tensors = [
+            _copy(tensor) if _is_foreign(argument) else tensor
+            for argument, tensor in zip(arguments, tensors, strict=True)
+        ]
+    elif any(hasattr(tensor, STANDS_FOR) for tensor in tensors):
         # The dispatcher can't pass on negative strides, but only torch's own tensors need it.
         if function in torch_free_kernels and _are_all_on_cpu_and_foreign(
             function, arguments, tensors
@@ -67,6 +73,15 @@ def _call_on_arrays(function: Kernel, arguments: tuple[Any, ...]) -> Any:
     if isinstance(results, Tensor):
         return _like(arguments[0], results)
     return type(results)(_like(arguments[0], result) for result in results)
+
+
+def _may_be_saved(arguments: tuple[Any, ...]) -> bool:
+    """Whether the result may have a backward pass. One of another kind than a tensor has none."""
+    return (
+        torch.is_grad_enabled()
+        and isinstance(arguments[0], Tensor)
+        and any(isinstance(argument, Tensor) and argument.requires_grad for argument in arguments)
+    )
 
 
 def _are_all_on_cpu_and_foreign(
@@ -81,21 +96,39 @@ def _are_all_on_cpu_and_foreign(
     )
 
 
+class _PlainProducer:
+    """Passes on an array's capsules in the one form that every torch and NumPy reads rightly."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, *, stream: Any = None, **_: Any) -> Any:
+        options = {} if stream is None else {"stream": stream}
+        try:
+            # Only a versioned capsule can say that an array is read-only.
+            capsule = self._array.__dlpack__(max_version=(1, 0), **options)
+        except TypeError:  # The producer is older than versions.
+            capsule = self._array.__dlpack__(**options)
+        return _native.plain_capsule(capsule)
+
+
 def _borrow(array: Any) -> Tensor:
     try:
         if isinstance(array, np.ndarray):
             return _borrow_numpy(array)
         if not hasattr(array, "__dlpack_device__"):
             raise TypeError("it holds no data, as under JAX's jit and grad")
+        plain = _PlainProducer(array)
         if array.__dlpack_device__()[0] == _DLPACK_CPU:
             try:
-                return _borrow_numpy(np.from_dlpack(array))
+                return _borrow_numpy(np.from_dlpack(plain))
             except (RuntimeError, BufferError):
                 pass  # NumPy has no bfloat16.
         # torch would end the process.
-        if _native.has_negative_stride(array.__dlpack__()):
+        if _native.has_negative_stride(plain.__dlpack__()):
             raise ValueError("it has negative strides, and NumPy can't view it")
-        return from_dlpack(array)
+        return from_dlpack(plain)
     except (TypeError, ValueError, BufferError) as error:
         kind = f"{type(array).__name__} of dtype {getattr(array, 'dtype', 'unknown')}"
         raise RuntimeError(f"vis4d_ops can't read this {kind}: {error}") from None
@@ -128,6 +161,11 @@ def _borrow_numpy(array: NDArray[Any]) -> Tensor:
 def _in_true_order(argument: Any) -> Any:
     array = getattr(argument, STANDS_FOR, None)
     return argument if array is None else torch.from_numpy(array.copy())
+
+
+def _copy(borrowed: Tensor) -> Tensor:
+    copy: Tensor = _in_true_order(borrowed) if hasattr(borrowed, STANDS_FOR) else borrowed.clone()
+    return copy
 
 
 def _like(array: Any, result: Tensor) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from . import _native
-from ._arguments import capsule, check_placement, has_symbolic_size, outline
+from ._arguments import PlacedOutlines, capsule, check_placement, has_symbolic_size
 from .reference import conv as reference
 
 SCHEMA = (
@@ -50,11 +50,9 @@ class ConvCall(NamedTuple):
             named |= {f"grad_{name}": t for name, t in zip(_NAMES, gradients.targets, strict=True)}
         check_placement("deform_conv2d", **named)
         if not has_symbolic_size(*named.values()):
-            targets = [tuple(map(outline, gradients.targets))] if gradients else []
-            _native.check_deform_conv2d(self._for_c(outline), outline(result), *targets)
-            written = [f"grad_{name}" for name in _NAMES] if gradients else ["output"]
-            for name in written:
-                _refuse_expanded(name, named[name])
+            placed = PlacedOutlines()
+            targets = [tuple(map(placed, gradients.targets))] if gradients else []
+            _native.check_deform_conv2d(self._for_c(placed), placed(result), *targets)
 
     def native_forward(self, host: Any, output: Tensor) -> None:
         _native.deform_conv2d_forward(host, self._for_c(capsule), capsule(output))
@@ -86,15 +84,3 @@ class ConvCall(NamedTuple):
 
     def _for_c(self, convert: Callable[[Tensor | None], Any]) -> tuple[Any, ...]:
         return tuple(map(convert, self.tensors)), *self[5:]
-
-
-def _refuse_expanded(name: str, target: Tensor | None) -> None:
-    """torch would too, but only after other targets had been written."""
-    if target is None or target.numel() == 0:
-        return
-    if any(
-        size > 1 and stride == 0 for size, stride in zip(target.shape, target.stride(), strict=True)
-    ):
-        raise RuntimeError(
-            f"deform_conv2d: {name} must not overlap itself, got strides {target.stride()}"
-        )

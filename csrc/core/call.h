@@ -1,4 +1,4 @@
-// The state of one operator call: its host, its first error and its scratch memory.
+// The state of one operator call: its host, its tensors, its first error and its scratch memory.
 #ifndef V4D_CORE_CALL_H
 #define V4D_CORE_CALL_H
 
@@ -7,6 +7,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+/// A tensor that the call reads or writes.
+typedef struct v4d_argument {
+    const char *name;
+    const DLTensor *tensor;
+    bool written;
+} v4d_argument;
+
+enum { V4D_MAX_ARGUMENTS = 12 };
+
 typedef struct v4d_call {
     const char *name;
     v4d_host host;
@@ -14,6 +23,8 @@ typedef struct v4d_call {
     /// Scratch comes from the arena of an earlier call while that lasts, and then in new blocks.
     struct v4d_scratch_block *arena, *blocks;
     size_t arena_used, scratch_total;
+    v4d_argument arguments[V4D_MAX_ARGUMENTS];
+    int noted; ///< of the arguments
 } v4d_call;
 
 /// Starts a call, with the host's defaults filled in.

@@ -1,10 +1,10 @@
 #include "core/checks.h"
 
+#include "core/aliasing.h"
 #include "core/scratch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct phrase {
@@ -180,46 +180,55 @@ static bool view_memory(v4d_call *call, const char *name, const DLTensor *tensor
     return true;
 }
 
-bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
-    return check_device(call, name, tensor) && view_memory(call, name, tensor, view);
-}
-
-bool v4d_view_table(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
-    return (v4d_is_on_cpu(tensor) || check_device(call, name, tensor)) &&
-           view_memory(call, name, tensor, view);
-}
-
 static bool refuse_strides(v4d_call *call, const char *name, const DLTensor *tensor,
                            const char *expected) {
     return v4d_fail(call, V4D_INVALID_ARGUMENT, "%s must %s, got strides %s", name, expected,
                     describe_sizes(tensor->ndim, tensor->strides, NULL).text);
 }
 
-/// Whether each axis steps clear of all that the axes with smaller strides cover.
-static bool axes_nest(const v4d_view *view, int rank) {
-    for (int axis = 0; axis < rank; axis++) {
-        int64_t covered = 0;
-        for (int other = 0; other < rank; other++) {
-            if (other != axis && llabs(view->strides[other]) <= llabs(view->strides[axis])) {
-                covered += llabs(view->strides[other]) * (view->shape[other] - 1);
-            }
-        }
-        if (view->shape[axis] > 1 && llabs(view->strides[axis]) <= covered) {
-            return false;
+bool v4d_note_argument(v4d_call *call, const char *name, const DLTensor *tensor, bool written) {
+    if (count_elements(tensor) == 0) {
+        return true;
+    }
+    if (written && tensor->strides && v4d_may_overlap_itself(tensor)) {
+        return refuse_strides(call, name, tensor, "not overlap itself");
+    }
+    for (const v4d_argument *a = call->arguments; a < call->arguments + call->noted; a++) {
+        if ((written || a->written) && v4d_share_memory(tensor, a->tensor)) {
+            return v4d_fail(call, V4D_INVALID_ARGUMENT,
+                            "%s must have memory of its own, got memory that overlaps %s",
+                            written ? name : a->name, written ? a->name : name);
         }
     }
+    if (call->noted == V4D_MAX_ARGUMENTS) {
+        return v4d_fail(call, V4D_UNSUPPORTED, "a call can have at most %d tensors, got %s too",
+                        V4D_MAX_ARGUMENTS, name);
+    }
+    call->arguments[call->noted++] = (v4d_argument){name, tensor, written};
     return true;
+}
+
+bool v4d_view_unread(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
+    return check_device(call, name, tensor) && view_memory(call, name, tensor, view);
+}
+
+bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
+    return v4d_view_unread(call, name, tensor, view) &&
+           v4d_note_argument(call, name, tensor, false);
+}
+
+bool v4d_view_table(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view) {
+    return (v4d_is_on_cpu(tensor) || check_device(call, name, tensor)) &&
+           view_memory(call, name, tensor, view) && v4d_note_argument(call, name, tensor, false);
 }
 
 bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *tensor,
                              v4d_view *view) {
-    if (!v4d_view_input(call, name, tensor, view)) {
+    if (!v4d_view_unread(call, name, tensor, view) ||
+        !v4d_note_argument(call, name, tensor, true)) {
         return false;
     }
     const int64_t bytes = count_elements(tensor) * view->item_bytes;
-    if (bytes > 0 && !axes_nest(view, tensor->ndim)) {
-        return refuse_strides(call, name, tensor, "not overlap itself");
-    }
     int64_t span = view->item_bytes;
     for (int axis = 0; axis < tensor->ndim; axis++) {
         span += view->strides[axis] * (view->shape[axis] - 1);
@@ -233,12 +242,15 @@ bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *t
 bool v4d_view_output(v4d_call *call, const char *name, const DLTensor *tensor, v4d_shape shape,
                      v4d_dtype dtype, v4d_view *view) {
     if (!v4d_check_exactly(call, name, tensor, shape, dtype) ||
-        !v4d_view_input(call, name, tensor, view)) {
+        !v4d_view_unread(call, name, tensor, view)) {
         return false;
     }
     const int64_t bytes = count_elements(tensor) * view->item_bytes;
     if (bytes > 0 && !v4d_is_dense(view, 0, shape.rank)) {
         return refuse_strides(call, name, tensor, "be contiguous");
+    }
+    if (!v4d_note_argument(call, name, tensor, true)) {
+        return false;
     }
     if (!call->host.cuda) {
         v4d_prefer_huge_pages(view->data, bytes);

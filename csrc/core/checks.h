@@ -36,11 +36,18 @@ v4d_shape v4d_shape_of(const DLTensor *tensor);
 
 bool v4d_is_on_cpu(const DLTensor *tensor);
 
+/// Adds a checked tensor to the call's, unless it is written and overlaps itself, or it overlaps
+/// one of them and either is written. The functions below do this too.
+bool v4d_note_argument(v4d_call *call, const char *name, const DLTensor *tensor, bool written);
+
 /// Views an input whose shape and dtype are checked, if its memory can be read.
 bool v4d_view_input(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view);
 
 /// The same for one that may be on the CPU whichever device the call is for.
 bool v4d_view_table(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view);
+
+/// The same for one whose values the call doesn't use, so that an output may overlap it.
+bool v4d_view_unread(v4d_call *call, const char *name, const DLTensor *tensor, v4d_view *view);
 
 /// Views an output whose shape and dtype are checked, if each element has a place of its own.
 bool v4d_view_strided_output(v4d_call *call, const char *name, const DLTensor *tensor,

@@ -146,6 +146,7 @@ typedef struct argument {
     const char *name, *grad_name;
     const DLTensor *tensor, *grad;
     v4d_view *view, *grad_view;
+    bool read; ///< whether the call uses its values
 } argument;
 
 enum { ARGUMENTS = 5 };
@@ -157,12 +158,15 @@ typedef struct argument_list {
 static argument_list list_arguments(const v4d_conv_inputs *in, const v4d_conv_gradients *gradients,
                                     v4d_conv_problem *p) {
     v4d_conv_gradients grad = gradients ? *gradients : (v4d_conv_gradients){0};
+    // The legacy function for the weight's gradient has no weight, and passes that gradient twice.
+    const bool reads_weight = !gradients || grad.input || grad.offset || grad.mask;
     return (argument_list){{
-        {"input", "grad_input", in->input, grad.input, &p->input, &p->grad_input},
-        {"offset", "grad_offset", in->offset, grad.offset, &p->offset, &p->grad_offset},
-        {"weight", "grad_weight", in->weight, grad.weight, &p->weight, &p->grad_weight},
-        {"bias", "grad_bias", in->bias, grad.bias, &p->bias, &p->grad_bias},
-        {"mask", "grad_mask", in->mask, grad.mask, &p->mask, &p->grad_mask},
+        {"input", "grad_input", in->input, grad.input, &p->input, &p->grad_input, true},
+        {"offset", "grad_offset", in->offset, grad.offset, &p->offset, &p->grad_offset, true},
+        {"weight", "grad_weight", in->weight, grad.weight, &p->weight, &p->grad_weight,
+         reads_weight},
+        {"bias", "grad_bias", in->bias, grad.bias, &p->bias, &p->grad_bias, !gradients},
+        {"mask", "grad_mask", in->mask, grad.mask, &p->mask, &p->grad_mask, true},
     }};
 }
 
@@ -197,7 +201,8 @@ static bool view_arguments(v4d_call *call, const v4d_conv_inputs *in,
                            const v4d_conv_gradients *gradients, v4d_conv_problem *problem) {
     argument_list arguments = list_arguments(in, gradients, problem);
     for (const argument *a = arguments.at; a < arguments.at + ARGUMENTS; a++) {
-        if ((a->tensor && !v4d_view_input(call, a->name, a->tensor, a->view)) ||
+        if ((a->tensor &&
+             !(a->read ? v4d_view_input : v4d_view_unread)(call, a->name, a->tensor, a->view)) ||
             (a->grad && !v4d_view_strided_output(call, a->grad_name, a->grad, a->grad_view))) {
             return false;
         }
@@ -246,14 +251,30 @@ v4d_status v4d_deform_conv2d_backward(const v4d_host *host, const v4d_conv_input
     return v4d_end(&call);
 }
 
+static bool note_if_placed(v4d_call *call, const char *name, const DLTensor *tensor, bool written) {
+    return !tensor || !tensor->data || v4d_note_argument(call, name, tensor, written);
+}
+
+static bool check_memory(v4d_call *call, const v4d_conv_inputs *in, const DLTensor *result,
+                         const v4d_conv_gradients *gradients, v4d_conv_problem *problem) {
+    argument_list arguments = list_arguments(in, gradients, problem);
+    for (const argument *a = arguments.at; a < arguments.at + ARGUMENTS; a++) {
+        if ((a->read && !note_if_placed(call, a->name, a->tensor, false)) ||
+            !note_if_placed(call, a->grad_name, a->grad, true)) {
+            return false;
+        }
+    }
+    return note_if_placed(call, gradients ? "grad_output" : "output", result, !gradients);
+}
+
 v4d_status v4d_check_deform_conv2d(const v4d_conv_inputs *inputs, const DLTensor *result,
                                    const v4d_conv_gradients *gradients) {
     v4d_call call = v4d_begin(call_name, NULL);
     v4d_conv_problem problem = {0};
-    if (result || gradients) {
-        check_call(&call, inputs, result, gradients, &problem);
-    } else {
+    if (!result && !gradients) {
         check_inputs(&call, inputs, &problem);
+    } else if (check_call(&call, inputs, result, gradients, &problem)) {
+        check_memory(&call, inputs, result, gradients, &problem);
     }
     return v4d_end(&call);
 }

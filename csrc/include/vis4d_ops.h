@@ -2,8 +2,8 @@
 //
 // Rules for every function:
 // - Tensors are in CPU memory, unless the host has `cuda` set: see vis4d_ops_cuda.h.
-// - Inputs may have any strides. Outputs are allocated by the caller, overlap no other argument,
-//   and are contiguous unless the function says otherwise.
+// - Inputs may have any strides. Outputs are allocated by the caller, and are contiguous unless the
+//   function says otherwise. One that overlaps itself or another argument is refused.
 // - "Float" means float16, bfloat16, float32 or float64, in any mixture.
 // - "Ids" are integers of any width, signed or not, of which only equality counts.
 // - A call that fails has written nothing.
@@ -162,7 +162,8 @@ typedef struct v4d_join_inputs {
 typedef bool v4d_reserve_pairs(void *context, int64_t count, DLTensor **pairs, DLTensor **iou);
 
 /// Every pair (i, j) whose IoU is above 0 and at least `min_iou`, by rising i and then j, with its
-/// IoU. Memory is linear in the boxes plus the pairs.
+/// IoU. Memory is linear in the boxes plus the pairs. Pairs that would not fit in the free memory
+/// give V4D_OUT_OF_MEMORY before it is filled.
 V4D_API v4d_status v4d_overlapping_pairs(const v4d_host *host, const v4d_join_inputs *inputs,
                                          v4d_reserve_pairs *reserve, void *context);
 
@@ -293,6 +294,7 @@ V4D_API v4d_status v4d_check_ms_deform_attn(const v4d_attention_inputs *inputs,
                                             const DLTensor *grad_output);
 
 /// Without `gradients`, `result` is the output or NULL. With them it is the output's gradient.
+/// Among tensors whose `data` is set, this also checks that no output overlaps another argument.
 V4D_API v4d_status v4d_check_deform_conv2d(const v4d_conv_inputs *inputs, const DLTensor *result,
                                            const v4d_conv_gradients *gradients);
 

@@ -5,6 +5,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+// An installed DLPack header may be too old for versioned capsules.
+#define V4D_BUNDLED_DLPACK
 #include "vis4d_ops_cuda.h"
 
 #include <string.h>
@@ -67,6 +69,7 @@ static inline PyObject *finish(const python_host *host, v4d_status status) {
 /// NULL until Python has lent the module some threads.
 extern v4d_parallel_for_function *v4d_borrowed_parallel_for;
 
-extern PyMethodDef v4d_box_methods[], v4d_sampling_methods[], v4d_thread_methods[];
+extern PyMethodDef v4d_box_methods[], v4d_capsule_methods[], v4d_sampling_methods[],
+    v4d_thread_methods[];
 
 #endif

@@ -2,51 +2,6 @@
 // knows nothing of torch, so one build serves every Python and torch release.
 #include "python/binding.h"
 
-typedef struct outline {
-    DLTensor tensor;
-    int64_t shape[];
-} outline;
-
-static void free_outline(PyObject *capsule) {
-    PyMem_Free(PyCapsule_GetPointer(capsule, "dltensor"));
-}
-
-/// A capsule with a dtype and a shape but no data, for the checks.
-static PyObject *make_outline(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    DLDataType dtype = {.lanes = 1};
-    PyObject *shape = NULL;
-    if (!PyArg_ParseTuple(arguments, "bbO!", &dtype.code, &dtype.bits, &PyTuple_Type, &shape)) {
-        return NULL;
-    }
-    Py_ssize_t rank = PyTuple_Size(shape);
-    outline *result = PyMem_Malloc(sizeof(outline) + (size_t)rank * sizeof(int64_t));
-    if (!result) {
-        return PyErr_NoMemory();
-    }
-    result->tensor = (DLTensor){
-        .device = {kDLCPU, 0}, .ndim = (int32_t)rank, .dtype = dtype, .shape = result->shape};
-    for (Py_ssize_t axis = 0; axis < rank && !PyErr_Occurred(); axis++) {
-        result->shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
-    }
-    PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(result, "dltensor", free_outline);
-    if (!capsule) {
-        PyMem_Free(result);
-    }
-    return capsule;
-}
-
-static PyObject *has_negative_stride(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    const DLTensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
-    if (!tensor) {
-        return NULL;
-    }
-    bool negative = false;
-    for (int axis = 0; tensor->strides && axis < tensor->ndim; axis++) {
-        negative |= tensor->strides[axis] < 0;
-    }
-    return PyBool_FromLong(negative);
-}
-
 static PyObject *get_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     v4d_info info;
     v4d_status status = v4d_get_info(&info);
@@ -76,6 +31,7 @@ static PyObject *run_ceiling(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static int fill_module(PyObject *module) {
     if (PyModule_AddFunctions(module, v4d_box_methods) < 0 ||
+        PyModule_AddFunctions(module, v4d_capsule_methods) < 0 ||
         PyModule_AddFunctions(module, v4d_sampling_methods) < 0 ||
         PyModule_AddFunctions(module, v4d_thread_methods) < 0) {
         return -1;
@@ -84,8 +40,6 @@ static int fill_module(PyObject *module) {
 }
 
 static PyMethodDef methods[] = {
-    {"outline", make_outline, METH_VARARGS, NULL},
-    {"has_negative_stride", has_negative_stride, METH_O, NULL},
     {"free_idle_memory", free_idle_memory, METH_NOARGS, NULL},
     {"run_ceiling", run_ceiling, METH_VARARGS, NULL},
     {"info", get_info, METH_NOARGS, NULL},

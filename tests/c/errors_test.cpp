@@ -53,6 +53,23 @@ TEST_F(Errors, BadOutputs) {
     expect_iou_refusal(boxes.dl(), iou.dl(), "iou must be contiguous, got strides (1, 2)");
 }
 
+TEST_F(Errors, OutputsThatOverlapAnotherArgument) {
+    iou.dl()->data = &boxes[6];
+    expect_iou_refusal(boxes.dl(), &iou.view,
+                       "iou must have memory of its own, got memory that overlaps boxes1");
+
+    Tensor<float> corners = Random(0).tensor<float>({2, 8, 3}, 0, 1);
+    expect_refusal(v4d_box_iou_3d(nullptr, corners.dl(), corners.dl(), iou.dl(), iou.dl()),
+                   "box_iou_3d: volume must have memory of its own, got memory that overlaps iou");
+
+    Tensor<int64_t> labels({2});
+    Tensor<float> scores({2});
+    int64_t kept = 0;
+    expect_refusal(v4d_nms(nullptr, V4D_ROTATED_BOXES, boxes.dl(), scores.dl(), labels.dl(), 0.5,
+                           labels.dl(), &kept),
+                   "nms_rotated: keep must have memory of its own");
+}
+
 TEST_F(Errors, MissingPointers) {
     Tensor<float> scores({2});
     Tensor<int64_t> keep({2});

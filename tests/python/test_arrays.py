@@ -1,12 +1,13 @@
 """NumPy, JAX and other DLPack arrays."""
 
+import ctypes
 import tracemalloc
 
 import numpy as np
 import pytest
 import torch
 from calls import LEGACY, PUBLIC, assert_same, outcome
-from inputs import rectangles
+from inputs import FLOATS, rectangles
 
 import vis4d_ops
 from vis4d_ops import _arrays
@@ -156,3 +157,95 @@ def test_a_jax_tracer_is_refused():
     jax = pytest.importorskip("jax")
     with pytest.raises(RuntimeError, match="it holds no data"):
         jax.jit(vis4d_ops.box_iou_rotated)(np.ones((1, 5)), np.ones((1, 5)))
+
+
+@pytest.mark.parametrize("layout", ["plain", "read-only", "negative strides"])
+@pytest.mark.parametrize("name", [name for name, call in CALLS.items() if call.differentiable])
+def test_an_array_that_is_changed_before_the_backward_pass_keeps_the_gradient(name, layout):
+    call = CALLS[name]
+    first, *others = call.make(0)
+    memory = [(backwards if "negative" in layout else np.array)(t.numpy()) for t in others]
+    arrays = [read_only(array[:]) if "read-only" in layout else array for array in memory]
+
+    def then_change_them(leaf):
+        result = call.function(leaf, *arrays)
+        for array in memory:
+            array //= 2
+        return result
+
+    expected = outcome(call.function, [first.requires_grad_(), *others])
+    assert_same(outcome(then_change_them, [first]), expected)
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = (
+        *(("data", ctypes.c_void_p), ("device", ctypes.c_int32 * 2), ("ndim", ctypes.c_int32)),
+        *(("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16)),
+        *(("shape", ctypes.c_void_p), ("strides", ctypes.c_void_p), ("offset", ctypes.c_uint64)),
+    )
+
+
+DELETER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+OWNER = (("context", ctypes.c_void_p), ("deleter", DELETER))
+
+
+class Unversioned(ctypes.Structure):
+    NAME = b"dltensor"
+    _fields_ = (("tensor", DLTensor), *OWNER)
+
+
+class Versioned(ctypes.Structure):
+    NAME = b"dltensor_versioned"
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        *OWNER,
+        ("flags", ctypes.c_uint64),
+        ("tensor", DLTensor),
+    )
+
+
+class Producer:
+    """The rows of a tensor after its first, by a byte_offset. With a version, it is read-only."""
+
+    def __init__(self, tensor, version):
+        self.tensor, self.version = tensor, version
+        self.sizes = (ctypes.c_int64 * 2)(len(tensor) - 1, 5)
+        self.given, self.released = [], []
+        self.deleter = DELETER(self.released.append)
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+    def __dlpack__(self, *, stream=None, **options):
+        if options and not self.version:
+            raise TypeError("unexpected keyword argument")
+        if self.version and options.get("max_version") is None:
+            raise BufferError("a read-only array needs a versioned capsule")
+        code, size = 4 if self.tensor.dtype == torch.bfloat16 else 2, self.tensor.itemsize
+        shape = ctypes.addressof(self.sizes)
+        view = DLTensor(self.tensor.data_ptr(), (1, 0), 2, code, 8 * size, 1, shape, None, 5 * size)
+        managed = (
+            Versioned(self.version, None, self.deleter, 1, view)
+            if self.version
+            else Unversioned(view, None, self.deleter)
+        )
+        self.given.append(managed)
+        arguments = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+        new = ctypes.PYFUNCTYPE(ctypes.py_object, *arguments)(("PyCapsule_New", ctypes.pythonapi))
+        return new(ctypes.addressof(managed), managed.NAME, None)
+
+
+@pytest.mark.parametrize("version", [None, (1, 0), (1, 9)])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_capsule_with_an_offset_is_read_where_it_lies_and_released_once(dtype, version):
+    boxes = rectangles(6).to(dtype)
+    producer = Producer(boxes, version)
+    assert _arrays._borrow(producer).data_ptr() == boxes[1:].data_ptr()
+    result = vis4d_ops.box_iou_rotated(producer, boxes)
+    assert_same(result, vis4d_ops.box_iou_rotated(boxes[1:], boxes))
+    assert sorted(producer.released) == sorted(map(ctypes.addressof, producer.given))
+
+
+def test_a_capsule_of_an_unknown_version_is_refused():
+    with pytest.raises(RuntimeError, match="it uses DLPack 2"):
+        vis4d_ops.box_iou_rotated(Producer(rectangles(6), (2, 0)), rectangles(2))

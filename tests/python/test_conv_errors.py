@@ -1,8 +1,9 @@
+import itertools
 import re
 
 import pytest
 import torch
-from conv_cases import NAMES, legacy_calls, make, new_targets, public
+from conv_cases import NAMES, legacy, legacy_calls, make, new_targets, public
 from refusals import mistakes, refusal
 
 import vis4d_ops
@@ -103,3 +104,43 @@ def test_derivatives_that_are_not_supported_raise():
     (gradient,) = torch.autograd.grad(of_input(x).sum(), x, create_graph=True)
     with refusal("second derivative"):
         gradient.sum().backward()
+
+
+@pytest.mark.parametrize("mask", [False, True])
+def test_a_legacy_output_that_overlaps_another_argument_is_refused(mask, device):
+    """Meta tensors get the check of the devices that have no kernels."""
+    if device != "cpu":
+        pytest.skip("the tests' copies to a device overlap nothing")
+    conv = make(mask=mask, bias=mask)
+    targets = new_targets(conv)
+    for function, arguments in legacy_calls(conv, targets):
+        names = function.__code__.co_varnames[: len(arguments)]
+        unread = ("columns", "ones", "bias" if "backward" in function.__name__ else "")
+        tensors = [
+            k for k, a in enumerate(arguments) if torch.is_tensor(a) and names[k] not in unread
+        ]
+        written = [k for k in tensors if any(arguments[k] is target for target in targets)]
+        for output, other, where in itertools.product(written, tensors, ("cpu", "meta")):
+            if output == other:
+                continue
+            moved = [a.to(where) if torch.is_tensor(a) else a for a in arguments]
+            first, second = arguments[output], arguments[other]
+            # They share one element.
+            room = first.new_ones(first.numel() + second.numel() - 1, device=where)
+            moved[output] = room[: first.numel()].view_as(first)
+            moved[other] = room[first.numel() - 1 :].view_as(second)
+            with pytest.raises(RuntimeError, match="must have memory of its own") as error:
+                function(*moved)
+            assert {names[output], names[other]} <= set(re.findall(r"\w+", str(error.value)))
+            assert where == "meta" or (room == 1).all()
+
+
+def test_interleaved_slices_of_one_buffer_do_not_overlap():
+    conv = make()
+    output, grad_input, _, grad_weight, grad_bias, _ = new_targets(conv)
+    both = torch.cat([conv.offset, conv.mask], 1).contiguous(memory_format=torch.channels_last)
+    grad_offset, grad_mask = both.split([12, 6], 1)
+    input, grad_input = torch.stack([conv.input, grad_input], 4).unbind(4)
+    targets = [output, grad_input, grad_offset, grad_weight, grad_bias, grad_mask]
+    results = legacy(conv.changed(lambda _: input, ["input"]), targets)
+    torch.testing.assert_close(results, legacy(conv))
