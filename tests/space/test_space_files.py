@@ -24,6 +24,11 @@ def quoted(line):
     return ",".join(f'"{cell}"' for cell in line.split(","))
 
 
+def labeled(*labels, body=BODY):
+    rows = zip(labels, body.splitlines(), strict=True)
+    return f"label,{HEADER}" + "".join(f"{label},{row}\n" for label, row in rows)
+
+
 def saved(save, array, **options):
     file = io.BytesIO()
     save(file, array, **options)
@@ -52,8 +57,12 @@ SAME = {
     "decimal commas": german(PLAIN),
     "decimal commas, no header": german(BODY),
     "quoted decimal commas": each_line(lambda line: quoted(line).replace(".", ",")),
+    "quotes and semicolons": german(each_line(quoted)),
     "tabs": PLAIN.replace(",", "\t"),
-    "padding": PLAIN.replace(",", " , "),
+    "pipes": PLAIN.replace(",", "|"),
+    "padding": "Frame 12\n" + PLAIN.replace(",", " , "),
+    "separator after the header only": PLAIN.replace("score", "score,"),
+    "separator after the first row only": BODY.replace("0.9", "0.9,"),
     "blank rows": "\n" + PLAIN.replace("\n", "\n\n,,,,,\n \n"),
     "BOM and CRLF": "\ufeff" + BODY.replace("\n", "\r\n"),
     "CR": PLAIN.replace("\n", "\r"),
@@ -62,6 +71,11 @@ SAME = {
     "titles": "Detections, frame 12\nExported,2024\n\n" + PLAIN,
     "title, no header": "Detections of frame 12\n" + BODY,
     "comments": "# by hand\n" + PLAIN.replace("0.9\n", "0.9\n# doubtful\n"),
+    "comments without a space": "#by hand\n" + PLAIN.replace("0.9\n", "0.9\n#doubtful, 2 of 3\n"),
+    "legend": HEADER + "# cx cy w h in pixels and angle in degrees with a score\n" + BODY,
+    "labels with #": labeled("#1", "#2", "#ff0000"),
+    "# in a later column": each_line(lambda line: f"{line},#1").replace("0.9,#1", "0.9,car"),
+    "column named #": labeled(1, 2, 3).replace("label", "#"),
     "comments with numbers": saved(np.savetxt, VALUES, header="frame 12", footer="3 boxes"),
     "empty columns": each_line(lambda line: f",{line},,"),
     "other order": each_line(lambda line: ",".join(line.split(",")[::-1])),
@@ -70,7 +84,9 @@ SAME = {
     "label first": each_line(lambda line: f'"car, red",{line}', BODY),
     "code page": each_line(lambda line: f"{line},Anhänger").encode("cp1252"),
     "minus sign": PLAIN.replace("-", "\N{MINUS SIGN}"),
-    "savetxt": saved(np.savetxt, VALUES, header="cx cy w h angle score"),
+    "savetxt": saved(np.savetxt, VALUES),
+    "savetxt, aligned": saved(np.savetxt, VALUES, fmt="%12.4f", header="cx  cy  w  h angle score"),
+    "savetxt, appended": "".join(f"# {HEADER}{line}\n" for line in BODY.splitlines()),
     "npy": saved(np.save, VALUES),
     "npy, big-endian by columns": saved(np.save, np.asfortranarray(VALUES, ">f8")),
 }
@@ -84,37 +100,122 @@ def test_every_spelling_gives_the_same_boxes_and_so_does_its_download(read, tmp_
     np.testing.assert_array_equal(box_file.read(download).values, VALUES[[2, 0]])
 
 
+@pytest.mark.parametrize("delimiter", [" ", ",", ", ", ";", "\t"])
+@pytest.mark.parametrize("between_names", [" ", ",", ", ", ";", "\t"])
+@pytest.mark.parametrize("comments", ["# ", "#", ""])
+def test_savetxts_header_is_read_by_its_names(read, tmp_path, delimiter, between_names, comments):
+    names = between_names.join(["score", "cx", "cy", "w", "h", "angle"])
+    options = {"delimiter": delimiter, "header": f"Frame 12\n{names}", "comments": comments}
+    detections = read(saved(np.savetxt, np.roll(VALUES, 1, axis=1), **options))
+    np.testing.assert_array_equal(detections.values, VALUES)
+    download = detections.save(np.arange(3), tmp_path)
+    np.testing.assert_array_equal(box_file.read(download).values, VALUES)
+
+
+def test_the_visitor_is_told_the_columns_and_what_was_left_out(read):
+    assert read("Frame 12\n" + PLAIN.replace("score", "Conf") + "# the end\n").reading == (
+        "Read columns cx, cy, w, h, angle, Conf as cx, cy, w, h, angle, score. "
+        "Lines left out as titles or comments: 2."
+    )
+
+
+def random_boxes(count):
+    low, high = [0, 0, 5, 5, -90, 0], [1000, 1000, 80, 40, 90, 1]
+    return np.random.default_rng(count).uniform(low, high, (count, 6))
+
+
+@pytest.mark.parametrize("summarize", [np.sum, np.mean])
+@pytest.mark.parametrize("position", [0, 7, 20])
+@pytest.mark.parametrize("label", ["", "合計,"])
+@pytest.mark.parametrize("digits", ["%.2f", "%.18e"])
+def test_a_total_or_average_is_told_by_its_numbers(read, summarize, position, label, digits):
+    boxes = random_boxes(20)
+    table = np.insert(boxes, position, summarize(boxes, axis=0), axis=0)
+    lines = saved(np.savetxt, table, fmt=digits, delimiter=",").decode().splitlines(keepends=True)
+    labels = [label if k == position else label and "car," for k in range(len(lines))]
+    with pytest.raises(BoxFileError, match=f"Line {position + 1}: .* a total or an average"):
+        read("".join(map(str.__add__, labels, lines)))
+
+
+def test_so_are_subtotals_and_an_average_beside_a_total(read):
+    boxes = random_boxes(8)
+    for table in [
+        [*boxes[:4], boxes[:4].sum(axis=0), *boxes[4:], boxes[4:].sum(axis=0)],
+        [*boxes[:4], boxes[:4].mean(axis=0), boxes[:4].sum(axis=0)],
+    ]:
+        with pytest.raises(BoxFileError, match=r"Line 5: .* a total or an average"):
+            read(saved(np.savetxt, table))
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        [[1, 2, 3, 4, 5, 0.5]] * 3 + [[90, 80, 30, 20, 45, 0.25]],
+        np.linspace([0, 0, 4, 2, 0, 0.9], [100, 50, 8, 6, 30, 0.1], 5),
+        [[10 * x, 10 * y, 4, 2, 0, 0.5] for x in range(5) for y in range(5)],
+    ],
+    ids=["repeated", "evenly spaced", "grid"],
+)
+def test_a_box_that_happens_to_be_an_average_is_kept_with_a_remark(read, boxes):
+    detections = read(saved(np.savetxt, boxes))
+    np.testing.assert_array_equal(detections.values, boxes)
+    assert "may be a total or average" in detections.reading
+
+
+def test_the_most_boxes_are_read_with_a_header_and_a_footer(read):
+    boxes = random_boxes(MAX_BOXES).round(1)
+    detections = read(saved(np.savetxt, boxes, fmt="%.1f", header=HEADER, footer="The end"))
+    np.testing.assert_array_equal(detections.values, boxes)
+
+
 REFUSED = {
-    "empty": ("\n\n", "empty"),
-    "only a header": (HEADER, "Line 1: there are no boxes"),
-    "prose": ("Dear all,\nsee below.\n", "Line 1: found no column"),
-    "word": (PLAIN + "\n1,2,wide,4,5,6\n", "Line 6: w must be a plain number.*wide"),
+    "empty": ("\n\n", "has no boxes"),
+    "only a header": (HEADER, "has no boxes"),
+    "prose": ("Dear all,\nsee below.\n", "has no boxes"),
+    "word": (PLAIN + "\n1,2,wide,4,5,6\n", "Line 6: w must be a number .* got “wide”"),
     "word in the first row": ("one,2,3,4,5,6\n" + BODY, "Line 1: cx must"),
     "short first row": ("1,2\n" + BODY, "Line 1: expected 6"),
-    "commented row": ("#1,2,3,4,5,6\n" + BODY, "Line 1: cx must"),
-    "gap": (PLAIN + "1,2,3,,5,6\n", "Line 5: h must .* an empty cell"),
+    "first row without numbers": (HEADER + "?,?,,,,0.5\n" + BODY, "Line 2: cx must"),
+    "commented row": ("#1,2,3,4,5,6\n" + BODY, "Line 1: this may be a comment or a box"),
+    "commented row, spaces": ("1 2 3 4 5 6\n# 1 2 3 4 5 7\n", "Line 2: this may be a comment"),
+    "commented label": (labeled("car", "# car", "bus"), "Line 3: this may be a comment"),
+    "commented label, no space": (labeled("#car", "car", "bus"), "Line 2: this may be a comment"),
+    "all commented": (labeled("# car", "# car", "# bus"), "Line 2: this may be a comment"),
+    "spreadsheet errors": (PLAIN + "#N/A," * 5 + "0.5\n", "Line 5: cx must .* “#N/A”"),
+    "commented radians": ("# cx cy w h angle_rad score\n" + BODY, "Line 1: expected one angle"),
+    "commented unknown names": ("# Wert mx my b hoch Winkel\n" + BODY, "Line 1: expected one cx"),
+    "commented name too many": ("# id score cx cy w h angle\n" + BODY, "Line 2: expected 7 cells"),
+    "second header": (PLAIN + "# score cx cy w h angle\n" + BODY, "Line 5: a file has one header"),
+    "total": (
+        labeled("car", "bus", "Summe", body="1,2,3,4,5,0.75\n2,2,3,4,5,0.5\n3,4,6,8,10,1.25"),
+        "Line 4: .* a total or an average",
+    ),
+    "summary by its label": (labeled("car", "bus", "Max:"), "Line 4: .* a total or an average"),
+    "total of one column": (labeled("a", "b", "c") + "Total,,,,,,2.4\n", "Line 5: cx must.*Total"),
+    "gap": (PLAIN + "1,2,3,,5,6\n", "Line 5: h must .* got “”"),
     "NaN": (PLAIN + "1,2,3,4,5,nan\n", "Line 5: score must"),
     "overflow": (PLAIN + "1e999,2,3,4,5,6\n", "Line 5: cx must be a number within"),
     "negative size": (PLAIN + "1,2,-3,4,5,6\n", "Line 5: w must be 0 or more"),
-    "short row": (PLAIN + "1,2,3,4,5\n", "Line 5: expected 6 cells as in line 1, got 5"),
-    "bare decimal comma": (PLAIN + "1,2,3,4,5,0,6\n", "Line 5: expected 6 cells .* got 7"),
-    "no scores": ("1,2,3,4,5\n", "Line 1: expected 6 columns of numbers, got 5"),
-    "index or label": ("0,1,2,3,4,5,0.5\n", "Line 1: expected 6 columns of numbers, got 7"),
-    "pandas' numbers": ("0,1,2,3,4,5\n" + BODY, "Line 1: found no column"),
-    "corners": ("x1,y1,x2,y2,angle,score\n" + BODY, "Line 1: found no column for cx, cy, w, h"),
-    "radians": (PLAIN.replace("angle", "angle (rad)"), "Line 1: found no column for angle"),
-    "3D boxes": ("x,y,z,l,w,h,theta,score\n1,2,0,4,2,1.5,30,0.9\n", "Line 1: .* a 3D box"),
-    "two of a name": ("x," + PLAIN, "Line 1: more than one column could be cx"),
-    "thousands": (PLAIN + '"1,500",2,3,4,5,6\n', "Line 5: .* mix commas and points"),
-    "German thousands": (german(PLAIN) + "1.500;2;3;4;5;6\n", "Line 5: .* mix commas and points"),
+    "short row": (PLAIN + "1,2,3,4,5\n", "Line 5: expected 6 cells.* got 5"),
+    "bare decimal comma": (PLAIN + "1,2,3,4,5,0,6\n", "Line 5: expected 6 cells.* got 7"),
+    "no scores": ("1,2,3,4,5\n", "Line 1: without a header, give just six numbers"),
+    "index or label": ("0,1,2,3,4,5,0.5\n", "Line 1: without a header, give just six numbers"),
+    "pandas' numbers": ("0,1,2,3,4,5\n" + BODY, "Line 1: pandas numbers unnamed columns"),
+    "corners": ("x1,y1,x2,y2,angle,score\n" + BODY, "Line 1: expected one cx, got 0"),
+    "radians": (PLAIN.replace("angle", "angle (rad)"), "Line 1: expected one angle.* degrees"),
+    "3D boxes": ("x,y,z,l,w,h,theta,score\n1,2,0,4,2,1.5,30,0.9\n", "Line 1: .* w, got 2.* 2D"),
+    "two of a name": ("x," + PLAIN, "Line 1: expected one cx, got 2"),
+    "thousands": (PLAIN + '"1,500",2,3,4,5,6\n', "Line 5: “1,500” may have"),
+    "German thousands": (german(PLAIN) + "1.500;2;3;4;5;6\n", "Line 5: “1.500” may have"),
     "thousands or decimals": ("1,500\t2\t3\t4\t5\t6\n", "Line 1: “1,500” may have"),
-    "open quote": (PLAIN + '1,2,3,4,5,"6\n' + BODY, "Line 5: check its quotation marks"),
+    "open quote": (PLAIN + '1,2,3,4,5,"6\n' + BODY, "Line 5: .* quotation mark"),
     "workbook": (saved(np.savez, VALUES), "workbook or an archive"),
-    "picture": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither text nor"),
+    "picture": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "Upload a CSV or a .npy"),
     "cut UTF-16": (PLAIN.encode("utf-16")[:-1], "utf-16"),
     "many bytes": (bytes(box_file.MAX_BYTES + 1), "limit of 5 MB"),
-    "many columns": ("1," * 200, "Line 1: .* limit of 100 columns"),
-    "many rows": ("1,2,3,4,5,6\n" * 400_000, "Line 50001: .* limit of 50,000 boxes"),
+    "many columns": ("1," * 200, "Line 1: .* limit of .* 100 columns"),
+    "a box too many": ("1,2,3,4,5,6\n" * 50_001, "Line 50001: .* limit of 50,000 boxes"),
+    "many rows": ("1\n" * 2_000_000, "Line 100001: .* limit of 50,000 boxes"),
     "npy of many": (saved(np.save, np.ones((MAX_BOXES + 1, 6))), "1 to 50,000 boxes, got 50,001"),
     "npy of none": (saved(np.save, VALUES[:0]), "got 0"),
     "npy, no scores": (saved(np.save, VALUES[:, :5]), r"got float64 of shape \(3, 5\)"),
