@@ -24,9 +24,9 @@ from vis4d_ops.bench import (
     sampled_cases,
     workloads,
 )
-from vis4d_ops.bench.box_file import read_workloads
 from vis4d_ops.bench.errors import UsageError
 from vis4d_ops.bench.families import CUBE, Rotated, Solid, draw, rotation
+from vis4d_ops.bench.file_workloads import read_workloads
 from vis4d_ops.bench.remote import box_contenders, measure, plain_boxes
 from vis4d_ops.bench.remote.contenders import UPRIGHT_NMS, Contender
 from vis4d_ops.bench.remote.worker import Worker

@@ -10,6 +10,7 @@ import pytest
 import torch
 from bench_runs import DATA, bench, keep_in_process, python_with_peer, rows
 
+import vis4d_cuda_ops
 import vis4d_ops
 from vis4d_ops.bench import accuracy, exact
 from vis4d_ops.bench.hard_cases import HARD_CASES, UNDOCUMENTED, Pairs
@@ -108,10 +109,18 @@ def test_the_status_says_whether_we_meet_a_files_answers(capsys, tmp_path, iou, 
     assert (status, "NOT AS PROMISED" in table) == (expected, expected)
 
 
+def test_a_file_without_answers_shows_a_kernel_that_misses_overlaps(capsys, monkeypatch, tmp_path):
+    np.save(tmp_path / "a.npy", BOXES)
+    assert bench(capsys, "--accuracy", "--boxes", tmp_path / "a.npy")[0] == 0
+    monkeypatch.setattr(vis4d_cuda_ops, "box_iou_rotated", lambda *boxes: torch.zeros(1, 1))
+    status, text, _ = bench(capsys, "--accuracy", "--boxes", tmp_path / "a.npy", "--json")
+    assert (status, rows(json.loads(text))["vis4d-ops"]["check"]["off"]) == (1, 4)
+
+
 @pytest.mark.parametrize(
     ("answers", "dtype", "message"),
     [
-        ({}, "float32", "needs exact answers"),
+        ({"boxes1": BOXES, "boxes2": BOXES + 50}, "float32", "found no two boxes"),
         ({"pairs": [[0, -1]], "iou": [1], "tolerance": [0]}, "float32", "got [0, -1]"),
         ({"pairs": [[0, 0]], "iou": [np.nan], "tolerance": [0]}, "float32", "must be finite"),
         ({"pairs": [[0, 0]], "iou": [1], "tolerance": [0]}, "float16", "don't hold"),

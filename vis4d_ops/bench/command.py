@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 import torch
 
 from .. import _threads
-from . import accuracy, box_file, charts, models, report
+from . import accuracy, charts, models, report
 from .cases import Workload
 from .entrants import Settings
 from .errors import UsageError
+from .file_pairs import read_hard_case
+from .file_workloads import read_workloads
 from .hard_cases import HARD_CASES, HardCase
 from .limits import Limits
 from .run import run
@@ -125,7 +127,7 @@ def _is_implied(workload: Workload, options: argparse.Namespace) -> bool:
 def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
     detectors = models.model_workloads(options.image, options.pretrained)
     chosen = _named(options.workloads, WORKLOADS + detectors, "workload")
-    chosen += [workload for path in options.boxes for workload in box_file.read_workloads(path)]
+    chosen += [workload for path in options.boxes for workload in read_workloads(path)]
     if not chosen:
         chosen = [each for each in WORKLOADS + detectors if _is_implied(each, options)]
     matching = _for_operators(chosen, options.operator)
@@ -139,7 +141,7 @@ def _choose_families(options: argparse.Namespace) -> list[HardCase]:
         if getattr(options, option):
             raise UsageError(f"--{option} is for timing, which --accuracy doesn't do")
     chosen = _named(options.workloads, HARD_CASES, "family")
-    chosen += map(box_file.read_hard_case, options.boxes)
+    chosen += map(read_hard_case, options.boxes)
     return _for_operators(chosen or HARD_CASES, options.operator)
 
 
