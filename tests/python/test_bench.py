@@ -29,7 +29,7 @@ from vis4d_ops.bench.families import CUBE, Rotated, Solid, draw, rotation
 from vis4d_ops.bench.file_workloads import read_workloads
 from vis4d_ops.bench.remote import box_contenders, measure, plain_boxes
 from vis4d_ops.bench.remote.contenders import UPRIGHT_NMS, Contender
-from vis4d_ops.bench.remote.worker import Worker
+from vis4d_ops.bench.remote.worker import Worker, forbid_tf32
 from vis4d_ops.cli import main
 
 pytestmark = pytest.mark.once
@@ -99,6 +99,17 @@ def test_no_contender_gets_more_threads_than_the_quota(capsys, monkeypatch, in_p
 def test_workers_find_a_vendored_copy_that_has_left_the_path(monkeypatch, tmp_path):
     monkeypatch.setattr(process, "__file__", str(tmp_path / "vis4d_ops" / "bench" / "process.py"))
     assert process._own_path() == [str(tmp_path), *sys.path]
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="no fp32_precision")
+def test_tf32_stays_off_whatever_a_peer_asks_of_all_back_ends():
+    cudnn = torch.backends.cudnn
+    with cudnn.flags(enabled=True):  # This puts the settings back.
+        forbid_tf32()
+        with torch.backends.flags(fp32_precision="tf32"):
+            assert cudnn.conv.fp32_precision == "ieee"
+            # torch.export reads this, and it raises if the old and new settings disagree.
+            assert not cudnn.allow_tf32
 
 
 def test_peak_memory_is_absent_without_proc(monkeypatch, tmp_path):

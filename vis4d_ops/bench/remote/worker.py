@@ -95,12 +95,22 @@ class Worker:
         return [call() for call in self.calls]
 
 
+def forbid_tf32() -> None:
+    """conv2d would drop to 10 bits on a GPU, and no longer be the yardstick for float32."""
+    cudnn: Any = torch.backends.cudnn
+    # Before torch 2.9 this is the only setting. Later releases still read it, as in
+    # `torch.export`, and raise if it disagrees with either of the two below.
+    cudnn.allow_tf32 = False
+    if hasattr(cudnn, "conv"):
+        # The old setting leaves these to inherit from `torch.backends.fp32_precision`.
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+
+
 def serve() -> None:
     # Peers print, from C too. That must not land among the replies.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    # conv2d would drop to 10 bits on a GPU, and no longer be the yardstick for float32.
-    torch.backends.cudnn.allow_tf32 = False
+    forbid_tf32()
     worker = Worker()
     for line in sys.stdin:
         print(worker.reply(line), file=replies)
