@@ -89,9 +89,10 @@ class Run:
             process.wait()
             deadline.cancel()
             _kill_group(process.pid)
-        if results.exists():
-            self.reports.append(json.loads(results.read_bytes()))
-        elif self.elapsed() < self._seconds:
+        report = json.loads(results.read_bytes()) if results.exists() else None
+        if report:
+            self.reports.append(report)
+        if (not report or report.get("incomplete")) and self.elapsed() < self._seconds:
             self.problems.append(
                 f"{workload} failed with status {process.returncode}: {last_line.strip()}"
             )

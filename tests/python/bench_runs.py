@@ -31,7 +31,7 @@ class WorkerHere(WorkerProcess):
         return json.loads(self.worker.reply(request))
 
 
-def keep_in_process(monkeypatch, but_for=0):
+def keep_in_process(monkeypatch, but_for=0, peers=("torchvision", "vis4d_cuda_ops")):
     """Saves each worker's import of torch, but for the first so many and those of --peer-python.
 
     The workers set this process's thread count, which the fixture `set_threads` puts back.
@@ -44,7 +44,7 @@ def keep_in_process(monkeypatch, but_for=0):
 
     monkeypatch.setattr(entrants, "WorkerProcess", start)
     # Other tests leave a stand-in for mmcv's kernels among this process's modules.
-    monkeypatch.setattr(entrants, "PEERS", ["torchvision", "vis4d_cuda_ops"])
+    monkeypatch.setattr(entrants, "PEERS", peers)
 
 
 def python_with_peer(folder, source):

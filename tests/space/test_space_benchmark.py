@@ -10,6 +10,10 @@ import fcntl, os, signal, sys
 lock, workload, _, results = sys.argv[1:]
 if workload == "fails":
     sys.exit("no such workload")
+if workload == "stops":
+    with open(results, "w") as file:
+        file.write('{"incomplete": true}')
+    sys.exit("out of memory")
 if workload == "hangs":
     if os.fork() == 0:
         held = open(lock, "w")
@@ -40,6 +44,13 @@ def test_a_failure_is_told_and_the_rest_still_runs(tmp_path):
     assert run.finished.wait(30)
     assert run.reports == [{"results": "quick"}]
     assert run.problems == ["fails failed with status 1: no such workload"]
+
+
+def test_a_run_that_stops_early_shows_its_rows_and_the_reason(tmp_path):
+    run = Run(["stops"], command=stand_in(tmp_path))
+    assert run.finished.wait(30)
+    assert run.reports == [{"incomplete": True}]
+    assert run.problems == ["stops failed with status 1: out of memory"]
 
 
 def test_a_second_visitor_joins_the_run_that_is_under_way(tmp_path):

@@ -10,15 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import exact
+from . import accuracy_table, exact
 from .entrants import Entrant, Settings, find_ours_and_peers
 from .errors import WorkerError
-from .hard_cases import HardCase, Pairs
+from .hard_cases import GROSS_ERROR, HardCase, Pairs
 from .progress import Progress
 from .remote.contenders import CHECKED_3D, IN_RADIANS, clockwise_radians
-
-#: An error that is enough to move a detection across a threshold of AP.
-GROSS_ERROR = 0.01
 
 
 def _entry(entrant: Entrant, case: HardCase) -> str | None:
@@ -71,29 +68,29 @@ def _measure(
     return row | {"check": judge(reply["answers"], pairs)}
 
 
-def run(cases: list[HardCase], settings: Settings, quick: bool) -> list[dict[str, Any]]:
+def run(cases: list[HardCase], settings: Settings, results: list[dict[str, Any]]) -> None:
+    """Adds each row to `results` as it finishes, so that the caller has it whatever happens."""
     with ExitStack() as stack:
         inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
         entrants = find_ours_and_peers(settings, stack)
         progress = stack.enter_context(closing(Progress(len(cases))))
-        results = []
         for case in cases:
             progress.begin(case.name)
             dtype = settings.dtype or case.dtype
-            pairs = case.make(dtype, quick)
-            results.append(
-                {
-                    "family": case.name,
-                    "operator": case.operator,
-                    "description": case.description,
-                    "group": case.group,
-                    "dtype": str(dtype).removeprefix("torch."),
-                    "pairs": len(pairs.iou),
-                    "contenders": [
-                        _measure(entrant, entry, pairs, inputs, settings)
-                        for entrant in entrants
-                        if (entry := _entry(entrant, case))
-                    ],
-                }
-            )
-        return results
+            pairs = case.make(dtype, settings.quick)
+            rows: list[dict[str, Any]] = []
+            result = {
+                "family": case.name,
+                "operator": case.operator,
+                "description": case.description,
+                "group": case.group,
+                "dtype": str(dtype).removeprefix("torch."),
+                "pairs": len(pairs.iou),
+                "contenders": rows,
+            }
+            results.append(result)
+            progress.show(accuracy_table.title(result))
+            for entrant in entrants:
+                if entry := _entry(entrant, case):
+                    rows.append(_measure(entrant, entry, pairs, inputs, settings))
+                    progress.show(accuracy_table.live_row(rows[-1], result))

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import wording
-from .accuracy import GROSS_ERROR
+from .hard_cases import GROSS_ERROR
 from .remote.contenders import OURS
 
 Result = dict[str, Any]
+
+_FAULTS = "off", "NaN", "refused", "crashed"
 
 
 @dataclass
@@ -81,19 +83,30 @@ def _rows(results: list[Result]) -> list[list[str]]:
     return rows
 
 
+def live_row(row: dict[str, Any], result: Result) -> str:
+    """For a run that is under way, where a row has no heading above it."""
+    name, error, *shares, remark = _rows([result | {"contenders": [row]}])[0]
+    faults = (f"{s} {label}" for s, label in zip(shares, _FAULTS, strict=True) if s != "-")
+    return f"{name:26} " + ", ".join(filter(None, [f"max error {error}", *faults, remark]))
+
+
+def title(result: Result) -> str:
+    size = f"{result['pairs']:,} pairs, {result['dtype']}"
+    return f"{result['family']} ({size}): {result['description']}"
+
+
 def table(report: dict[str, Any]) -> str:
-    lines: list[str | list[str]] = [["", "max error", "off", "NaN", "refused", "crashed", ""]]
+    lines: list[str | list[str]] = [["", "max error", *_FAULTS, ""]]
     totals: list[str | list[str]] = []
     for operator, of_operator in grouped(report["results"], "operator").items():
         for group, results in grouped(of_operator, "group").items():
-            title = f"{wording.operator_title(operator)}, {group}"
-            lines.append(f"== {title}")
+            heading = f"{wording.operator_title(operator)}, {group}"
+            lines.append(f"== {heading}")
             for result in results:
-                size = f"{result['pairs']:,} pairs, {result['dtype']}"
-                lines += [f"{result['family']} ({size}): {result['description']}", *_rows([result])]
+                lines += [title(result), *_rows([result])]
             if len(results) > 1:
                 pairs = sum(result["pairs"] for result in results)
-                totals += [f"{title} ({pairs:,} pairs)", *_rows(results)]
+                totals += [f"{heading} ({pairs:,} pairs)", *_rows(results)]
     if totals:
         lines += ["", "== In all", lines[0], *totals]
     legend = (

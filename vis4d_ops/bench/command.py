@@ -1,9 +1,7 @@
 """`vis4d-ops bench`: its options, and what it does with them."""
 
 import argparse
-import json
 import math
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,8 +9,9 @@ from typing import Any, TypeVar
 import torch
 
 from .. import _threads
-from . import accuracy, charts, models, report
+from . import accuracy, console, models, report
 from .cases import Workload
+from .destinations import STANDARD_OUTPUT, Destinations
 from .entrants import Settings
 from .errors import UsageError
 from .file_pairs import read_hard_case
@@ -20,9 +19,9 @@ from .file_workloads import read_workloads
 from .hard_cases import HARD_CASES, HardCase
 from .limits import Limits
 from .run import run
+from .signals import exiting_in_order
 from .workloads import WORKLOADS
 
-_STANDARD_OUTPUT = Path("-")
 _Chosen = TypeVar("_Chosen", Workload, HardCase)
 
 
@@ -86,7 +85,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--json",
         nargs="?",
-        const=_STANDARD_OUTPUT,
+        const=STANDARD_OUTPUT,
         type=Path,
         metavar="FILE",
         help="also write the results to FILE; without one, print them in place of the table",
@@ -152,22 +151,8 @@ def _check_device(name: str) -> None:
         raise UsageError(f"--device {name} can't be used: {str(error).splitlines()[0]}") from None
 
 
-def _check_writable(option: str, path: Path) -> None:
-    try:
-        existed = path.exists()
-        if not path.is_fifo():  # opening and closing it would end its reader's input
-            path.open("a").close()
-        if not existed:
-            path.resolve().unlink()
-    except OSError:
-        raise UsageError(
-            f"{option} {path} must be a file that can be written, in an existing folder"
-        ) from None
-
-
-def _check_destinations(options: argparse.Namespace) -> None:
-    """Before the run, which may take minutes."""
-    if (path := options.json) not in (None, _STANDARD_OUTPUT):
+def _choose_destinations(options: argparse.Namespace) -> Destinations:
+    if path := options.json:
         if path.suffix in (".npz", ".npy"):
             raise UsageError(f"--json {path} names a file of arrays; results go in a .json file")
         known: list[Workload | HardCase] = [
@@ -179,26 +164,22 @@ def _check_destinations(options: argparse.Namespace) -> None:
             raise UsageError(
                 f"--json would take the workload {path} for a file: put it before --json"
             )
-        if any(
-            path.resolve() == other.resolve() for other in [*options.show, options.plot] if other
-        ):
-            raise UsageError(f"--json {path} would overwrite the file of --show or --plot")
-        _check_writable("--json", path)
-    if options.plot:
-        charts.check(options.plot)
-        _check_writable("--plot", options.plot)
+    destinations = Destinations(options.json, options.plot)
+    inputs = {"--show": options.show, "--boxes": options.boxes, "--image": options.image}
+    destinations.check(inputs, {"--peer-python": options.peer_python})
+    return destinations
 
 
 def _thread_count(asked: int | None) -> int:
     """The kernels keep within the CPU quota, so the peers must too."""
     limit = _threads.limit()
     if asked and limit and asked > limit:
-        print(f"--threads {asked} is over this process's CPU quota: using {limit}", file=sys.stderr)
+        console.note(f"--threads {asked} is over this process's CPU quota: using {limit}")
         return limit
     return asked or _threads.usable()
 
 
-def _measure(options: argparse.Namespace, chosen: list[Any]) -> report.Report:
+def _settings(options: argparse.Namespace) -> Settings:
     _check_device(options.device)
     settings = Settings(
         device=options.device,
@@ -207,42 +188,51 @@ def _measure(options: argparse.Namespace, chosen: list[Any]) -> report.Report:
         seconds=options.seconds or (0.3 if options.quick else 1.0),
         peer_pythons=options.peer_python,
         with_scaling=options.scaling,
+        quick=options.quick,
     )
-    if options.accuracy:
-        results = accuracy.run(chosen, settings, options.quick)
-        return report.build(report.ACCURACY, results, settings.device, settings.threads)
     if settings.with_scaling and not settings.on_cpu:
         raise UsageError(f"--scaling is for the CPU's threads, got --device {settings.device}")
-    limits = Limits(settings) if settings.on_cpu or options.limit else None
-    results = run(chosen, settings, limits)
-    timed = report.build(report.SPEED, results, settings.device, settings.threads)
-    return timed | {"ceilings": limits.ceilings} if limits else timed
+    return settings
 
 
-def _deliver(results: report.Report, options: argparse.Namespace) -> None:
-    stored = json.dumps(results, indent=1)
-    print(stored if options.json == _STANDARD_OUTPUT else report.table(results), flush=True)
+def _measure(
+    options: argparse.Namespace, chosen: list[Any], destinations: Destinations
+) -> report.Report:
+    """Whatever ends the run early, the rows that have finished are delivered."""
+    settings = _settings(options)
+    kind = report.ACCURACY if options.accuracy else report.SPEED
+    measured = report.build(kind, settings.device, settings.threads)
     try:
-        if options.json not in (None, _STANDARD_OUTPUT):
-            options.json.write_text(stored + "\n")
-        if options.plot:
-            charts.draw(results, options.plot)
-    except OSError as error:
-        raise UsageError(f"the results can't be written: {error}") from None
+        if options.accuracy:
+            accuracy.run(chosen, settings, measured["results"])
+        else:
+            limits = Limits(settings) if settings.on_cpu or options.limit else None
+            if limits:
+                measured["ceilings"] = limits.ceilings  # The run raises them in place.
+            run(chosen, settings, limits, measured["results"])
+    except BaseException:
+        if finished := report.finished_part(measured):
+            try:
+                destinations.deliver(finished, stopped_early=True)
+            except UsageError as error:  # It must not hide why the run ended.
+                console.note(str(error))
+        raise
+    return measured
 
 
 def main(options: argparse.Namespace) -> int:
     """The exit status is 1 if vis4d-ops failed or gave a wrong result in this run."""
-    _check_destinations(options)
+    destinations = _choose_destinations(options)
     if options.show:
         stored = report.load_together(options.show)
-        _deliver(report.select(stored, options.workloads, options.operator), options)
+        destinations.deliver(report.select(stored, options.workloads, options.operator))
         return 0
     chosen = _choose_families(options) if options.accuracy else _choose_workloads(options)
     if options.list:
         for each in chosen:
-            print(f"{each.name:30}{each.operator:21}{each.description}")
+            console.output(f"{each.name:30}{each.operator:21}{each.description}")
         return 0
-    results = _measure(options, chosen)
-    _deliver(results, options)
+    with exiting_in_order():
+        results = _measure(options, chosen, destinations)
+        destinations.deliver(results)
     return 0 if report.ours_is_right(results) else 1

@@ -8,8 +8,8 @@ from typing import TextIO
 
 from .errors import UsageError
 
-# Windows calls a broken pipe an invalid argument. A terminal that has hung up gives EIO.
-_READER_HAS_GONE = (errno.EPIPE, errno.EINVAL, errno.EIO, errno.ECONNRESET)
+# Windows calls a broken pipe an invalid argument.
+_READER_HAS_GONE = errno.EPIPE, errno.ECONNRESET, errno.EINVAL
 
 
 def _write(stream: TextIO | None, text: str) -> None:

@@ -29,6 +29,7 @@ class Settings:
     seconds: float
     peer_pythons: list[str]
     with_scaling: bool = False
+    quick: bool = False
 
     @property
     def on_cpu(self) -> bool:

@@ -29,6 +29,8 @@ EVERYDAY = "everyday sizes"
 EXTREME = "extreme sizes and shapes"
 UNDOCUMENTED = "input that the peers' docs don't allow"
 
+#: An error that is enough to move a detection across a threshold of AP.
+GROSS_ERROR = 0.01
 ROTATED_TOLERANCE = 1e-6
 # How many pairs a family has, in a whole run and in a quick one.
 _COUNTS = {"box_iou_3d": (50, 8), "box_iou_rotated": (100, 25)}

@@ -1,7 +1,9 @@
-"""A progress bar on standard error."""
+"""A progress bar on standard error, with each finished row above it."""
 
 import shutil
 import sys
+
+from . import console
 
 _WIDTH = 20
 
@@ -11,7 +13,7 @@ class Progress:
 
     def __init__(self, steps: int) -> None:
         self._steps, self._done = steps, 0
-        self._live = sys.stderr.isatty()
+        self._live = sys.stderr is not None and sys.stderr.isatty()
 
     def begin(self, label: str) -> None:
         filled = _WIDTH * self._done // self._steps
@@ -20,7 +22,11 @@ class Progress:
         if self._live:
             self._redraw(line)
         else:
-            print(line, file=sys.stderr, flush=True)
+            console.note(line)
+
+    def show(self, row: str) -> None:
+        self.close()
+        console.note(row)
 
     def close(self) -> None:
         if self._live:
@@ -30,4 +36,4 @@ class Progress:
     def _redraw(line: str) -> None:
         # Spaces wipe the old line, as not every Windows console knows the escape code for that.
         width = shutil.get_terminal_size().columns - 1
-        print(f"\r{line[:width]:{width}}\r", end="", file=sys.stderr, flush=True)
+        console.note(f"\r{line[:width]:{width}}\r", end="")

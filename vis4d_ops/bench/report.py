@@ -29,18 +29,28 @@ def _gpu(device: str) -> dict[str, Any]:
         return {"gpu": torch.cuda.get_device_name(), "cuda_kernels": not _cuda_library.obstacle()}
 
 
-def build(kind: str, results: list[dict[str, Any]], device: str, threads: int) -> Report:
+def build(kind: str, device: str, threads: int) -> Report:
+    """A report with no results yet."""
     return {
         "format": kind,
         "format_version": FORMAT_VERSION,
         "date": datetime.date.today().isoformat(),
         "environment": {**describe(), "device": device, "threads": threads, **_gpu(device)},
-        "results": results,
+        "results": [],
     }
 
 
+def finished_part(report: Report) -> Report | None:
+    """What there is to keep of a run that stopped early."""
+    results = [result for result in report["results"] if result["contenders"]]
+    return report | {"results": results, "incomplete": True} if results else None
+
+
 def table(report: Report) -> str:
-    return _TABLES[report["format"]](report)
+    text = _TABLES[report["format"]](report)
+    if report.get("incomplete"):
+        text += "\nincomplete: the run stopped early, and these are the rows that had finished."
+    return text
 
 
 def _reject(constant: str) -> None:
@@ -85,7 +95,10 @@ def load_together(paths: list[Path]) -> Report:
             "--show joins only results of one kind, times or accuracy, from one machine with the "
             "same versions and threads"
         )
-    return reports[0] | {"results": [result for report in reports for result in report["results"]]}
+    joined = reports[0] | {"results": [result for each in reports for result in each["results"]]}
+    if any(report.get("incomplete") for report in reports):
+        joined["incomplete"] = True
+    return joined
 
 
 def select(report: Report, names: list[str], operators: list[str] | None) -> Report:

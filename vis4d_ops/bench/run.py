@@ -1,6 +1,7 @@
 """Checks and times each contender on each workload."""
 
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from . import speed_table
 from .cases import Case, Workload
 from .entrants import Entrant, Settings, find_all
 from .errors import WorkerError
@@ -68,42 +70,47 @@ def _measure_with_scaling(
     return row | {"one_thread_seconds": alone["seconds"]}
 
 
+def _add_limit(result: dict[str, Any], least_times: Callable[[], dict[str, float]]) -> None:
+    parts = least_times()
+    # A core can overlap the parts.
+    result |= {"limit_seconds": max(parts.values()), "limit_parts": parts}
+
+
 def run(
-    workloads: list[Workload], settings: Settings, limits: Limits | None
-) -> list[dict[str, Any]]:
+    workloads: list[Workload],
+    settings: Settings,
+    limits: Limits | None,
+    results: list[dict[str, Any]],
+) -> None:
+    """Adds each row to `results` as it finishes, so that the caller has it whatever happens."""
     with ExitStack() as stack:
         inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
         entrants = list(find_all(settings, stack))
         steps = sum(1 + sum(_takes(e, workload) for e in entrants) for workload in workloads)
         progress = stack.enter_context(closing(Progress(steps)))
-        results: list[dict[str, Any]] = []
-        awaiting_limits = []
         for workload in workloads:
             progress.begin(f"{workload.name}: working out the right answer")
             case = workload.make(settings.dtype or workload.dtype)
             torch.save(case.calls, inputs)
-            rows = []
+            rows: list[dict[str, Any]] = []
+            result: dict[str, Any] = {
+                "workload": workload.name,
+                "operator": workload.operator,
+                "description": workload.description + case.remark,
+                "dtype": _dtype_name(workload, settings),
+                "contenders": rows,
+            }
+            results.append(result)
+            progress.show(speed_table.title(result))
             for entrant in entrants:
                 if _takes(entrant, workload):
                     progress.begin(f"{workload.name}: {entrant.name}")
                     scaled = settings.with_scaling and entrant.name == OURS
                     measure = _measure_with_scaling if scaled else _measure
                     rows.append(measure(entrant, workload, case, inputs, settings))
-            results.append(
-                {
-                    "workload": workload.name,
-                    "operator": workload.operator,
-                    "description": workload.description + case.remark,
-                    "dtype": _dtype_name(workload, settings),
-                    "contenders": rows,
-                }
-            )
+                    progress.show(speed_table.live_row(rows[-1], result))
             if limits:
-                results[-1]["limit_seconds"] = None
+                result["limit_seconds"] = None
                 if work := least_work(workload, case):
-                    awaiting_limits.append((results[-1], limits.note(work)))
-        for result, least_times in awaiting_limits:
-            parts = least_times()
-            # A core can overlap the parts.
-            result |= {"limit_seconds": max(parts.values()), "limit_parts": parts}
-        return results
+                    # The best ceilings are known only when the run ends.
+                    stack.callback(_add_limit, result, limits.note(work))

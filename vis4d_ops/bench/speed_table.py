@@ -58,6 +58,17 @@ def _cells(row: dict[str, Any], result: dict[str, Any]) -> dict[str, str]:
     return cells
 
 
+def live_row(row: dict[str, Any], result: dict[str, Any]) -> str:
+    """For a run that is under way, so the widths are fixed and the limit is not yet known."""
+    cells = _cells(row, result)
+    median, speed_up = (cells.get(name, "-") for name in ("median", "speed-up"))
+    return f"  {wording.contender(row):24} {median:>8} {speed_up:>8}  {verdict(row)}"
+
+
+def title(result: dict[str, Any]) -> str:
+    return f"{result['workload']} ({result['dtype']}): {result['description']}"
+
+
 def _ceilings(rates: dict[str, float]) -> str:
     each = (f"{wording.three_digits(rate / 1e9)} {_RATES[name]}" for name, rate in rates.items())
     return f"ceilings, in 1e9 a second: {', '.join(each)}."
@@ -72,7 +83,7 @@ def table(report: dict[str, Any]) -> str:
     columns = ["median", "spread", "speed-up", *optional, "peak memory"]
     lines: list[str | list[str]] = [["", *columns, "check"]]
     for result in results:
-        lines.append(f"{result['workload']} ({result['dtype']}): {result['description']}")
+        lines.append(title(result))
         for row in result["contenders"]:
             cells = _cells(row, result)
             numbers = (cells.get(name, "-") for name in columns)

@@ -1,8 +1,8 @@
 """The chart of an `--accuracy` run: a row for each family, and a column for each contender."""
 
 from .. import wording
-from ..accuracy import GROSS_ERROR
 from ..accuracy_table import Result, Tally, grouped, tallies
+from ..hard_cases import GROSS_ERROR
 from ..remote.contenders import OURS
 from ..report import Report
 from .sheet import AMBER, BLUE, GREY, INK, LINE, MARGIN, PALE, RED, Sheet, wrapped
