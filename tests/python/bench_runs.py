@@ -27,6 +27,9 @@ class WorkerHere(WorkerProcess):
         super().__init__()
         self.worker = Worker()
 
+    def preload(self, names, backward):
+        pass
+
     def _exchange(self, request):
         return json.loads(self.worker.reply(request))
 

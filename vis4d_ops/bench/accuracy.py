@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from . import accuracy_table, exact
-from .entrants import Entrant, Settings, find_ours_and_peers
+from .entrants import Entrant, Settings, Workers
 from .errors import WorkerError
 from .hard_cases import GROSS_ERROR, HardCase, Pairs
 from .progress import Progress
@@ -72,7 +72,7 @@ def run(cases: list[HardCase], settings: Settings, results: list[dict[str, Any]]
     """Adds each row to `results` as it finishes, so that the caller has it whatever happens."""
     with ExitStack() as stack:
         inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
-        entrants = find_ours_and_peers(settings, stack)
+        entrants = Workers(settings, stack, ours_alone=False, backward=False).for_accuracy()
         progress = stack.enter_context(closing(Progress(len(cases))))
         for case in cases:
             progress.begin(case.name)

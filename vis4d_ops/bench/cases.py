@@ -23,6 +23,21 @@ class Verdict:
     max_error: float | None
 
 
+class PlainAnswer:
+    """A right answer that the contender "plain PyTorch" computes too, with the same code."""
+
+    def __init__(self, function: Callable[..., Tensor], calls: Sequence[tuple[Any, ...]]) -> None:
+        self._function, self._calls = function, calls
+        #: Given that contender's result, it need not be computed again.
+        self.known: Array | None = None
+
+    def get(self) -> Array:
+        if self.known is None:
+            parts = [self._function(*call).numpy().ravel() for call in self._calls]
+            self.known = np.concatenate(parts)
+        return self.known
+
+
 @dataclass(frozen=True)
 class Case:
     calls: list[tuple[Any, ...]]
@@ -30,6 +45,8 @@ class Case:
     judge: Callable[[Sequence[Array]], Verdict]
     #: Follows the workload's description.
     remark: str = ""
+    #: What `judge` compares with, if it is of this kind.
+    plain_answer: PlainAnswer | None = None
 
 
 @dataclass(frozen=True)
@@ -83,7 +100,8 @@ def to_tensor(array: Array, dtype: torch.dtype) -> Tensor:
 def compare(result: Array, expected: Array, tolerance: Array | float) -> Verdict:
     if result.shape != expected.shape:
         return Verdict(expected.size, expected.size, None)
-    error = np.abs(result - expected)
+    error = result - expected
+    np.abs(error, out=error)
     largest = float(error.max(initial=0))
     wrong = expected.size - int(np.count_nonzero(error <= tolerance))
     return Verdict(expected.size, wrong, largest if np.isfinite(largest) else None)
@@ -106,66 +124,85 @@ def iou_tolerance(boxes: Tensor) -> Array:
 
 def iou_case(calls: list[tuple[Tensor, Tensor]], exact: tuple[Array, Array] | None = None) -> Case:
     """`exact` is each pair's IoU and tolerance. Without it, plain PyTorch supplies the truth."""
-    expected, tolerance = exact or (
-        np.concatenate([plain_boxes.box_iou(a, b).numpy().ravel() for a, b in calls]),
-        np.concatenate([np.maximum.outer(*map(iou_tolerance, call)).ravel() for call in calls]),
+    if exact:
+        remark = ", with the file's exact answers"
+        return Case(list(calls), lambda results: compare(results[0], *exact), remark)
+    answer = PlainAnswer(plain_boxes.box_iou, calls)
+    tolerance = np.concatenate([np.maximum.outer(*map(iou_tolerance, c)).ravel() for c in calls])
+    return Case(
+        list(calls),
+        lambda results: compare(results[0], answer.get(), tolerance),
+        plain_answer=answer,
     )
-    remark = ", with the file's exact answers" if exact else ""
-    return Case(list(calls), lambda results: compare(results[0], expected, tolerance), remark)
 
 
 def nms_case(calls: list[tuple[Tensor, Tensor, float]], known: Array | None = None) -> Case:
     """`known` is the indices to keep. Without it, plain PyTorch supplies the truth."""
-    expected = (
-        np.concatenate([plain_boxes.nms_rotated(*call).numpy() for call in calls])
-        if known is None
-        else known
-    )
+    answer = PlainAnswer(plain_boxes.nms_rotated, calls)
+    answer.known = known
 
     def judge(results: Sequence[Array]) -> Verdict:
         """Right up to the first index that is out of place."""
-        keep = results[0]
+        keep, expected = results[0], answer.get()
         common = min(len(keep), len(expected))
         agreed = int(np.logical_and.accumulate(keep[:common] == expected[:common]).sum())
         checked = max(len(keep), len(expected))
         return Verdict(checked, checked - agreed, None)
 
-    return Case(list(calls), judge)
+    return Case(list(calls), judge, plain_answer=answer)
 
 
-def _relative_case(call: tuple[Any, ...], truth: list[Tensor], undecided: Array) -> Case:
-    """Errors count relative to each result's largest entry. Undecided entries don't count."""
+def _relative_case(call: tuple[Any, ...], truth: list[Tensor], pixels: Tensor | None) -> Case:
+    """Errors count relative to each result's largest entry.
+
+    A third result holds the gradients of `pixels`, the samples' positions. Those near a grid line
+    don't count, because the gradient jumps there and rounding decides the side.
+    """
     dtype = next(argument.dtype for argument in call if isinstance(argument, Tensor))
     # Positions that have been rounded to float32 are no better than this on a map of 200 pixels.
     tolerance = 1e-10 if dtype == torch.float64 else max(1e-4, torch.finfo(dtype).eps)
     scales = [float(tensor.abs().max()) for tensor in truth]
+    expected = [tensor.numpy().ravel() for tensor in truth]
+    counted: list[Array | slice] = [slice(None)] * len(truth)
+    if pixels is not None and len(truth) > 2:
+        counted[2] = ~((pixels - pixels.round()).abs() < 1e-4).numpy().ravel()
 
-    def joined(arrays: Sequence[Array]) -> Array:
-        parts = [a.ravel().astype(np.float64) / s for a, s in zip(arrays, scales, strict=True)]
-        return np.delete(np.concatenate(parts), undecided)
+    def judge_one(result: Array, right: Array, scale: float, kept: Array | slice) -> Verdict:
+        if result.size != right.size:
+            return Verdict(right.size, right.size, None)
+        verdict = compare(result.ravel()[kept], right[kept], tolerance * scale)
+        return replace(verdict, max_error=verdict.max_error and verdict.max_error / (scale or 1))
 
-    expected = joined([tensor.numpy() for tensor in truth])
-    return Case([call], lambda results: compare(joined(results), expected, tolerance))
+    def judge(results: Sequence[Array]) -> Verdict:
+        parts = [judge_one(*part) for part in zip(results, expected, scales, counted, strict=True)]
+        errors = [part.max_error for part in parts if part.max_error is not None]
+        return Verdict(
+            sum(part.checked for part in parts),
+            sum(part.wrong for part in parts),
+            max(errors) if len(errors) == len(parts) else None,
+        )
+
+    return Case([call], judge)
 
 
-def _near_grid_lines(pixels: Tensor, truth: list[Tensor]) -> Array:
-    """There the slope jumps, and rounding decides the side. The third result holds the slopes."""
-    if len(truth) == 1:
-        return np.zeros(0, np.int64)
-    near = np.flatnonzero(((pixels - pixels.round()).abs() < 1e-4).numpy())
-    return truth[0].numel() + truth[1].numel() + near
+def _attention_truth(value: Tensor, shapes: Tensor, *others: Tensor) -> list[Tensor]:
+    locations, weights, *grad_output = others
+    inputs = (value.double(), attention.list_levels(shapes), locations.double(), weights.double())
+    gradients = attention.backward(*inputs, *grad_output) if grad_output else ()
+    return [attention.forward(*inputs), *gradients]
 
 
 def attention_case(
     value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, *grad_output: Tensor
 ) -> Case:
     """Judged against float64 grid_sample."""
-    inputs = (value.double(), attention.list_levels(shapes), locations.double(), weights.double())
-    truth = [attention.forward(*inputs)]
-    if grad_output:
-        truth += attention.backward(*inputs, *grad_output)
-    undecided = _near_grid_lines(locations.double() * shapes.flip(1)[:, None] - 0.5, truth)
-    return _relative_case((value, shapes, locations, weights, *grad_output), truth, undecided)
+    others = locations, weights, *grad_output
+    # One image at a time is quicker, since the temporaries then fit in memory that is used again.
+    images = zip(*(tensor.split(1) for tensor in (value, *others)), strict=True)
+    parts = [_attention_truth(image[0], shapes, *image[1:]) for image in images]
+    truth = [torch.cat(part) for part in zip(*parts, strict=True)]
+    pixels = locations.double() * shapes.flip(1)[:, None] - 0.5
+    return _relative_case((value, shapes, *others), truth, pixels)
 
 
 def conv_case(
@@ -178,11 +215,11 @@ def conv_case(
         gradients = conv.backward(*inputs, grad_output[0])
         truth += [gradients[name] for name in ("input", "offset", "weight", "bias", "mask")]
     call = (input, offset, weight, bias, mask, *grad_output)
-    return _relative_case(call, truth, _near_grid_lines(offset.double(), truth))
+    return _relative_case(call, truth, offset.double())
 
 
 def model_case(model: Any, images: Tensor, remark: str) -> Case:
     """Judged against the model as it comes, in the same dtype: float64 would rank other queries."""
     call = (type(model).__name__, model.config.to_json_string(), model.state_dict(), images)
     truth = [result.double() for result in model_contenders.detect(model.to(images.dtype), images)]
-    return replace(_relative_case(call, truth, np.zeros(0, np.int64)), remark=remark)
+    return replace(_relative_case(call, truth, None), remark=remark)

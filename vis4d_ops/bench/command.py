@@ -55,7 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     dtypes = ["float32", "float64", "float16", "bfloat16"]
     add("--dtype", choices=dtypes, help="default: float32, or that of a --boxes file")
     add("--threads", type=_positive(int), help="for every contender (default: as the kernels use)")
-    add("--seconds", type=_positive(float), help="time to spend on each measurement (default: 1)")
+    add(
+        "--seconds",
+        type=_positive(float),
+        help="time to spend on each measurement (default: 1, or 0.1 with --quick)",
+    )
     add("--limit", action="store_true", help="show each workload's limit on a GPU, as on the CPU")
     add("--scaling", action="store_true", help="also time vis4d-ops on one thread")
     add(
@@ -185,7 +189,7 @@ def _settings(options: argparse.Namespace) -> Settings:
         device=options.device,
         dtype=getattr(torch, options.dtype) if options.dtype else None,
         threads=_thread_count(options.threads),
-        seconds=options.seconds or (0.3 if options.quick else 1.0),
+        seconds=options.seconds or (0.1 if options.quick else 1.0),
         peer_pythons=options.peer_python,
         with_scaling=options.scaling,
         quick=options.quick,

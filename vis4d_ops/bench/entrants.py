@@ -19,6 +19,7 @@ from .remote.contenders import (
     PLAIN,
     UNACCELERATED,
 )
+from .remote.measure import PATIENCE, QUICK_PATIENCE
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Settings:
     @property
     def on_cpu(self) -> bool:
         return torch.device(self.device).type == "cpu"
+
+    @property
+    def patience(self) -> float:
+        return QUICK_PATIENCE if self.quick else PATIENCE
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,6 @@ def _find(process: WorkerProcess, name: str, settings: Settings) -> Entrant:
     return Entrant(name, process, **process.request("find", name=name, threads=settings.threads))
 
 
-def _start(stack: ExitStack, python: str | None = None) -> WorkerProcess:
-    return stack.enter_context(closing(WorkerProcess(python)))
-
-
 def _peers_in(process: WorkerProcess, settings: Settings) -> tuple[list[Entrant], list[str]]:
     """The peers that load, and why the others don't."""
     found, reasons = [], []
@@ -72,35 +73,52 @@ def _peers_in(process: WorkerProcess, settings: Settings) -> tuple[list[Entrant]
     return found, list(dict.fromkeys(reasons))
 
 
-def _peers(here: WorkerProcess, settings: Settings, stack: ExitStack) -> Iterator[Entrant]:
-    yield from _peers_in(here, settings)[0]
-    for python in settings.peer_pythons:
-        found, reasons = _peers_in(_start(stack, python), settings)
-        if not found:
-            raise UsageError(
-                f"--peer-python {python} must be a Python with NumPy and one of "
-                f"{', '.join(PEERS)}, got: {'; '.join(reasons)}"
-            )
-        yield from found
+class Workers:
+    """Starts a run's processes. They load their contenders side by side, in the background."""
 
+    def __init__(
+        self, settings: Settings, stack: ExitStack, ours_alone: bool, backward: bool
+    ) -> None:
+        def start(names: list[str], python: str | None = None) -> WorkerProcess:
+            process = stack.enter_context(closing(WorkerProcess(python)))
+            process.preload(names, backward)
+            return process
 
-def find_ours_and_peers(settings: Settings, stack: ExitStack) -> list[Entrant]:
-    """Where nothing is timed, so that ours may share a process."""
-    here = _start(stack)
-    return [_find(here, OURS, settings), *_peers(here, settings, stack)]
+        self._settings = settings
+        if ours_alone:
+            self._ours, self._here = start([OURS]), start([*PEERS, PLAIN])
+        else:
+            self._ours = self._here = start([OURS, *PEERS, PLAIN])
+        self._elsewhere = [(python, start([*PEERS], python)) for python in settings.peer_pythons]
 
+    def are_loading(self) -> bool:
+        processes = [self._ours, self._here, *(process for _, process in self._elsewhere)]
+        return any(process.is_preloading() for process in processes)
 
-def find_all(settings: Settings, stack: ExitStack) -> Iterator[Entrant]:
-    # Ours is alone in its process, so that what others leave in the allocator can't help or hurt.
-    yield _find(_start(stack), OURS, settings)
-    here = _start(stack)
-    # Next, because a shared machine's speed drifts, and this ratio is the closest.
-    yield _find(here, CONV2D, settings)
-    if not settings.on_cpu:
-        yield _find(here, OURS_ON_CPU, settings)
-    yield from _peers(here, settings, stack)
-    for name in (GRID_SAMPLE, PLAIN):
-        yield _find(here, name, settings)
-    for name in (GRID_SAMPLE_GRAPH, UNACCELERATED):
-        with suppress(WorkerError):
+    def for_accuracy(self) -> list[Entrant]:
+        return [_find(self._ours, OURS, self._settings), *self._peers()]
+
+    def for_timing(self) -> Iterator[Entrant]:
+        here, settings = self._here, self._settings
+        yield _find(self._ours, OURS, settings)
+        # Next, because a shared machine's speed drifts, and this ratio is the closest.
+        yield _find(here, CONV2D, settings)
+        if not settings.on_cpu:
+            yield _find(here, OURS_ON_CPU, settings)
+        yield from self._peers()
+        for name in (GRID_SAMPLE, PLAIN):
             yield _find(here, name, settings)
+        for name in (GRID_SAMPLE_GRAPH, UNACCELERATED):
+            with suppress(WorkerError):
+                yield _find(here, name, settings)
+
+    def _peers(self) -> Iterator[Entrant]:
+        yield from _peers_in(self._here, self._settings)[0]
+        for python, process in self._elsewhere:
+            found, reasons = _peers_in(process, self._settings)
+            if not found:
+                raise UsageError(
+                    f"--peer-python {python} must be a Python with NumPy and one of "
+                    f"{', '.join(PEERS)}, got: {'; '.join(reasons)}"
+                )
+            yield from found

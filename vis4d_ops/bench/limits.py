@@ -33,7 +33,7 @@ class Loop(IntEnum):
 
 
 @contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
+def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -44,9 +44,10 @@ def _torch_threads(count: int) -> Iterator[None]:
 
 def _best_time(call: Callable[[], Any], settings: Settings, share: float) -> float:
     """Takes that share of the time that a contender gets."""
-    with _torch_threads(settings.threads):
+    with torch_threads(settings.threads):
         call()
-        return min(sample_times(call, torch.device(settings.device), share * settings.seconds))
+        device = torch.device(settings.device)
+        return min(sample_times(call, device, share * settings.seconds, settings.patience))
 
 
 def _thread_counts(settings: Settings) -> set[int]:

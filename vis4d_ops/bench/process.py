@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -12,9 +13,11 @@ from typing import Any
 from .errors import WorkerError
 
 # Loads `remote` as a package of its own. Putting its parent on the path would expose this
-# environment's other packages to the peer's.
+# environment's other packages to the peer's. The garbage collector would take a fifth of the time
+# of the imports, and `serve` turns it on again after them.
 _START = """
-import importlib.util, sys
+import gc, importlib.util, sys
+gc.disable()
 sys.path[:] = sys.argv[2:] or [entry for entry in sys.path if entry]
 spec = importlib.util.spec_from_file_location("vis4d_remote", sys.argv[1])
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -37,8 +40,25 @@ class WorkerProcess:
     def __init__(self, python: str | None = None) -> None:
         package = str(Path(__file__).parent / "remote" / "__init__.py")
         path = [] if python else _own_path()
-        self._command = [python or sys.executable, "-B", "-c", _START, package, *path]
+        # Another environment is left as it is. In this one, modules that only workers import would
+        # otherwise be compiled afresh on every run.
+        flags = ["-B"] if python or sys.dont_write_bytecode else []
+        self._command = [python or sys.executable, *flags, "-c", _START, package, *path]
         self._process: subprocess.Popen[str] | None = None
+        self._preloading: threading.Thread | None = None
+        self._preloaded = False
+
+    def preload(self, names: list[str], backward: bool) -> None:
+        """Returns at once, so that several processes can import their contenders side by side."""
+        with suppress(WorkerError):  # The next request meets it again, and reports it.
+            process = self._send(json.dumps(["preload", {"names": names, "backward": backward}]))
+            self._preloading = threading.Thread(
+                target=self._await_preload, args=[process], daemon=True
+            )
+            self._preloading.start()
+
+    def is_preloading(self) -> bool:
+        return self._preloading is not None and self._preloading.is_alive()
 
     def request(self, method: str, **arguments: Any) -> dict[str, Any]:
         reply = self._exchange(json.dumps([method, arguments]))
@@ -46,12 +66,30 @@ class WorkerProcess:
             raise WorkerError(reply["error"])
         return reply
 
-    def _exchange(self, request: str) -> dict[str, Any]:
+    def _send(self, request: str) -> "subprocess.Popen[str]":
         process = self._process or self._start()
         assert process.stdin
-        assert process.stdout
         with suppress(OSError):  # a broken pipe, which Windows calls an invalid argument
             print(request, file=process.stdin, flush=True)
+        return process
+
+    def _await_preload(self, process: "subprocess.Popen[str]") -> None:
+        assert process.stdout
+        with suppress(OSError, ValueError):  # It may have been closed meanwhile.
+            self._preloaded = json.loads(process.stdout.readline()) == {}
+
+    def _finish_preloading(self) -> None:
+        if self._preloading:
+            self._preloading.join()
+            self._preloading = None
+            if not self._preloaded:
+                # A new process loads the contenders one by one, and so tells which has crashed.
+                self.close()
+
+    def _exchange(self, request: str) -> dict[str, Any]:
+        self._finish_preloading()
+        process = self._send(request)
+        assert process.stdout
         try:
             reply: dict[str, Any] = json.loads(process.stdout.readline())
         except ValueError:

@@ -47,7 +47,9 @@ def _cells(row: dict[str, Any], result: dict[str, Any]) -> dict[str, str]:
         return cells
     median = seconds["median"]
     cells["median"] = wording.duration(median)
-    if seconds["samples"] > 1:
+    if row.get("first_call"):
+        cells["spread"] = "cold"
+    elif seconds["samples"] > 1:
         cells["spread"] = f"{(seconds['q3'] - seconds['q1']) / median:.0%}"
     if ours and row["contender"] != OURS:
         cells["speed-up"] = _times(median / ours["median"])
@@ -62,7 +64,8 @@ def live_row(row: dict[str, Any], result: dict[str, Any]) -> str:
     """For a run that is under way, so the widths are fixed and the limit is not yet known."""
     cells = _cells(row, result)
     median, speed_up = (cells.get(name, "-") for name in ("median", "speed-up"))
-    return f"  {wording.contender(row):24} {median:>8} {speed_up:>8}  {verdict(row)}"
+    remark = verdict(row) + ("; one cold call" if row.get("first_call") else "")
+    return f"  {wording.contender(row):24} {median:>8} {speed_up:>8}  {remark}"
 
 
 def title(result: dict[str, Any]) -> str:
@@ -89,6 +92,11 @@ def table(report: dict[str, Any]) -> str:
             numbers = (cells.get(name, "-") for name in columns)
             lines.append([f"  {wording.contender(row)}", *numbers, verdict(row)])
     legend = ["spread: interquartile range over the median. speed-up: this time over vis4d-ops's."]
+    if any(row.get("first_call") for result in results for row in result["contenders"]):
+        legend.append(
+            "cold: --quick timed only this peer's first call, which can take twice as long as "
+            "later ones."
+        )
     legend += [f"{name}: {_OPTIONAL_COLUMNS[name]}" for name in optional]
     if "limit" in optional and "ceilings" in report:
         legend.append(_ceilings(report["ceilings"]))

@@ -105,10 +105,12 @@ def draw(report: Report) -> Sheet:
         return _NAMES + 6 + (math.log10(ratio) - low) / (high - low) * (_BARS - _NAMES - 6)
 
     dtypes = ", ".join(dict.fromkeys(result["dtype"] for result in results))
+    cold = any(row.get("first_call") for result in results for row in _shown(result))
+    caveat = "; from --quick, so slow peers were timed on their first call" if cold else ""
     sheet = Sheet(
         _WIDTH,
         "How many times as long each peer takes as vis4d-ops",
-        f"{wording.machine(report['environment'])}; {dtypes}",
+        f"{wording.machine(report['environment'])}; {dtypes}{caveat}",
     )
     sheet.y += LINE / 2
     sheet.text(_DESCRIPTIONS, sheet.y, "time of vis4d-ops", GREY, ha="right")

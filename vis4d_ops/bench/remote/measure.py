@@ -14,7 +14,7 @@ import torch
 
 MIN_SAMPLES, MAX_SAMPLES = 5, 2000
 # A slow contender stops short of MIN_SAMPLES once it has used its time this many times over.
-PATIENCE = 8
+PATIENCE, QUICK_PATIENCE = 8, 2
 
 
 def finish(device: torch.device) -> None:
@@ -24,7 +24,9 @@ def finish(device: torch.device) -> None:
         synchronize()
 
 
-def sample_times(call: Callable[[], Any], device: torch.device, seconds: float) -> list[float]:
+def sample_times(
+    call: Callable[[], Any], device: torch.device, seconds: float, patience: float
+) -> list[float]:
     samples: list[float] = []
     total = 0.0
     gc.disable()
@@ -35,7 +37,7 @@ def sample_times(call: Callable[[], Any], device: torch.device, seconds: float) 
             finish(device)
             samples.append(time.perf_counter() - start)
             total += samples[-1]
-            if total > seconds * (1 if len(samples) >= MIN_SAMPLES else PATIENCE):
+            if total > seconds * (1 if len(samples) >= MIN_SAMPLES else patience):
                 break
     finally:
         gc.enable()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -27,11 +29,22 @@ def _describe(error: Exception) -> str:
 class Worker:
     def __init__(self) -> None:
         self.contenders: dict[str, Contender] = {}
+        self.failures: dict[str, Exception] = {}
         self.calls: list[Call] = []
         self.device = torch.device("cpu")
 
+    def preload(self, names: list[str], backward: bool) -> dict[str, Any]:
+        for name in names:
+            with suppress(Exception):
+                self._load(name)
+        if backward:
+            # The first call of autograd with a gradient to check imports SymPy.
+            leaf = torch.ones(1, requires_grad=True)
+            torch.autograd.grad(leaf * 2, leaf, torch.ones(1))
+        return {}
+
     def find(self, name: str, threads: int) -> dict[str, Any]:
-        contender = self.contenders[name] = LOADERS[name]()
+        contender = self._load(name)
         torch.set_num_threads(threads)
         return {
             "version": str(contender.version),
@@ -40,9 +53,19 @@ class Worker:
         }
 
     def run(
-        self, name: str, entry: str, inputs: str, outputs: str, device: str, dtype: str
+        self,
+        name: str,
+        entry: str,
+        inputs: str,
+        outputs: str,
+        device: str,
+        dtype: str,
+        once_beyond: float | None = None,
     ) -> dict[str, Any]:
-        """Makes the calls of a case, saves their results and keeps them ready for timing."""
+        """Makes the calls of a case, saves their results and keeps them ready for timing.
+
+        If they take more than `once_beyond` seconds, the reply has that time as the only sample.
+        """
         self.device = torch.device(device)
         contender = self.contenders[name]
         prepare = contender.operators[entry]
@@ -56,21 +79,27 @@ class Worker:
         self.calls = []
         self.calls = [prepare(*map(placed, call)) for call in torch.load(inputs, weights_only=True)]
 
+        def timed() -> tuple[list[Any], float]:
+            start = time.perf_counter()
+            return self._call_all(), time.perf_counter() - start
+
         def measured() -> tuple[Any, int | None]:
             contender.forget()
-            return measure.with_peak_memory(self._call_all, self.device)
+            return measure.with_peak_memory(timed, self.device)
 
-        start = time.perf_counter()
-        results, peak = measured()
-        if time.perf_counter() - start < 1:
+        modules = len(sys.modules)
+        (results, seconds), peak = measured()
+        # A call that has imported something says little about the next.
+        enough = once_beyond is not None and seconds > once_beyond and len(sys.modules) == modules
+        if seconds < 1 and not enough:
             # Again, without what a first call loads and starts once and for all.
             peak = measured()[1]
         columns = zip(*(r if isinstance(r, tuple) else (r,) for r in results))
         np.savez(outputs, *(np.concatenate([_as_array(t) for t in column]) for column in columns))
-        return {"peak_bytes": peak}
+        return {"peak_bytes": peak, "samples": [seconds] if enough else []}
 
-    def time(self, seconds: float) -> dict[str, Any]:
-        return {"samples": measure.sample_times(self._call_all, self.device, seconds)}
+    def time(self, seconds: float, patience: float) -> dict[str, Any]:
+        return {"samples": measure.sample_times(self._call_all, self.device, seconds, patience)}
 
     def pair_by_pair(self, name: str, entry: str, inputs: str, device: str) -> dict[str, Any]:
         """Each pair's IoU, or why it was refused. In one call, a refusal would cost them all."""
@@ -90,6 +119,18 @@ class Worker:
             return json.dumps(getattr(self, method)(**arguments))
         except Exception as error:
             return json.dumps({"error": _describe(error)})
+
+    def _load(self, name: str) -> Contender:
+        """Once, since an import that has failed halfway gives other errors when it is repeated."""
+        if name in self.failures:
+            raise self.failures[name]
+        if name not in self.contenders:
+            try:
+                self.contenders[name] = LOADERS[name]()
+            except Exception as error:
+                self.failures[name] = error
+                raise
+        return self.contenders[name]
 
     def _call_all(self) -> list[Any]:
         return [call() for call in self.calls]
@@ -114,3 +155,6 @@ def serve() -> None:
     worker = Worker()
     for line in sys.stdin:
         print(worker.reply(line), file=replies)
+        if not gc.isenabled():
+            gc.freeze()  # What the imports have made stays, so it need never be searched.
+            gc.enable()
