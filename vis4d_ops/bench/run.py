@@ -30,13 +30,14 @@ def _dtype_name(workload: Workload, settings: Settings) -> str:
     return str(settings.dtype or workload.dtype).removeprefix("torch.")
 
 
-def _once_beyond(entrant: Entrant, settings: Settings) -> float | None:
-    """In a quick run, the call that checks a slow peer also times it.
-
-    A first call is slower, which would show against ours and the yardsticks, and on a GPU.
-    """
-    is_peer = entrant.name not in (OURS, *YARDSTICKS)
-    return settings.seconds if settings.quick and settings.on_cpu and is_peer else None
+def _time(entrant: Entrant, settings: Settings, first_call: float | None) -> dict[str, Any]:
+    """A first call is too slow to stand for ours or a yardstick, whose times are close."""
+    cold = first_call is not None and entrant.name not in (OURS, *YARDSTICKS)
+    timing = {"seconds": settings.seconds, "patience": settings.patience}
+    samples = [first_call] if cold else entrant.process.request("time", **timing)["samples"]
+    quartiles = np.percentile(np.array(samples), [25, 50, 75]).tolist()
+    seconds = dict(zip(["q1", "median", "q3"], quartiles, strict=True), samples=len(samples))
+    return {"seconds": seconds, "first_call": True} if cold else {"seconds": seconds}
 
 
 def _measure(
@@ -53,7 +54,7 @@ def _measure(
             inputs=str(inputs),
             outputs=str(outputs),
             dtype=_dtype_name(workload, settings),
-            once_beyond=_once_beyond(entrant, settings),
+            once_beyond=settings.seconds if settings.quick and settings.on_cpu else None,
         )
         row["peak_bytes"] = reply["peak_bytes"]
         if entrant.name not in YARDSTICKS:
@@ -64,13 +65,7 @@ def _measure(
             row["check"] = asdict(case.judge(results))
         # A peer's wrong answers are shown beside its time. Ours get no time.
         if entrant.name != OURS or row["check"]["wrong"] == 0:
-            timing = {"seconds": settings.seconds, "patience": settings.patience}
-            samples = reply["samples"] or entrant.process.request("time", **timing)["samples"]
-            quartiles = np.percentile(samples, [25, 50, 75]).tolist()
-            row["seconds"] = dict(zip(["q1", "median", "q3"], quartiles, strict=True))
-            row["seconds"]["samples"] = len(samples)
-            if reply["samples"]:
-                row["first_call"] = True
+            row |= _time(entrant, settings, reply["only_call_seconds"])
     except WorkerError as error:
         row["error"] = str(error)
     return row

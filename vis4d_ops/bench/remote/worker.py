@@ -64,7 +64,7 @@ class Worker:
     ) -> dict[str, Any]:
         """Makes the calls of a case, saves their results and keeps them ready for timing.
 
-        If they take more than `once_beyond` seconds, the reply has that time as the only sample.
+        If they take more than `once_beyond` seconds, they are made once, and that time is given.
         """
         self.device = torch.device(device)
         contender = self.contenders[name]
@@ -96,7 +96,7 @@ class Worker:
             peak = measured()[1]
         columns = zip(*(r if isinstance(r, tuple) else (r,) for r in results))
         np.savez(outputs, *(np.concatenate([_as_array(t) for t in column]) for column in columns))
-        return {"peak_bytes": peak, "samples": [seconds] if enough else []}
+        return {"peak_bytes": peak, "only_call_seconds": seconds if enough else None}
 
     def time(self, seconds: float, patience: float) -> dict[str, Any]:
         return {"samples": measure.sample_times(self._call_all, self.device, seconds, patience)}
