@@ -42,8 +42,11 @@ def architecture_flags(wanted: str, known: set[int]) -> list[str]:
     if wanted == "native":
         return ["-arch=native"]
     names = json.loads((FOLDER / "architectures.json").read_text())
-    entries = " ".join(
-        names.get(name, name) for name in (wanted or "default").replace(";", " ").split()
+    # As for torch, +PTX may follow a name.
+    entries = re.sub(
+        r"\b[A-Za-z]+(\+T[a-z]+)?",
+        lambda name: names.get(name[0], name[0]),
+        (wanted or "default").replace(";", " "),
     )
     flags, newest = [], 0
     for entry in entries.split():

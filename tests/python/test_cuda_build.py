@@ -20,7 +20,7 @@ def toolkit(folder, status=0):
     nvcc.parent.mkdir()
     nvcc.write_text(
         "#!/bin/sh\n"
-        '[ "$1" = --list-gpu-arch ] && exec printf "compute_%s\\n" 52 70 75 80 86 89 90\n'
+        '[ "$1" = --list-gpu-arch ] && exec printf "compute_%s\\n" 52 70 75 80 86 87 89 90\n'
         f'echo "$@" >{folder}/arguments\nexit {status}\n'
     )
     nvcc.chmod(0o755)
@@ -55,6 +55,8 @@ def environment(monkeypatch, tmp_path):
         ("", "sm_75 sm_80 sm_86 sm_90 compute_90"),
         ("5.2 7.0;8.6+PTX 12.0", "sm_70 sm_86 compute_86"),
         ("Ampere;8.0;9.0a", "sm_80 sm_86 compute_86 sm_90a"),
+        ("Maxwell Kepler+Tesla Volta+Tegra;Ampere+Tegra+PTX Blackwell+Tegra", "sm_87 compute_87"),
+        ("Hopper;Maxwell+Tegra;Rubin;Blackwell", "sm_90 compute_90"),
         ("native", "native"),
     ],
 )
