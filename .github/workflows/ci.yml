@@ -94,3 +94,27 @@ jobs:
         with:
           name: wheel-${{ matrix.runner }}
           path: wheelhouse/*.whl
+
+  # A Space installs a wheel by its URL, and a run's artifacts have none that lasts.
+  release:
+    if: github.event_name == 'push' && github.ref_type == 'tag'
+    needs: [test, c, sdist, wheel]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+      GH_REPO: ${{ github.repository }}
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          merge-multiple: true
+      # A tag that was made on the releases page has its release already.
+      - name: Attach the sdist and the wheels to the tag's release
+        run: |
+          if gh release view "$GITHUB_REF_NAME" >/dev/null 2>&1; then
+            gh release upload "$GITHUB_REF_NAME" dist/* --clobber
+          else
+            gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes
+          fi
