@@ -14,7 +14,7 @@ from . import _native
 PACKAGES = ("vis4d_ops", "vis4d_cuda_ops")
 #: Tells a copy from a folder of the same name, and an untouched copy from an edited one.
 MANIFEST = "vendored.json"
-_HOME = Path(__file__).parents[1]
+HOME = Path(__file__).parents[1]
 
 
 class VendorError(Exception):
@@ -22,18 +22,23 @@ class VendorError(Exception):
 
 
 def vendor(folder: Path) -> None:
+    if folder.is_dir() and folder.samefile(HOME):
+        raise VendorError(
+            f"this command is running from the copy in {HOME}, and would copy that over itself. "
+            "Run it from another folder, so that Python finds the installed vis4d-ops"
+        )
     for package in PACKAGES:
         _check_replaceable(folder / package)
-    sources = {package: list(_files(_HOME / package)) for package in PACKAGES}
+    sources = {package: list(_files(HOME / package)) for package in PACKAGES}
     if not sources["vis4d_cuda_ops"]:
-        raise VendorError(f"{_HOME} has no vis4d_cuda_ops to copy: install vis4d-ops again")
+        raise VendorError(f"{HOME} has no vis4d_cuda_ops to copy: install vis4d-ops again")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
             prefix=".vendor-", dir=folder, ignore_cleanup_errors=True
         ) as staging:
             for package, names in sources.items():
-                _copy(_HOME / package, names, Path(staging, package))
+                _copy(HOME / package, names, Path(staging, package))
             _swap_in(Path(staging), folder)
     except OSError as error:
         raise VendorError(f"can't write to {folder}: {error}") from None

@@ -25,7 +25,10 @@ def _run_vendor(options: argparse.Namespace) -> int:
     _vendor.vendor(options.folder)
     system = " ".join(filter(None, [platform.system(), platform.machine(), *platform.libc_ver()]))
     cuda = "with" if _cuda_library.PATH.exists() else "without"
-    print(f"Copied vis4d-ops {__version__} to {options.folder}, {cuda} CUDA kernels, for {system}.")
+    print(
+        f"Copied vis4d-ops {__version__} from {_vendor.HOME} to {options.folder}, {cuda} CUDA "
+        f"kernels, for {system}."
+    )
     if not system.startswith("Linux x86_64"):
         print("A Hugging Face Space needs a copy that was made on Linux x86_64.")
     if (stand_in := options.folder / "vis4d_cuda_ops.py").exists():

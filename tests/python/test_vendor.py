@@ -119,3 +119,10 @@ def test_a_failure_halfway_leaves_the_earlier_copy(app, monkeypatch, failing):
     monkeypatch.setattr(Path, "rename", flaky)
     assert vendor(app) == 2
     assert contents(app) == before
+
+
+def test_a_copy_refuses_to_copy_itself_over_itself(app):
+    (app / "vis4d_ops/py.typed").unlink()  # It stands for a file that a later release adds.
+    run = run_python("-m", "vis4d_ops", "vendor", ".", cwd=app)
+    assert run.returncode == 2
+    assert "Run it from another folder" in run.stderr
