@@ -50,6 +50,7 @@ def remaining_box_calls(flat, solid, scores):
     return [
         vis4d_ops.box_iou_rotated(flat, flat.flip(0), mode="intersection"),
         vis4d_ops.iou_loss_3d(solid, solid.flip(0)),
+        vis4d_ops.iou_loss_rotated(flat, flat, "mean"),
         vis4d_ops.nms_rotated(flat, scores, 0.3),
         vis4d_ops.nms_3d(solid, scores, 0.2),
         *vis4d_ops.overlapping_pairs_3d(solid, solid),

@@ -235,9 +235,30 @@ def test_what_cannot_be_exported_is_refused_and_writes_nothing(tmp_path):
         exporter.export(convolve, conv, path, dynamo=False)
     value, shapes, _, locations, weights, _ = attention_inputs()
     inputs = (value, shapes, locations, weights)
+    wide = (value.double(), *inputs[1:])
+    with pytest.raises(ValueError, match="float64 needs an opset_version of 20 or later, got 18"):
+        exporter.export(vis4d_ops.ms_deform_attn, wide, path, opset_version=18)
     with pytest.raises(RuntimeError, match="number of levels must be fixed"):
         exporter.export(vis4d_ops.ms_deform_attn, inputs, path, dynamic_shapes=all_sizes(inputs))
     assert not path.exists()
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_a_failed_write_leaves_the_earlier_model_and_its_weights(tmp_path, external_data):
+    resource = pytest.importorskip("resource")
+    path, x = tmp_path / "model.onnx", torch.rand(2, 64)
+    earlier, later = (torch.nn.Linear(64, 64).eval() for _ in range(2))
+    exporter.export(earlier, x, path, external_data=external_data)
+    files, limits = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    assert len(files) == 1 + external_data
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))  # as a full disk
+    try:
+        with pytest.raises(OSError, match=r"too large|written"):
+            exporter.export(later, x, path, external_data=external_data)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted(tmp_path.iterdir()) == files
+    assert_close(exporter.Session(path)(x), earlier(x))
 
 
 @pytest.mark.parametrize("constant", [3, "label"])

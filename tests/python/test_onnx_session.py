@@ -71,6 +71,44 @@ def test_inputs_are_not_copied(write):
     assert runner.Session(write(graph))(tensor).tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(
+    ("element", "dtype", "fitting", "lost"),
+    [
+        ("float", torch.float64, [0.5, torch.nan, -torch.inf], [5400000.05, 1e39, 1e-50]),
+        ("float16", torch.bfloat16, [3.0], [1e5]),
+        ("bfloat16", torch.float16, [3.0], [1001.0]),
+        ("int32", torch.int64, [-5], [2**31]),
+        ("uint8", torch.int8, [127], [-1]),
+        ("uint64", torch.int64, [2**62], [-1]),
+        ("int64", torch.uint64, [2**62], [2**63]),
+    ],
+)
+def test_a_conversion_that_loses_a_value_is_refused(write, element, dtype, fitting, lost):
+    session = runner.Session(write(f"({element}[n] x) => ({element}[n] y) {{ y = Identity(x) }}"))
+    given = torch.tensor(fitting, dtype=dtype)
+    assert_close(session(given).to(dtype), given, rtol=0, atol=0, equal_nan=True)
+    for value in lost:
+        with pytest.raises(RuntimeError, match=f"x has values that don't fit .*{dtype} inputs"):
+            session(torch.tensor([*fitting, value], dtype=dtype))
+
+
+@pytest.mark.once
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="this torch has only allow_tf32")
+def test_tf32_follows_either_of_torchs_settings():
+    program = """if True:
+        import torch
+        from vis4d_ops.onnx._session import _allows_tf32
+        seen = [_allows_tf32()]
+        torch.backends.fp32_precision = "tf32"
+        seen.append(_allows_tf32())
+        torch.backends.cuda.matmul.fp32_precision = "ieee"
+        seen.append(_allows_tf32())
+        torch.backends.cuda.matmul.allow_tf32 = True
+        print(*seen, _allows_tf32())"""
+    run = run_python("-c", program)
+    assert run.stdout.split() == ["False", "True", "False", "True"], run.stderr
+
+
 def test_results_are_the_callers_own(write):
     graph = """(float[n] x)
         => (float[n] x, float[n] same, float[1] fixed, bool[n] low, bfloat16[n] b)

@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from .._accelerate.patch import routes_kept
+from .._files import replacing
 from . import _signature, _structure
 
-_OPSET, _FIRST_WITH_CONV = 20, 19
+_OPSET, _FIRST_WITH_CONV, _FIRST_WITH_FLOAT64_GRID_SAMPLE = 20, 19, 20
 _OLDEST_TORCH = (2, 8)
 
 
@@ -62,14 +63,7 @@ def export(
     program = _convert(model, args, custom_translation_table=translations, **options)
     _settle_names(program.model, len(options.get("output_names") or ()))
 
-    opset = program.model.opset_imports[""]
-    if opset < _FIRST_WITH_CONV and any(
-        (node.domain, node.op_type) == ("", "DeformConv") for node in program.model.graph
-    ):
-        raise ValueError(
-            f"onnx.export: the standard DeformConv needs an opset_version of {_FIRST_WITH_CONV} or "
-            f"later, got {opset}. custom_ops=True works with any"
-        )
+    _check_opset(program.model)
     results = _structure.describe(program.exported_program)
     program.model.metadata_props[_structure.KEY] = json.dumps(results)
     if isinstance(model, torch.nn.Module):
@@ -77,12 +71,30 @@ def export(
         names = {id(tensor): str(each.name) for tensor, each in inputs}
         signature = _signature.Signature.of(positional, args, kwargs, names)
         program.model.metadata_props[_signature.KEY] = json.dumps(signature._asdict())
-    program.save(
-        path,
-        external_data=options.get("external_data", False),
-        include_initializers=options.get("export_params", True),
-        keep_initializers_as_inputs=options.get("keep_initializers_as_inputs", False),
-    )
+    with replacing(path) as temporary:
+        program.save(
+            temporary,
+            external_data=options.get("external_data", False),
+            include_initializers=options.get("export_params", True),
+            keep_initializers_as_inputs=options.get("keep_initializers_as_inputs", False),
+        )
+
+
+def _check_opset(model: Any) -> None:
+    """Refuses a graph that ONNX Runtime couldn't load."""
+    opset = model.opset_imports[""]
+    for node in model.graph.all_nodes():
+        if (node.domain, node.op_type) == ("", "DeformConv"):
+            needs, least = "the standard DeformConv", _FIRST_WITH_CONV
+        elif node.op_type == "GridSample" and str(node.inputs[0].dtype) == "DOUBLE":
+            needs, least = "a GridSample in float64", _FIRST_WITH_FLOAT64_GRID_SAMPLE
+        else:
+            continue
+        if opset < least:
+            raise ValueError(
+                f"onnx.export: {needs} needs an opset_version of {least} or later, got {opset}. "
+                "With custom_ops=True, our operators work with any"
+            )
 
 
 def _convert(model: Any, args: Any, **options: Any) -> Any:

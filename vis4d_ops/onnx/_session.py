@@ -52,9 +52,13 @@ class Session(torch.nn.Module):
 
     def forward(self, /, *arguments: Any, **named: Any) -> Any:
         tensors = self._match(arguments, named)
-        devices = {tensor.device for tensor in tensors if not tensor.is_cpu}
+        devices = {tensor.device for tensor in tensors if tensor.device.type != "cpu"}
         if not devices:
             outputs = self._run(self._on_cpu, tensors, torch.device("cpu"))
+        elif all(tensor.is_cpu for tensor in tensors):
+            # Under ZeroGPU's emulation, a tensor with the device `cuda` is on the CPU.
+            outputs = self._run(self._on_cpu, [t.cpu() for t in tensors], torch.device("cpu"))
+            outputs = [output.to(device=next(iter(devices))) for output in outputs]
         elif len(devices) == 1 and (device := next(iter(devices))).type == "cuda":
             outputs = self._run_on_gpu(tensors, device)
         else:
@@ -128,7 +132,7 @@ class Session(torch.nn.Module):
                 settings = {
                     "device_id": device.index,
                     "user_compute_stream": str(stream.cuda_stream),
-                    "use_tf32": int(torch.backends.cuda.matmul.allow_tf32),
+                    "use_tf32": int(_allows_tf32()),
                 }
                 session = _runtime.start(self.path, [(_CUDA, settings), _CPU], self.threads)
                 _require_cuda(session.get_providers())
@@ -138,6 +142,15 @@ class Session(torch.nn.Module):
 
 def _reopen(path: Path, threads: int | None) -> Session:
     return Session(path, threads=threads)
+
+
+def _allows_tf32() -> bool:
+    matmul = torch.backends.cuda.matmul
+    # From torch 2.9 on, reading `allow_tf32` raises if the program has used the newer setting.
+    # That one reflects both.
+    if torch.__version__ >= "2.9":
+        return bool(matmul.fp32_precision == "tf32")
+    return bool(matmul.allow_tf32)
 
 
 def _require_cuda(providers: list[str]) -> None:

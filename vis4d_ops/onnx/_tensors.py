@@ -70,8 +70,12 @@ class Port(NamedTuple):
         if _family(tensor.dtype) != _family(self.dtype):
             raise RuntimeError(f"Session: {self.name} must be {self.dtype}, got {tensor.dtype}")
         cast = tensor.to(self.dtype, memory_format=torch.contiguous_format)
-        if not self.dtype.is_floating_point and not torch.equal(cast.long(), tensor.long()):
-            raise RuntimeError(f"Session: {self.name} has values that don't fit {self.dtype}")
+        widens = cast.is_floating_point() and cast.itemsize > tensor.itemsize
+        if not (widens or _have_same_values(cast, tensor)):
+            raise RuntimeError(
+                f"Session: {self.name} has values that don't fit {self.dtype}, which the model "
+                f"takes. Export it with {tensor.dtype} inputs, or convert them yourself"
+            )
         return cast
 
     def bind(self, binding: Any, tensor: Tensor) -> None:
@@ -96,6 +100,13 @@ class Port(NamedTuple):
         interface = {"shape": (size,), "typestr": "|u1", "data": (value.data_ptr(), False)}
         memory = SimpleNamespace(__cuda_array_interface__=interface | {"version": 2}, owner=value)
         return torch.as_tensor(memory, device=device).view(self.dtype).view(shape)
+
+
+def _have_same_values(cast: Tensor, original: Tensor) -> bool:
+    # Between signed and unsigned integers, a number that wraps round also wraps back.
+    same_sign = (cast.float() < 0) == (original.float() < 0)
+    same = (cast.to(original.dtype) == original) & same_sign
+    return bool((same | original.isnan()).all())
 
 
 def _family(dtype: torch.dtype) -> tuple[bool, ...]:
