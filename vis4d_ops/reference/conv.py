@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._bilinear import Place, Tap, flat_maps, taps_of
 from ._precision import without_autocast, working_dtype
 
 
@@ -22,29 +23,21 @@ class Geometry(NamedTuple):
     dilation: Sequence[int]
 
 
-class _Tap(NamedTuple):
-    """One of the four pixels round each sample. All are (B, offset groups, 1, out pixels)."""
-
-    pixel: Tensor  # the zero after the map, if it is off the map
-    weight: Tensor
-    slope_y: Tensor  # of the weight
-    slope_x: Tensor
-
-
 class _Point(NamedTuple):
     """The samples of one kernel point."""
 
-    taps: list[_Tap]
+    taps: list[Tap]
     inside: Tensor
     mask: Tensor  # zero outside
 
 
-def _place(origin: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The pixel at or before each sample, the fraction past it, and whether it is inside."""
+def _place(origin: Tensor, offset: Tensor, size: int) -> Place:
+    """As (B, offset groups, 1, out pixels)."""
     inside = (offset > -1 - origin) & (offset < size - origin)
     offset = torch.where(inside, offset, 0.0)
     whole = offset.detach().floor()
-    return origin + whole.long(), offset - whole, inside
+    fields = origin + whole.long(), offset - whole, inside
+    return Place(*(field.flatten(2)[:, :, None] for field in fields))
 
 
 def _each_point(
@@ -62,18 +55,13 @@ def _each_point(
     for point, (down, across) in enumerate(itertools.product(*map(range, kernel))):
         y = _place(rows[:, None] + down * geometry.dilation[0], offsets[:, :, point, 0], height)
         x = _place(columns + across * geometry.dilation[1], offsets[:, :, point, 1], width)
-        top, fy, inside_y, left, fx, inside_x = (t.flatten(2)[:, :, None] for t in (*y, *x))
-        inside = inside_y & inside_x
-        taps = []
-        for row, weight_y, sign_y in [(top, 1 - fy, -1), (top + 1, fy, 1)]:
-            for column, weight_x, sign_x in [(left, 1 - fx, -1), (left + 1, fx, 1)]:
-                on_map = inside & (row >= 0) & (row < height) & (column >= 0) & (column < width)
-                pixel = torch.where(on_map, row * width + column, height * width)
-                taps.append(_Tap(pixel, weight_y * weight_x, sign_y * weight_x, sign_x * weight_y))
+        inside = y.inside & x.inside
         scale = (
-            torch.ones_like(fy) if mask is None else mask[:, point::points].flatten(2)[:, :, None]
+            torch.ones_like(y.fraction)
+            if mask is None
+            else mask[:, point::points].flatten(2)[:, :, None].to(offset.dtype)
         )
-        yield _Point(taps, inside, torch.where(inside, scale.to(offset.dtype), 0.0))
+        yield _Point(taps_of(y, x, height, width), inside, torch.where(inside, scale, 0.0))
 
 
 def _regroup(tensor: Tensor, groups: int) -> Tensor:
@@ -82,12 +70,8 @@ def _regroup(tensor: Tensor, groups: int) -> Tensor:
     return tensor.reshape(batch, groups, before * channels // groups, pixels)
 
 
-def _indices(tap: _Tap, maps: Tensor) -> Tensor:
-    return tap.pixel.expand(-1, -1, maps.shape[2], -1)
-
-
 def _tap_values(point: _Point, maps: Tensor) -> list[Tensor]:
-    return [maps.gather(3, _indices(tap, maps)) for tap in point.taps]
+    return [tap.gather(maps) for tap in point.taps]
 
 
 def _samples(point: _Point, values: list[Tensor], groups: int) -> Tensor:
@@ -101,7 +85,7 @@ def _arrange(
     """The input by offset group, with a zero after each map, and the weight by group and point."""
     offset_groups = offset.shape[1] // (2 * weight.shape[2] * weight.shape[3])
     groups = input.shape[1] // weight.shape[1]
-    maps = torch.nn.functional.pad(input.to(dtype).flatten(2), (0, 1))
+    maps = flat_maps(input.to(dtype))
     weights = weight.to(dtype).flatten(2).unflatten(0, (groups, weight.shape[0] // groups))
     return _regroup(maps[:, None], offset_groups), weights
 
@@ -164,7 +148,7 @@ def backward(
             if to_input:
                 for tap in point.taps:
                     share = point.mask * tap.weight * grad_samples
-                    grad_maps = grad_maps.scatter_add(3, _indices(tap, maps), share)
+                    grad_maps = tap.scatter_add(grad_maps, share)
             if to_places:
                 grad_places.append(_through_places(point, values, grad_samples))
             if to_weight:
