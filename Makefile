@@ -253,7 +253,8 @@ $(VENV)/.tools: pyproject.toml $(VENV)/.build
 
 # As a Space does it.
 $(VENV)/.space: space/README.md space/requirements.txt $(VENV)/.package
-	$(PIP_INSTALL) gradio==$$(sed -n 's/^sdk_version: //p' space/README.md) -r space/requirements.txt
+	$(PIP_INSTALL) gradio==$$(sed -n 's/^sdk_version: //p' space/README.md) spaces \
+		-r space/requirements.txt
 	touch $@
 
 clean:

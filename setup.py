@@ -13,14 +13,18 @@ import runpy
 import sys
 import sysconfig
 import tempfile
+import zipfile
+from base64 import urlsafe_b64encode
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.editable_wheel import editable_wheel
 from setuptools.errors import CCompilerError
 
 WINDOWS = sys.platform == "win32"
@@ -44,6 +48,15 @@ ARCHITECTURE_PROBE = """
 #error another architecture
 #endif
 int main(void) {{ return 0; }}
+"""
+
+FORWARDING_PACKAGE = """# An editable install of vis4d-ops made this. It leads to the checkout.
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+
+spec = spec_from_file_location(__name__, {!r})
+sys.modules[__name__] = module_from_spec(spec)
+spec.loader.exec_module(sys.modules[__name__])
 """
 
 
@@ -190,6 +203,34 @@ class BuildKernels(build_ext):
         return True
 
 
+class EditableWheel(editable_wheel):
+    """Also puts a vis4d_cuda_ops package into site-packages, which leads to the checkout's.
+
+    Python asks an editable install only after it has searched site-packages, where the original
+    package's compiled module may be. Within one folder, a package wins over a module.
+    """
+
+    def run(self) -> None:
+        super().run()
+        wheel = max(Path(str(self.dist_dir)).glob("*.whl"), key=os.path.getmtime)
+        with zipfile.ZipFile(wheel) as archive:
+            contents = {name: archive.read(name) for name in archive.namelist()}
+        name = "vis4d_cuda_ops/__init__.py"
+        contents[name] = FORWARDING_PACKAGE.format(str(Path(name).resolve())).encode()
+        digest = urlsafe_b64encode(sha256(contents[name]).digest()).decode().rstrip("=")
+        record = next(each for each in contents if each.endswith(".dist-info/RECORD"))
+        contents[record] += f"{name},sha256={digest},{len(contents[name])}\n".encode()
+        with zipfile.ZipFile(wheel, "w") as archive:
+            for each, content in contents.items():
+                archive.writestr(each, content)
+
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(
+        "vis4d-ops can't be built for free-threaded Python, which lacks the stable ABI that its "
+        "module uses. Use a build of Python with the GIL"
+    )
+
 if sys.platform == "darwin":
     # python.org's Python asks for two architectures at once, and each has its own kernels.
     os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
@@ -226,6 +267,6 @@ setup(
         # nvcc builds this one.
         Extension("vis4d_ops._cuda_kernels", sources=[], py_limited_api=True, optional=True),
     ],
-    cmdclass={"build_ext": BuildKernels},
+    cmdclass={"build_ext": BuildKernels, "editable_wheel": EditableWheel},
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

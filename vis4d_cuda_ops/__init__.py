@@ -4,7 +4,7 @@ from torch import Tensor, no_grad
 
 import vis4d_ops
 from vis4d_ops._arrays import call, shape_of
-from vis4d_ops._attention import attention_backward, attention_forward
+from vis4d_ops._attention import attention_backward, attention_forward, tables_for
 from vis4d_ops._overlap_operators import box_iou_rotated_detached, box_volume_iou_3d
 
 from ._conv import (
@@ -87,7 +87,8 @@ def ms_deform_attn_backward(
     im2col_step: int,
 ) -> list[Tensor]:
     """The gradients of `value`, `sampling_loc` and `attn_weight`. `im2col_step` is ignored."""
-    inputs = (value, spatial_shapes, level_start_index, sampling_loc, attn_weight, grad_output)
+    tables = tables_for(value, spatial_shapes, level_start_index)
+    inputs = (value, *tables, sampling_loc, attn_weight, grad_output)
     try:
         with no_grad():
             return list(call(attention_backward, *inputs))

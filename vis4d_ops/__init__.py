@@ -1,5 +1,11 @@
 """The operators of 3D detection, as C kernels for PyTorch."""
 
+import sysconfig as _sysconfig
+
+if _sysconfig.get_config_var("Py_GIL_DISABLED"):
+    # Such a Python would load a vendored copy's module, and crash in it.
+    raise ImportError("vis4d_ops doesn't run on free-threaded Python. Use a build with the GIL")
+
 try:
     from ._native import version as __version__
 except ModuleNotFoundError:
@@ -14,7 +20,7 @@ except ImportError as _error:
         "not as Git LFS pointers, from the same kind of system with a C library that is no newer"
     ) from None
 
-from . import nn
+from . import _drop_in, _flops, nn
 from ._accelerate import accelerate
 from ._attention import ms_deform_attn
 from ._box_iou import box_iou_3d, box_iou_rotated
@@ -23,6 +29,9 @@ from ._corners import box_corners
 from ._join import overlapping_pairs_3d, overlapping_pairs_rotated
 from ._losses import iou_loss_3d, iou_loss_rotated
 from ._nms import nms_3d, nms_rotated
+
+_drop_in.warn_if_hidden()
+_flops.register()
 
 __all__ = [
     "__version__",

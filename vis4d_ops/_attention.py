@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.fx
 from torch import Tensor
 
 from . import _native
 from ._arguments import capsule, check_placement, has_symbolic_size, outline, refuse_tangents, size
 from ._arrays import Array, SupportsDLPack, call, is_array
-from ._library import define, refuse_second_derivative, save_inputs
+from ._library import define, save_inputs
+from ._second_derivatives import differentiate_plainly
 from .reference import attention as reference
 
 Shapes = Tensor | Sequence[Sequence[int]]
@@ -28,7 +30,7 @@ def ms_deform_attn(
     sampling_locations: Array,
     attention_weights: Array,
 ) -> Array:
-    """Weighted sums of bilinear samples from several maps. Differentiable once.
+    """Weighted sums of bilinear samples from several maps.
 
     Args:
         value: (B, S, heads, C), the maps' pixels, one level after another.
@@ -45,12 +47,24 @@ def ms_deform_attn(
     return attention_forward(value, shapes, None, sampling_locations, attention_weights)
 
 
-def attention_forward(value: Array, *inputs: SupportsDLPack | None) -> Array:
-    refuse_tangents("ms_deform_attn", value, *inputs)
-    output: Array = call(_forward, value, *inputs)
+def attention_forward(value: Array, shapes: Any, starts: Any, *samples: Any) -> Array:
+    refuse_tangents("ms_deform_attn", value, *samples)
+    output: Array = call(_forward, value, *tables_for(value, shapes, starts), *samples)
     return output
 
 
+def tables_for(value: Any, shapes: Any, starts: Any) -> tuple[Any, Any]:
+    """Level tables may stay on the CPU, except under ZeroGPU's emulation of CUDA.
+
+    There a tensor is on the CPU but has the device `cuda`, and no call may mix the two.
+    """
+    if not (isinstance(value, Tensor) and value.is_cpu and value.device.type != "cpu"):
+        return shapes, starts
+    shapes, starts = (t.to(value.device) if isinstance(t, Tensor) else t for t in (shapes, starts))
+    return shapes, starts
+
+
+@torch.fx.wrap
 def shapes_tensor(shapes: Any) -> Any:
     """A list of (height, width) as a tensor. An array is left as it is."""
     if is_array(shapes):
@@ -146,6 +160,13 @@ def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     return grad_value, None, None, grad_locations, grad_weights
 
 
+def _differentiate_again(ctx: Any, *grad_gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def plain(*inputs: Any) -> Gradients:
+        return reference.backward(*_reference_inputs(*inputs), differentiable=True)
+
+    return tuple(differentiate_plainly(plain, ctx.saved_tensors, grad_gradients))
+
+
 _INPUTS = (
     "Tensor value, Tensor spatial_shapes, Tensor? level_start_index, "
     "Tensor sampling_locations, Tensor attention_weights"
@@ -166,5 +187,6 @@ attention_backward = define(
     uses_atomics=lambda *inputs: True,
     elsewhere=lambda *inputs: reference.backward(*_reference_inputs(*inputs)),
     fake=_new_gradients,
-    backward=refuse_second_derivative("ms_deform_attn"),
+    backward=_differentiate_again,
+    setup_context=save_inputs(6),
 )

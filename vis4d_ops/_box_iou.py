@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import torch
+import torch.fx
 from torch import Tensor
 
 from ._arguments import refuse_tangents
@@ -28,7 +29,7 @@ def box_iou_rotated(
         aligned: pair box i with box i. Leading dimensions broadcast: (..., 5) gives (...).
         mode: "iof" divides by the area of the box of `boxes1`, and "intersection" by nothing.
     """
-    iou: Array = overlap(ROTATED, boxes1, boxes2, aligned, _code_of(ROTATED, mode))
+    iou: Array = _overlap(ROTATED, boxes1, boxes2, aligned, _code_of(ROTATED, mode))
     return iou
 
 
@@ -42,7 +43,7 @@ def box_iou_3d(boxes1: Array, boxes2: Array, *, aligned: bool = False, mode: Mod
         aligned: pair box i with box i. Leading dimensions broadcast: (..., 8, 3) gives (...).
         mode: "iof" divides by the volume of the box of `boxes1`, and "intersection" by nothing.
     """
-    iou: Array = overlap(SOLID, boxes1, boxes2, aligned, _code_of(SOLID, mode))
+    iou: Array = _overlap(SOLID, boxes1, boxes2, aligned, _code_of(SOLID, mode))
     return iou
 
 
@@ -54,11 +55,18 @@ def _code_of(kind: BoxKind, mode: str) -> int:
     return _MODES[mode]
 
 
-def overlap(kind: BoxKind, boxes1: Any, boxes2: Any, aligned: bool, mode: int) -> Any:
+def _overlap(kind: BoxKind, boxes1: Any, boxes2: Any, aligned: bool, mode: int) -> Any:
+    if aligned:
+        return aligned_overlap(kind, boxes1, boxes2, mode)
+    refuse_tangents(name_of(kind, mode), boxes1, boxes2)
+    return call(OVERLAP[kind.code], boxes1, boxes2, False, mode)
+
+
+# FX can't follow the broadcasting, so it keeps this as one call.
+@torch.fx.wrap
+def aligned_overlap(kind: BoxKind, boxes1: Any, boxes2: Any, mode: int) -> Any:
     name = name_of(kind, mode)
     refuse_tangents(name, boxes1, boxes2)
-    if not aligned:
-        return call(OVERLAP[kind.code], boxes1, boxes2, False, mode)
     batched = [("boxes1", boxes1, kind.shape), ("boxes2", boxes2, kind.shape)]
     want1, want2 = _will_need_gradient(boxes1), _will_need_gradient(boxes2)
     if not (want1 or want2):

@@ -10,7 +10,8 @@ from torch import Tensor
 from ._arguments import refuse_tangents, size
 from ._arrays import Array, call
 from ._conv_call import SCHEMA, ConvCall, Gradients
-from ._library import define, refuse_second_derivative, save_inputs
+from ._library import define, save_inputs
+from ._second_derivatives import differentiate_plainly
 
 Pair = int | Sequence[int]
 
@@ -25,7 +26,7 @@ def deform_conv2d(
     dilation: Pair = 1,
     mask: Array | None = None,
 ) -> Array:
-    """A convolution whose kernel points are moved, as torchvision's. Differentiable once.
+    """A convolution whose kernel points are moved, as torchvision's.
 
     Args:
         input: (B, C, H, W).
@@ -43,6 +44,15 @@ def deform_conv2d(
     geometry = (pair("stride", stride), pair("padding", padding), pair("dilation", dilation))
     output: Array = call(_forward, *tensors, *geometry)
     return output
+
+
+def _for_torchscript() -> Any:
+    from . import _torchscript  # Only on demand, as newer torches are dropping TorchScript.
+
+    return _torchscript.deform_conv2d
+
+
+deform_conv2d.__prepare_scriptable__ = _for_torchscript  # type: ignore[attr-defined]
 
 
 def pair(name: str, value: Any) -> tuple[int, int]:
@@ -109,6 +119,20 @@ def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
     return *(grad if want else None for grad, want in pairs), None, None, None
 
 
+def _save_for_second_derivative(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    grad_output, ctx.wanted, *arguments = inputs
+    ctx.save_for_backward(grad_output, *arguments[:5])
+    ctx.settings = arguments[5:]
+
+
+def _differentiate_again(ctx: Any, *grad_gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def plain(grad_output: Tensor, *tensors: Any) -> list[Tensor | None]:
+        return ConvCall(*tensors, *ctx.settings).plain_gradients(grad_output, ctx.wanted)
+
+    by_grad_output, *by_tensors = differentiate_plainly(plain, ctx.saved_tensors, grad_gradients)
+    return by_grad_output, None, *by_tensors, None, None, None
+
+
 _forward = define(
     f"deform_conv2d({SCHEMA}) -> Tensor",
     check=lambda *arguments: ConvCall(*arguments).check(),
@@ -128,5 +152,6 @@ _backward = define(
     uses_atomics=lambda _, wanted, *arguments: wanted[0],
     elsewhere=lambda *arguments: _run_backward(None, *arguments),
     fake=_new_gradients,
-    backward=refuse_second_derivative("deform_conv2d"),
+    backward=_differentiate_again,
+    setup_context=_save_for_second_derivative,
 )

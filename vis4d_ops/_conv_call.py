@@ -70,13 +70,16 @@ class ConvCall(NamedTuple):
     def plain_forward(self) -> Tensor:
         return reference.forward(*self[:5], reference.Geometry(*self[5:8]))
 
+    def plain_gradients(self, grad_output: Tensor, wanted: Sequence[bool]) -> list[Tensor | None]:
+        results = reference.backward(*self[:5], reference.Geometry(*self[5:8]), grad_output, wanted)
+        return [results[name] if want else None for name, want in zip(_NAMES, wanted, strict=True)]
+
     def plain_backward(self, grad_output: Tensor, gradients: Gradients) -> None:
         wanted = [target is not None for target in gradients.targets]
-        results = reference.backward(*self[:5], reference.Geometry(*self[5:8]), grad_output, wanted)
-        for name, target in zip(_NAMES, gradients.targets, strict=True):
-            if target is None:
+        results = self.plain_gradients(grad_output, wanted)
+        for name, target, result in zip(_NAMES, gradients.targets, results, strict=True):
+            if target is None or result is None:
                 continue
-            result = results[name]
             if gradients.accumulate and name in ("input", "weight", "bias"):
                 target.add_(result, alpha=gradients.weight_scale if name == "weight" else 1)
             else:

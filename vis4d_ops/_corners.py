@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import torch.fx
 from torch import Tensor
 
 from . import _native
@@ -61,11 +62,17 @@ def box_corners(
         form, rotation = _YAW_FORMS[axis], yaw
     else:
         raise RuntimeError(f"box_corners: with yaw, axis must be 'x', 'y' or 'z', got {axis!r}")
+    corners: Array = _broadcast_corners(centers, sizes, rotation, form)
+    return corners
+
+
+# FX can't follow the broadcasting, so it keeps this as one call.
+@torch.fx.wrap
+def _broadcast_corners(centers: Any, sizes: Any, rotation: Any, form: int) -> Any:
     refuse_tangents("box_corners", centers, sizes, rotation)
     name, item = _FORMS[form]
     batched = [("centers", centers, (3,)), ("sizes", sizes, (3,)), (name, rotation, item)]
-    corners: Array = call_batched("box_corners", _forward, batched, form)
-    return corners
+    return call_batched("box_corners", _forward, batched, form)
 
 
 def _check(

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import _cuda_library, _libtorch, _native, _threads
+from . import _cuda_library, _drop_in, _libtorch, _native, _threads
 
 
 def _processor() -> str:
@@ -49,5 +49,6 @@ def summary() -> str:
         "": "devices without kernels: plain PyTorch, and box operators through the CPU",
         "libtorch": _libtorch.explain(),
         "cuda": _cuda_library.explain(),
+        "vis4d_cuda_ops": _drop_in.explain(),
     }
     return "\n".join(f"{name:17}{text}" for name, text in rows.items())

@@ -4,10 +4,11 @@ import math
 from typing import Any, Literal
 
 import torch
+import torch.fx
 from torch import Tensor
 
 from ._arrays import Array
-from ._box_iou import overlap
+from ._box_iou import aligned_overlap
 from ._box_kinds import ROTATED, SOLID, BoxKind
 from ._overlap_operators import DIOU_LOSS, IOU_LOSS
 
@@ -42,6 +43,8 @@ def iou_loss_3d(
     return loss
 
 
+# FX can't follow the broadcasting, so it keeps this as one call.
+@torch.fx.wrap
 def _loss(kind: BoxKind, boxes1: Any, boxes2: Any, reduction: str, mode: str) -> Any:
     for name, value, choices in (
         ("reduction", reduction, _REDUCTIONS),
@@ -51,16 +54,18 @@ def _loss(kind: BoxKind, boxes1: Any, boxes2: Any, reduction: str, mode: str) ->
             raise RuntimeError(
                 f"iou_loss_{kind.suffix}: {name} must be one of {choices}, got {value!r}"
             )
-    losses = overlap(kind, boxes1, boxes2, True, _MODES[mode])
+    losses = aligned_overlap(kind, boxes1, boxes2, _MODES[mode])
     if reduction == "none":
         return losses
-    count: Any = losses.numel() if isinstance(losses, Tensor) else math.prod(losses.shape)
-    eager_on_cpu = (
-        isinstance(losses, Tensor) and losses.is_cpu and not torch.compiler.is_compiling()
-    )
-    in_order = eager_on_cpu and count >= _THREADED_SUM
+    if not isinstance(losses, Tensor):
+        return losses.sum() / (1 if reduction == "sum" else max(math.prod(losses.shape), 1))
+    count: Any = losses.numel()  # In jit.trace it is a tensor.
+    # A graph must serve every number of boxes, so nothing in it may branch on that number.
+    traced = torch.compiler.is_compiling() or isinstance(count, Tensor)
+    in_order = not traced and losses.is_cpu and count >= _THREADED_SUM
     total = losses.flatten().cumsum(0)[-1].clone() if in_order else losses.sum()
     if reduction == "sum":
         return total
-    # In jit.trace the count is a tensor, and must stay one.
-    return total / (count.clamp(min=1) if isinstance(count, Tensor) else max(count, 1))
+    if not traced:
+        return total / max(count, 1)
+    return total / (count if isinstance(count, Tensor) else total.new_full((), count)).clamp(min=1)

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-import vis4d_cuda_ops
-
 from ._attention import ms_deform_attn
 from ._box_iou import box_iou_3d, box_iou_rotated
 from ._conv import deform_conv2d
+from ._conv_in_place import conv_backward_into
 from ._corners import box_corners
 from ._losses import iou_loss_3d, iou_loss_rotated
 from ._nms import nms_3d, nms_rotated
+from ._overlap_operators import box_iou_rotated_detached, box_volume_iou_3d
 
 # Over each result's largest entry. For 16 bits, the two devices may round a sum either way.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
@@ -67,7 +67,8 @@ def _suppress(nms: Any, boxes: Tensor, scores: Tensor, labels: Tensor) -> Any:
 
 
 def _volumes(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    return vis4d_cuda_ops.iou_box3d(boxes1, boxes2)[0]
+    volumes: Tensor = box_volume_iou_3d(boxes1, boxes2)[0]
+    return volumes
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -92,7 +93,7 @@ def _box_cases(draw: _Draw) -> Iterator[Case]:
             [boxes(4200, field), draw.between(0, 1, 4200), torch.arange(4200) % 2],
         )
     yield Case("volumes", _volumes, [draw.solids(count, 3).float() for count in (33, 131)])
-    yield Case("needles", vis4d_cuda_ops.box_iou_rotated, [draw.needles(33), draw.needles(35)])
+    yield Case("needles", box_iou_rotated_detached, [draw.needles(33), draw.needles(35)])
 
 
 def _convolve(input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor) -> Tensor:
@@ -105,10 +106,9 @@ def _attend(value: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
 
 def _add_to_filter(input: Tensor, offset: Tensor, slopes: Tensor, earlier: Tensor) -> Tensor:
     total = earlier.detach().clone()
-    geometry = (3, 3, 1, 1, 1, 1, 1, 1, 1, 1)
-    vis4d_cuda_ops.deform_conv_backward_filter(
-        input, offset, slopes, total, input, input, *geometry, 0.5, 1
-    )
+    gradients = (None, None, total, None, None, 0.5, slopes)
+    geometry = ((1, 1), (1, 1), (1, 1), (3, 3), 1, 1)
+    conv_backward_into(*gradients, input, offset, total, None, None, *geometry)
     return total
 
 

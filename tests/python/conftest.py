@@ -97,6 +97,13 @@ def jit_trace():
 
 
 @pytest.fixture
+def jit_script():
+    # torch 2.16 has dropped the public name, and still has the compiler.
+    script = getattr(torch.jit, "script", None) or getattr(torch.jit._script, "script", None)
+    return script or pytest.skip("this torch no longer has TorchScript")
+
+
+@pytest.fixture
 def mmcv_ops(monkeypatch):
     # conda-forge's build lacks OpenCV, and mmcv-lite the compiled part. The tests use neither.
     if not find_spec("cv2"):

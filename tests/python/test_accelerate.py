@@ -112,6 +112,14 @@ def test_keywords_and_wrong_calls(package):
             copy_in_user()(*arguments, **named)
 
 
+class WithItsOwnOperators(torch.Tensor):
+    """As a DTensor, which has no rule for an operator of ours."""
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, arguments=(), keywords=None):
+        raise NotImplementedError(operator)
+
+
 def test_what_the_kernels_cannot_do_stays_with_the_original(package):
     package()
     vis4d_ops.accelerate()
@@ -120,7 +128,10 @@ def test_what_the_kernels_cannot_do_stays_with_the_original(package):
     shapes, *samples = others
     assert copy_in_user()(value, shapes - 1, *samples) == "own"
     assert copy_in_user()(value, shapes.short(), *samples) == "own"
+    assert copy_in_user()(value, shapes.double().tolist(), *samples) == "own"
     assert copy_in_user()(value.bfloat16(), *others) == "own"
+    assert copy_in_user()(torch.Tensor._make_subclass(WithItsOwnOperators, value), *others) == "own"
+    assert torch.fx.symbolic_trace(lambda v: copy_in_user()(v, *others))(value) == "own"
     with mock.patch("torch.onnx.is_in_onnx_export", return_value=True):
         assert not is_routed(copy_in_user())
     with torch.autograd.forward_ad.dual_level():

@@ -103,13 +103,12 @@ def test_torchvision():
         assert layer(conv.input.to(memory_format=torch.channels_last), conv.offset).is_contiguous()
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch no longer has jit.script")
-def test_torchvision_can_still_be_scripted():
+def test_torchvision_can_still_be_scripted(jit_script):
     conv = make()
     layer = pytest.importorskip("torchvision.ops").DeformConv2d(6, 4, (3, 2), *conv.geometry)
     inputs = conv.input.float(), conv.offset.float()
     with vis4d_ops.accelerate():
-        torch.testing.assert_close(torch.jit.script(layer)(*inputs), layer(*inputs))
+        torch.testing.assert_close(jit_script(layer)(*inputs), layer(*inputs))
 
 
 def small_detector(name, **settings):
@@ -192,3 +191,32 @@ def test_under_autocast_the_dtype_is_the_originals():
         with vis4d_ops.accelerate():
             after = module.multi_scale_deformable_attention(value.bfloat16(), *others)
     torch.testing.assert_close(after, before)
+
+
+def test_what_fx_traced_before_still_traces(mmcv_ops):
+    def attend(value, locations, weights):
+        fallback = mmcv_ops.multi_scale_deform_attn.multi_scale_deformable_attn_pytorch
+        return fallback(value, [(5, 7), (3, 2)], locations, weights)
+
+    value, _, *samples = ATTENTION.make(0)
+    expected = attend(value, *samples)
+    with vis4d_ops.accelerate():
+        torch.testing.assert_close(torch.fx.symbolic_trace(attend)(value, *samples), expected)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="grid_sample has no second derivative")
+def test_second_derivatives_and_vectorised_jacobians_are_the_originals():
+    module = modeling("mask2former")
+
+    def run():
+        value, shapes, locations, weights = in_float64(ATTENTION.make(0))
+        leaves = [value, locations, weights]
+        output = module.multi_scale_deformable_attention(value, shapes, locations, weights)
+        rows = torch.stack([output, output.cos()]).detach()
+        batched = torch.autograd.grad(
+            output, leaves, rows, is_grads_batched=True, retain_graph=True
+        )
+        first = torch.autograd.grad(output.square().sum(), leaves, create_graph=True)
+        return *batched, *torch.autograd.grad(sum(each.square().sum() for each in first), leaves)
+
+    assert_routed(run)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from inputs import FLOATS, attention_inputs, scrambled
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import vis4d_cuda_ops
 import vis4d_ops
@@ -22,6 +23,26 @@ def kernel(*inputs):
 def plain(value, shapes, starts, locations, weights, grad_output):
     inputs = (value, reference.list_levels(shapes, starts), locations, weights)
     return [reference.forward(*inputs), *reference.backward(*inputs, grad_output)]
+
+
+class LikeAnOlderMacOrXpu(TorchDispatchMode):
+    """It has no backward pass for grid_sample, and no float64 unless that is allowed."""
+
+    def __init__(self, has_float64):
+        super().__init__()
+        self.has_float64 = has_float64
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if "grid_sampler_2d_backward" in operator.name():
+            raise NotImplementedError(operator.name())
+        result = operator(*arguments, **(keywords or {}))
+        assert self.has_float64 or getattr(result, "dtype", None) != torch.float64
+        return result
+
+
+def plain_with_little(*inputs):
+    with LikeAnOlderMacOrXpu(any(tensor.dtype == torch.float64 for tensor in inputs)):
+        return plain(*inputs)
 
 
 def truth(value, shapes, starts, locations, weights, grad_output):
@@ -54,7 +75,7 @@ def assert_right(path, inputs):
         )
 
 
-each_path = pytest.mark.parametrize("path", [kernel, plain])
+each_path = pytest.mark.parametrize("path", [kernel, plain, plain_with_little])
 
 
 @each_path
@@ -129,16 +150,16 @@ def test_on_a_grid_line_the_slope_is_the_right_hand_one(path, dtype):
 
 @each_path
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("width", [32, 37, 167])
+@pytest.mark.parametrize("width", [32, 37, 167, 5003])
 def test_at_pixel_centres_float64_decides_the_side(path, dtype, width):
     x = ((torch.arange(1, width - 1, dtype=torch.float64) + 0.5) / width).to(dtype)
     locations = torch.stack([x, torch.full_like(x, 0.5)], 1).view(1, -1, 1, 1, 1, 2)
     ones = torch.ones_like(locations[..., 0])
-    squares = torch.arange(width, dtype=dtype).square().view(1, -1, 1, 1)
+    zigzag = (torch.arange(width) % 2).to(dtype).view(1, -1, 1, 1)
     levels = torch.tensor([[1, width]]), torch.tensor([0])
-    slopes = path(squares, *levels, locations, ones, ones[..., 0, 0])[2][..., 0].flatten() / width
+    slopes = path(zigzag, *levels, locations, ones, ones[..., 0, 0])[2][..., 0].flatten() / width
     cells = (x.double() * width - 0.5).floor()
-    torch.testing.assert_close(slopes.double(), 2 * cells + 1, rtol=1e-4, atol=0)
+    torch.testing.assert_close(slopes.double(), 1 - 2 * (cells % 2), rtol=1e-4, atol=0)
 
 
 @each_path
@@ -189,12 +210,31 @@ def test_autograd_through_both_names(gradcheck):
     )
 
 
-def test_a_second_derivative_is_refused():
-    value, shapes, _, locations, weights, _ = attention_inputs()
-    output = vis4d_ops.ms_deform_attn(value, shapes, locations.requires_grad_(), weights)
-    (gradient,) = torch.autograd.grad(output.sum(), locations, create_graph=True)
-    with pytest.raises(RuntimeError, match="second derivative"):
-        gradient.sum().backward()
+def test_second_derivatives(device):
+    value, shapes, starts, locations, weights, _ = attention_inputs(
+        batch=1, queries=2, heads=2, channels=2, points=1, dtype=torch.float64
+    )
+    leaves = [tensor.requires_grad_() for tensor in (value, locations, weights)]
+
+    def attend(value, locations, weights):
+        # The weights depend on the locations, which must count once.
+        weights = weights * locations[..., 0]
+        return vis4d_cuda_ops.ms_deform_attn_forward(value, shapes, starts, locations, weights, 1)
+
+    tolerance = 0 if device == "cpu" else 1e-12
+    assert torch.autograd.gradgradcheck(attend, leaves, nondet_tol=tolerance, fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_second_derivatives_outside_the_map_are_zero(dtype):
+    value, shapes, _, locations, weights, _ = attention_inputs(dtype=dtype)
+    locations[0] = torch.tensor([torch.nan, torch.inf])
+    leaves = [tensor.requires_grad_() for tensor in (value, locations, weights)]
+    output = vis4d_ops.ms_deform_attn(leaves[0], shapes, *leaves[1:])
+    first = torch.autograd.grad(output.sum(), leaves, create_graph=True)
+    for second in torch.autograd.grad(sum(each.square().sum() for each in first), leaves):
+        assert not second[0].any()
+        assert second[1].any()
 
 
 def test_forward_mode_is_refused():

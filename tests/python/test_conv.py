@@ -245,3 +245,15 @@ def test_the_module_stands_in_for_torchvisions():
             torch.testing.assert_close(
                 ours(conv.input, conv.offset, mask), theirs(conv.input, conv.offset, mask)
             )
+
+
+@pytest.mark.parametrize("wanted", [range(5), [0], [1, 4], [2], [3]], ids=str)
+def test_second_derivatives(wanted, device):
+    conv = make(batch=1, channels=4, size=(4, 5), groups=2, offset_groups=2)
+    tensors = [tensor.requires_grad_(k in wanted) for k, tensor in enumerate(conv.tensors)]
+
+    def convolve(*each):
+        return vis4d_ops.deform_conv2d(*each[:4], *conv.geometry, each[4]).square()
+
+    tolerance = 0 if device == "cpu" else 1e-9
+    assert torch.autograd.gradgradcheck(convolve, tensors, nondet_tol=tolerance, fast_mode=True)

@@ -92,7 +92,7 @@ def test_the_module_refuses_groups_and_channels_that_do_not_fit():
         vis4d_ops.nn.DeformConv2d(3, 4, 1)(torch.ones(1, 6, 1, 1), torch.ones(1, 2, 1, 1))
 
 
-def test_derivatives_that_are_not_supported_raise():
+def test_forward_mode_is_refused():
     conv = make()
 
     def of_input(x):
@@ -100,10 +100,6 @@ def test_derivatives_that_are_not_supported_raise():
 
     with refusal("forward-mode"):
         torch.func.jvp(of_input, (conv.input,), (conv.input,))
-    x = conv.input.requires_grad_()
-    (gradient,) = torch.autograd.grad(of_input(x).sum(), x, create_graph=True)
-    with refusal("second derivative"):
-        gradient.sum().backward()
 
 
 @pytest.mark.parametrize("mask", [False, True])

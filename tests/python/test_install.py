@@ -3,6 +3,7 @@
 import os
 import shutil
 import sysconfig
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import pytest
@@ -92,3 +93,36 @@ def test_an_unbuilt_checkout_says_what_to_do(tmp_path):
     packages = {**os.environ, "PYTHONPATH": sysconfig.get_path("platlib")}
     error = run_python("-S", "-c", "import vis4d_ops", cwd=tmp_path, env=packages).stderr
     assert "has no compiled kernels" in error
+
+
+def with_the_original(folder):
+    """A folder of packages that has the original's compiled module. Importing that would fail."""
+    (folder / f"vis4d_cuda_ops{EXTENSION_SUFFIXES[0]}").touch()
+    return {**os.environ, "PYTHONPATH": str(folder)}
+
+
+def test_an_editable_install_wins_over_the_original_beside_it(tmp_path):
+    installed = Path(sysconfig.get_path("platlib"), "vis4d_cuda_ops")
+    if not list(installed.parent.glob("__editable__*vis4d_ops*")):
+        pytest.skip("this is no editable install")
+    shutil.copytree(installed, tmp_path / installed.name)
+    program = "import vis4d_cuda_ops, vis4d_ops._info; print(vis4d_ops._info.summary())"
+    run = run_python("-c", program, cwd=tmp_path, env=with_the_original(tmp_path))
+    assert f"vis4d_cuda_ops   {CHECKOUT / 'vis4d_cuda_ops/__init__.py'}" in run.stdout, run.stderr
+    assert "original" not in run.stderr
+
+
+def test_the_user_is_told_of_an_original_that_comes_first(tmp_path):
+    run = run_python("-m", "vis4d_ops", "info", cwd=tmp_path, env=with_the_original(tmp_path))
+    for told in (run.stdout, run.stderr):
+        assert f"{EXTENSION_SUFFIXES[0]} is the original package" in told
+
+
+@pytest.mark.parametrize("action", ["import vis4d_ops", "runpy.run_path('setup.py')"])
+def test_free_threaded_python_is_refused(action):
+    program = (
+        f"import runpy, sysconfig; sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1; {action}"
+    )
+    run = run_python("-c", program, cwd=CHECKOUT)
+    assert run.returncode == 1
+    assert "free-threaded Python" in run.stderr.splitlines()[-1]

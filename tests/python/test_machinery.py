@@ -151,8 +151,8 @@ def test_activation_checkpointing(name, reentrant):
     assert_same([leaf.grad for leaf in recomputed], [leaf.grad for leaf in plain])
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_a_second_derivative_is_refused(name):
+@pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if "deform" not in name])
+def test_a_second_derivative_of_boxes_is_refused(name):
     leaves = ALL[name].leaves()
     output = ALL[name].function(*leaves)
     (gradient,) = torch.autograd.grad(output.square().sum(), leaves[0], create_graph=True)
@@ -170,13 +170,6 @@ def test_autograd_notices_what_the_drop_in_writes():
             product.backward()
 
 
-@pytest.mark.parametrize("name", ["box_iou_rotated", "box_iou_3d"])
-def test_symbolic_trace(name):
-    call = ALL[name]
-    traced = torch.fx.symbolic_trace(lambda first, second: call.function(first, second))
-    assert_same(traced(*call.make(0)), call.function(*call.make(0)))
-
-
 @pytest.mark.skipif(torch.__version__ < "2.10", reason="can't broadcast sizes that it doesn't know")
 def test_a_loss_of_boxes_that_two_masks_pick():
     def loss(first, second):
@@ -189,6 +182,17 @@ def test_a_loss_of_boxes_that_two_masks_pick():
 
 
 def test_the_traced_mean_of_no_boxes(jit_trace):
+    many = ALL["iou_loss_rotated"].make(0)[0].repeat(3000, 1)
+    traced = jit_trace(lambda a, b: vis4d_ops.iou_loss_rotated(a, b, "mean"), (many, many + 1))
+    assert traced(many[:0], many[:0]).item() == 0
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_the_exported_mean_of_any_number_of_boxes(strict):
+    model = Wrapped(lambda a, b: vis4d_ops.iou_loss_rotated(a, b, "mean"))
     first, second = ALL["iou_loss_rotated"].make(0)
-    traced = jit_trace(lambda a, b: vis4d_ops.iou_loss_rotated(a, b, "mean"), (first, second))
-    assert traced(first[:0], second[:0]).item() == 0
+    sizes = (({0: torch.export.Dim("boxes")},) * 2,)
+    program = torch.export.export(model, (first, second), dynamic_shapes=sizes, strict=strict)
+    for count in (0, 1, 7):
+        few = first[:count], second[:count]
+        torch.testing.assert_close(program.module()(*few), model(*few))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from types import ModuleType
 
-from .imports import ImportWatcher
+from .._import_watcher import ImportWatcher
 from .patch import Patch, recognises
 from .targets import TARGETS
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.fx
 
 from .targets import Route
 
@@ -52,6 +53,18 @@ def _needs_plain_torch() -> bool:
     )
 
 
+def _is_special(argument: Any) -> bool:
+    """FX's stand-in for a tensor, or a tensor such as a DTensor that knows only torch's operators.
+
+    A compiler's own tensors are of that kind too, but they know ours.
+    """
+    return isinstance(argument, torch.fx.Proxy) or (
+        not torch.compiler.is_compiling()
+        and isinstance(argument, torch.Tensor)
+        and type(argument).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    )
+
+
 class Patch:
     def __init__(self, owner: ModuleType | type, name: str, route: Route) -> None:
         self._owner, self._name = owner, name
@@ -73,7 +86,8 @@ class Patch:
             )
             # A copy that `undo` couldn't find stays in use, and must then do as the original does.
             if self._active and fits and not _needs_plain_torch():
-                result = route.run(*arguments, *[known[name] for name in rest])
+                given = [*arguments, *[known[name] for name in rest]]
+                result = None if any(_is_special(each) for each in given) else route.run(*given)
                 if result is not None:
                     return result
             return original(*arguments, **keywords)

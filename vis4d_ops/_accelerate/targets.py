@@ -27,11 +27,26 @@ class Target(NamedTuple):
     route: Route
 
 
+def _is_on_cpu(tensor: Tensor) -> bool:
+    # Not `is_cpu`, which under ZeroGPU is also true of a tensor whose device is `cuda`.
+    return tensor.device.type == "cpu"
+
+
+def _table(shapes: Shapes) -> Tensor | None:
+    """The originals also take sizes that are floats, in other arrays or on another device."""
+    try:
+        table = shapes_tensor(shapes)
+    except RuntimeError:
+        return None
+    usable = isinstance(table, Tensor) and table.dtype in (torch.int32, torch.int64)
+    return table if usable and _is_on_cpu(table) else None
+
+
 def _attend(
     value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor, starts: Tensor | None = None
 ) -> Tensor | None:
-    table = shapes_tensor(shapes)
-    if not value.is_cpu or table.dtype not in (torch.int32, torch.int64):
+    table = _table(shapes) if _is_on_cpu(value) else None
+    if table is None:
         return None
     if torch.is_autocast_enabled("cpu") and value.dtype != torch.float64:
         value = value.float()  # as autocast does for grid_sample
@@ -70,10 +85,10 @@ def _attend_with_counts(
     method: str,
 ) -> Tensor | None:
     """A level with more points than others is listed several times over, so nothing is copied."""
-    if method != "default" or len(counts) != len(shapes) or not value.is_cpu:
+    if method != "default" or len(counts) != len(shapes) or not _is_on_cpu(value):
         return None
-    table = shapes_tensor(shapes)
-    if not _fill(table, value):
+    table = _table(shapes)
+    if table is None or not _fill(table, value):
         return None
     points = math.gcd(*counts)
     levels = [level for level, count in enumerate(counts) for _ in range(count // points)]
@@ -89,7 +104,7 @@ def _attend_with_counts(
 
 
 def _convolve(input: Tensor, *arguments: Any) -> Tensor | None:
-    if not input.is_cpu or not input.is_floating_point():
+    if not _is_on_cpu(input) or not input.is_floating_point():
         return None
     # torchvision's result is never channels-last, and models rely on that when they call `view`.
     return deform_conv2d(input, *arguments).contiguous()

@@ -3,9 +3,10 @@
 import math
 
 import torch
+import torch.fx
 from torch import Tensor
 
-from .._attention import Shapes, attention_forward, shapes_tensor
+from .._attention import Shapes, attention_forward, shapes_tensor, tables_for
 
 
 class MultiScaleDeformableAttention(torch.nn.Module):
@@ -67,12 +68,9 @@ class MultiScaleDeformableAttention(torch.nn.Module):
             input_level_start_index: each level's first pixel, if they don't simply follow.
             input_padding_mask: (B, S), true for pixels that are padding.
         """
-        shapes = shapes_tensor(input_spatial_shapes)
-        shapes = shapes if isinstance(shapes, Tensor) else torch.tensor(shapes.tolist())
-        self._check(query, reference_points, input_flatten, shapes, input_padding_mask)
-        value = self.value_proj(input_flatten)
-        if input_padding_mask is not None:
-            value = value.masked_fill(input_padding_mask.unsqueeze(2), 0)
+        inputs = (query, reference_points, input_flatten, input_spatial_shapes, input_padding_mask)
+        shapes = _checked_shapes(self.d_model, self.n_levels, *inputs)
+        value = _without_padding(self.value_proj(input_flatten), input_padding_mask)
         samples = (self.n_heads, self.n_levels, self.n_points)
         weights = self.attention_weights(query).unflatten(2, (self.n_heads, -1)).softmax(3)
         offsets = self.sampling_offsets(query).unflatten(2, (*samples, 2))
@@ -80,52 +78,72 @@ class MultiScaleDeformableAttention(torch.nn.Module):
             value.unflatten(2, (self.n_heads, -1)),
             shapes,
             input_level_start_index,
-            self._locations(reference_points[:, :, None, :, None], offsets, shapes),
+            _locations(reference_points[:, :, None, :, None], offsets, shapes),
             weights.unflatten(3, samples[1:]),
         )
         projected: Tensor = self.output_proj(output)
         return projected
-
-    def _locations(self, references: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
-        # In 16 bits, a location on a wide map would be a pixel off.
-        offsets = offsets.to(torch.promote_types(offsets.dtype, torch.float32))
-        if references.shape[-1] == 2:
-            return references + offsets / _moved(shapes, offsets.device).flip(1)[:, None]
-        return references[..., :2] + offsets * references[..., 2:] / (2 * self.n_points)
-
-    def _check(
-        self, query: Tensor, references: Tensor, pixels: Tensor, shapes: Tensor, mask: Tensor | None
-    ) -> None:
-        """Broadcasting would let some of these through, and torch names no argument."""
-        if isinstance(query.shape[0], Tensor):
-            return  # In jit.trace, where every comparison would warn.
-        width, levels = self.d_model, self.n_levels
-        if query.dim() != 3 or query.shape[2] != width:
-            raise _wrong_shape("query", f"(B, Q, {width})", query)
-        batch, queries = query.shape[:2]
-        if pixels.dim() != 3 or pixels.shape[0] != batch or pixels.shape[2] != width:
-            raise _wrong_shape("input_flatten", f"({batch}, S, {width})", pixels)
-        if shapes.shape != (levels, 2):
-            raise _wrong_shape("input_spatial_shapes", f"({levels}, 2)", shapes)
-        if mask is not None and mask.shape != pixels.shape[:2]:
-            raise _wrong_shape("input_padding_mask", f"({batch}, {pixels.shape[1]})", mask)
-        if not (
-            references.dim() == 4
-            and (references.shape[0] == batch or references.shape[0] == 1)
-            and references.shape[1] == queries
-            and (references.shape[2] == levels or references.shape[2] == 1)
-            and (references.shape[3] == 2 or references.shape[3] == 4)
-        ):
-            expected = f"({batch}, {queries}, {levels}, 2 or 4)"
-            raise _wrong_shape("reference_points", expected, references)
 
     def extra_repr(self) -> str:
         settings = ("d_model", "n_levels", "n_heads", "n_points")
         return ", ".join(f"{name}={getattr(self, name)}" for name in settings)
 
 
+# FX can't follow a branch on a shape or on a missing argument, so it keeps these as single calls.
+@torch.fx.wrap
+def _checked_shapes(
+    width: int,
+    levels: int,
+    query: Tensor,
+    references: Tensor,
+    pixels: Tensor,
+    given_shapes: Shapes,
+    mask: Tensor | None,
+) -> Tensor:
+    """Broadcasting would let some wrong shapes through, and torch names no argument."""
+    table = shapes_tensor(given_shapes)
+    table = table if isinstance(table, Tensor) else torch.tensor(table.tolist())
+    shapes: Tensor = tables_for(pixels, table, None)[0]
+    if isinstance(query.shape[0], Tensor):
+        return shapes  # In jit.trace, where every comparison would warn.
+    if query.dim() != 3 or query.shape[2] != width:
+        raise _wrong_shape("query", f"(B, Q, {width})", query)
+    batch, queries = query.shape[:2]
+    if pixels.dim() != 3 or pixels.shape[0] != batch or pixels.shape[2] != width:
+        raise _wrong_shape("input_flatten", f"({batch}, S, {width})", pixels)
+    if shapes.shape != (levels, 2):
+        raise _wrong_shape("input_spatial_shapes", f"({levels}, 2)", shapes)
+    if mask is not None and mask.shape != pixels.shape[:2]:
+        raise _wrong_shape("input_padding_mask", f"({batch}, {pixels.shape[1]})", mask)
+    if not (
+        references.dim() == 4
+        and (references.shape[0] == batch or references.shape[0] == 1)
+        and references.shape[1] == queries
+        and (references.shape[2] == levels or references.shape[2] == 1)
+        and (references.shape[3] == 2 or references.shape[3] == 4)
+    ):
+        expected = f"({batch}, {queries}, {levels}, 2 or 4)"
+        raise _wrong_shape("reference_points", expected, references)
+    return shapes
+
+
+@torch.fx.wrap
+def _without_padding(value: Tensor, mask: Tensor | None) -> Tensor:
+    return value if mask is None else value.masked_fill(mask.unsqueeze(2), 0)
+
+
+@torch.fx.wrap
+def _locations(references: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
+    # In 16 bits, a location on a wide map would be a pixel off.
+    offsets = offsets.to(torch.promote_types(offsets.dtype, torch.float32))
+    if references.shape[-1] == 2:
+        return references + offsets / _moved(shapes, offsets.device).flip(1)[:, None]
+    points = offsets.shape[4]
+    return references[..., :2] + offsets * references[..., 2:] / (2 * points)
+
+
 def _moved(shapes: Tensor, device: torch.device) -> Tensor:
-    if not shapes.is_cpu or device.type != "cuda":
+    if shapes.device.type != "cpu" or device.type != "cuda":
         return shapes.to(device)
     # A copy would wait for the GPU, and no graph could capture it. Scalars travel with the launch.
     one = torch.ones((), dtype=shapes.dtype, device=device)

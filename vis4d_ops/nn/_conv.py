@@ -3,7 +3,9 @@
 import math
 
 import torch
+import torch.fx
 from torch import Tensor
+from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 
 from .._conv import Pair, deform_conv2d, pair
 
@@ -55,11 +57,10 @@ class DeformConv2d(torch.nn.Module):
 
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
         # The function would take a multiple of the channels for more groups.
-        if input.dim() == 4 and input.shape[1] != self.in_channels:
-            raise RuntimeError(
-                f"DeformConv2d: input must have {self.in_channels} channels, "
-                f"got shape {tuple(input.shape)}"
-            )
+        if is_scripting():
+            assert input.shape[1] == self.in_channels, "DeformConv2d: wrong channels in input"
+        else:
+            input = _with_channels(input, self.in_channels)
         return deform_conv2d(
             input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask
         )
@@ -68,3 +69,12 @@ class DeformConv2d(torch.nn.Module):
         settings = ("kernel_size", "stride", "padding", "dilation", "groups")
         named = ", ".join(f"{name}={getattr(self, name)}" for name in settings)
         return f"{self.in_channels}, {self.out_channels}, {named}, bias={self.bias is not None}"
+
+
+@torch.fx.wrap
+def _with_channels(input: Tensor, channels: int) -> Tensor:
+    if input.dim() == 4 and input.shape[1] != channels:
+        raise RuntimeError(
+            f"DeformConv2d: input must have {channels} channels, got shape {tuple(input.shape)}"
+        )
+    return input

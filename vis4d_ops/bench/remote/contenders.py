@@ -83,6 +83,9 @@ def _ours() -> Contender:
     import vis4d_cuda_ops
     import vis4d_ops
 
+    if not hasattr(vis4d_cuda_ops, "vis4d_ops"):
+        raise ImportError(vis4d_ops._drop_in.explain())
+
     def accelerated(*parts: Any) -> Call:
         vis4d_ops.accelerate()
         return model_contenders.detector(*parts)
