@@ -43,7 +43,8 @@ _forward_into = define(
 
 
 def conv_forward_into(output: Tensor, *arguments: Any) -> None:
-    if not _is_exporting():
+    # torch 2.10 also says that it is exporting while torch.compile traces.
+    if not _is_exporting() or torch.compiler.is_dynamo_compiling():
         _forward_into(output, *arguments)
         return
     # The ONNX exporter can translate no operator that writes to an argument.

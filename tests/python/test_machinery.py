@@ -193,6 +193,7 @@ def test_the_exported_mean_of_any_number_of_boxes(strict):
     first, second = ALL["iou_loss_rotated"].make(0)
     sizes = (({0: torch.export.Dim("boxes")},) * 2,)
     program = torch.export.export(model, (first, second), dynamic_shapes=sizes, strict=strict)
-    for count in (0, 1, 7):
+    # A program that torch 2.4 exports refuses sizes below 2 by itself.
+    for count in (0, 1, 7) if torch.__version__ >= "2.5" else (2, 7):
         few = first[:count], second[:count]
         torch.testing.assert_close(program.module()(*few), model(*few))

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from .._attention import Shapes, attention_forward, shapes_tensor, tables_for
 
+# The FX of torch 2.4 fails on a signature with two unions that are equal but not the same object.
+_OptionalTensor = Tensor | None
+
 
 class MultiScaleDeformableAttention(torch.nn.Module):
     """Each query samples `n_points` places near its reference point, per head and level.
@@ -54,8 +57,8 @@ class MultiScaleDeformableAttention(torch.nn.Module):
         reference_points: Tensor,
         input_flatten: Tensor,
         input_spatial_shapes: Shapes,
-        input_level_start_index: Tensor | None = None,
-        input_padding_mask: Tensor | None = None,
+        input_level_start_index: _OptionalTensor = None,
+        input_padding_mask: _OptionalTensor = None,
     ) -> Tensor:
         """Gives (B, Q, d_model).
 
