@@ -7,9 +7,9 @@ import plotly.graph_objects as go
 from benchmark_run import Report
 from live_plot import BLUE, GREY, GRID
 
-from vis4d_ops.bench.remote.contenders import OURS
-from vis4d_ops.bench.speed_table import our_seconds
-from vis4d_ops.bench.wording import three_digits
+from vis4d_ops._cli.bench.remote.contenders import OURS
+from vis4d_ops._cli.bench.speed_table import our_seconds
+from vis4d_ops._cli.bench.wording import three_digits
 
 WORKLOADS = {
     "iou3d-overlapping": "3D IoU",

@@ -2,7 +2,7 @@
 
 import html
 
-from vis4d_ops.bench import wording
+from vis4d_ops._cli.bench import wording
 
 
 def escape(text: str) -> str:

@@ -3,9 +3,9 @@
 from torch import Tensor, no_grad
 
 import vis4d_ops
-from vis4d_ops._arrays import call, shape_of
-from vis4d_ops._attention import attention_backward, attention_forward, tables_for
-from vis4d_ops._overlap_operators import box_iou_rotated_detached, box_volume_iou_3d
+from vis4d_ops._ops.attention import attention_backward, attention_forward, tables_for
+from vis4d_ops._ops.overlap_operators import box_iou_rotated_detached, box_volume_iou_3d
+from vis4d_ops._runtime.arrays import call, shape_of
 
 from ._conv import (
     deform_conv_backward_filter,

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from vis4d_ops._conv_in_place import conv_backward_into, conv_forward_into
-from vis4d_ops._library import Kernel
+from vis4d_ops._ops.conv_in_place import conv_backward_into, conv_forward_into
+from vis4d_ops._runtime.library import Kernel
 
 from ._errors import rename
 

@@ -4,10 +4,10 @@ import json
 import sys
 from pathlib import Path
 
-from vis4d_ops.bench import entrants
-from vis4d_ops.bench.process import WorkerProcess
-from vis4d_ops.bench.remote.worker import Worker
-from vis4d_ops.cli import main
+from vis4d_ops._cli.bench import entrants
+from vis4d_ops._cli.bench.process import WorkerProcess
+from vis4d_ops._cli.bench.remote.worker import Worker
+from vis4d_ops._cli.main import main
 
 DATA = Path(__file__).parents[1] / "data"
 

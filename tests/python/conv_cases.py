@@ -7,7 +7,7 @@ import torch
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.reference import conv as reference
+from vis4d_ops._ops.plain import conv as reference
 
 NAMES = ["input", "offset", "weight", "bias", "mask"]
 

@@ -13,7 +13,8 @@ from unittest.mock import patch
 
 import torch
 
-from vis4d_ops import _arguments, _cuda, _cuda_library, _library
+from vis4d_ops._runtime import cuda, cuda_library
+from vis4d_ops._runtime.library import torch_free_kernels
 
 EMULATED = Path(__file__).parents[2] / "build/release/tests/cuda/libvis4d_ops_emulated.so"
 CUDA_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
@@ -35,16 +36,16 @@ def _claiming_cuda(tensor):
 def as_if_on_a_gpu(library):
     """For an operator that is dispatched with CUDA_KEYS, CPU tensors are then on cuda:0."""
     with (
-        patch.object(_cuda_library, "PATH", library),
-        patch.object(_cuda, "device_of", lambda _: torch.device("cpu", 0)),
+        patch.object(cuda_library, "PATH", library),
+        patch.object(cuda, "device_of", lambda _: torch.device("cpu", 0)),
         patch.object(torch.cuda, "device", lambda _: nullcontext()),
         patch.object(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0)),
     ):
-        _cuda.kernels_on.cache_clear()
+        cuda.kernels_on.cache_clear()
         try:
             yield
         finally:
-            _cuda.kernels_on.cache_clear()
+            cuda.kernels_on.cache_clear()
 
 
 def _storage(tensor):
@@ -74,7 +75,11 @@ def _on_device(operator, device):
             return operator.redispatch(CUDA_KEYS, *arguments)
         # The join goes through the CPU.
         claiming = "pairs" not in operator.name()
-        with patch.object(_arguments, "to_dlpack", _claiming_cuda) if claiming else nullcontext():
+        with (
+            patch("vis4d_ops._runtime.arguments.to_dlpack", _claiming_cuda)
+            if claiming
+            else nullcontext()
+        ):
             return operator.redispatch(CUDA_KEYS, *arguments)
 
     def run(keys, *arguments):
@@ -107,7 +112,7 @@ def operators_on(device):
             # The slow way would pass the tests too.
             stack.enter_context(patch.dict("os.environ", VIS4D_OPS_CUDA="1"))
             library = stack.enter_context(torch.library._scoped_library("vis4d", "IMPL"))
-            for operator in _library.torch_free_kernels:
+            for operator in torch_free_kernels:
                 library.impl(
                     operator, _on_device(operator, device), "BackendSelect", with_keyset=True
                 )

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from vis4d_ops.bench.families import Rotated, Solid, draw
+from vis4d_ops._testing.families import Rotated, Solid, draw
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 

@@ -9,7 +9,7 @@ import sys
 import torch
 from calls import ALL, DIFFERENTIABLE, assert_same, outcome
 
-from vis4d_ops import _libtorch
+from vis4d_ops._runtime import libtorch
 
 process = ctypes.CDLL(None)
 to_grant = ctypes.c_int.in_dll(process, "allocations_to_grant")
@@ -23,8 +23,8 @@ def errors_at_each_allocation(call):
     expected = outcome(call.function, tensors)
     errors = []
     for granted in itertools.count():
-        if _libtorch.in_use():
-            _libtorch.free_idle_memory()
+        if libtorch.in_use():
+            libtorch.free_idle_memory()
         to_grant.value = granted
         try:
             results = outcome(call.function, tensors)

@@ -10,7 +10,7 @@ from calls import LEGACY, PUBLIC, assert_same, outcome
 from inputs import FLOATS, rectangles
 
 import vis4d_ops
-from vis4d_ops import _arrays
+from vis4d_ops._runtime.arrays import _borrow
 
 CALLS = PUBLIC | LEGACY
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -60,7 +60,7 @@ def test_numpy_in_gives_numpy_out(name, layout):
 @pytest.mark.parametrize("layout", VIEWS)
 def test_numpy_is_read_where_it_lies(layout):
     many = VIEWS[layout](np.tile(rectangles(100).numpy(), (2000, 1)))
-    assert np.shares_memory(_arrays._borrow(many).numpy(), many)
+    assert np.shares_memory(_borrow(many).numpy(), many)
     tracemalloc.start()
     try:
         vis4d_ops.box_iou_rotated(many[:1], many)
@@ -81,7 +81,7 @@ def test_jax_in_gives_jax_out(name):
     jax = pytest.importorskip("jax")
     call = PUBLIC[name]
     arrays = [jax.numpy.asarray(tensor.numpy()) for tensor in call.make(0)]
-    assert _arrays._borrow(arrays[0]).data_ptr() == arrays[0].unsafe_buffer_pointer()
+    assert _borrow(arrays[0]).data_ptr() == arrays[0].unsafe_buffer_pointer()
     results = outcome(call.function, arrays)
     for result, expected in zip(results, outcome(call.function, call.make(0)), strict=True):
         assert isinstance(result, jax.Array)
@@ -141,7 +141,7 @@ def test_a_tensor_among_reversed_arrays_goes_through_the_dispatcher():
 
 
 def test_attention_with_a_list_of_shapes_copies_no_reversed_array(monkeypatch):
-    monkeypatch.delattr(_arrays, "_in_true_order")
+    monkeypatch.delattr("vis4d_ops._runtime.arrays._in_true_order")
     value, shapes, *samples = tensors = PUBLIC["ms_deform_attn"].make(0)
     arrays = [backwards(tensor.numpy()) for tensor in (value, *samples)]
     result = vis4d_ops.ms_deform_attn(arrays[0], shapes.tolist(), *arrays[1:])
@@ -240,7 +240,7 @@ class Producer:
 def test_a_capsule_with_an_offset_is_read_where_it_lies_and_released_once(dtype, version):
     boxes = rectangles(6).to(dtype)
     producer = Producer(boxes, version)
-    assert _arrays._borrow(producer).data_ptr() == boxes[1:].data_ptr()
+    assert _borrow(producer).data_ptr() == boxes[1:].data_ptr()
     result = vis4d_ops.box_iou_rotated(producer, boxes)
     assert_same(result, vis4d_ops.box_iou_rotated(boxes[1:], boxes))
     assert sorted(producer.released) == sorted(map(ctypes.addressof, producer.given))

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.reference import attention as reference
+from vis4d_ops._ops.plain import attention as reference
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -12,25 +12,25 @@ from test_accelerate_targets import small_detector
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops import _threads
-from vis4d_ops.bench import (
+from vis4d_ops._cli.bench import (
     box_workloads,
     cases,
     command,
     entrants,
-    exact,
     models,
     process,
     sampled_cases,
     workloads,
 )
-from vis4d_ops.bench.errors import UsageError
-from vis4d_ops.bench.families import CUBE, Rotated, Solid, draw, rotation
-from vis4d_ops.bench.file_workloads import read_workloads
-from vis4d_ops.bench.remote import box_contenders, measure, plain_boxes
-from vis4d_ops.bench.remote.contenders import UPRIGHT_NMS, Contender
-from vis4d_ops.bench.remote.worker import Worker, forbid_tf32
-from vis4d_ops.cli import main
+from vis4d_ops._cli.bench.errors import UsageError
+from vis4d_ops._cli.bench.file_workloads import read_workloads
+from vis4d_ops._cli.bench.remote import box_contenders, measure, plain_boxes
+from vis4d_ops._cli.bench.remote.contenders import UPRIGHT_NMS, Contender
+from vis4d_ops._cli.bench.remote.worker import Worker, forbid_tf32
+from vis4d_ops._cli.main import main
+from vis4d_ops._runtime import threads
+from vis4d_ops._testing import exact
+from vis4d_ops._testing.families import CUBE, Rotated, Solid, draw, rotation
 
 pytestmark = pytest.mark.once
 
@@ -90,7 +90,7 @@ def test_stored_results_are_joined_and_picked_by_name(capsys):
 
 @pytest.mark.parametrize("asked", [[], ["--threads", 8]])
 def test_no_contender_gets_more_threads_than_the_quota(capsys, monkeypatch, in_process, asked):
-    monkeypatch.setattr(_threads, "_quota", 1)
+    monkeypatch.setattr(threads, "_quota", 1)
     _, text, log = bench(capsys, "--accuracy", "rotated-far", "--quick", *asked, "--json")
     assert json.loads(text)["environment"]["threads"] == torch.get_num_threads() == 1
     assert ("over this process's CPU quota" in log) == bool(asked)

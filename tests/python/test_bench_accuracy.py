@@ -12,8 +12,9 @@ from bench_runs import DATA, bench, keep_in_process, python_with_peer, rows
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench import accuracy, exact
-from vis4d_ops.bench.hard_cases import HARD_CASES, UNDOCUMENTED, Pairs
+from vis4d_ops._cli.bench import accuracy
+from vis4d_ops._testing import exact
+from vis4d_ops._testing.hard_cases import HARD_CASES, UNDOCUMENTED, Pairs
 
 pytestmark = pytest.mark.once
 

@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 from bench_runs import DATA, bench, keep_in_process
 
-from vis4d_ops import _files
-from vis4d_ops.bench import accuracy, charts, run
-from vis4d_ops.bench.errors import UsageError
+from vis4d_ops._cli.bench import accuracy, charts, run
+from vis4d_ops._cli.bench.errors import UsageError
 
 pytestmark = pytest.mark.once
 
@@ -117,7 +116,7 @@ def test_a_writable_file_in_a_closed_folder_is_refused_before_the_run(capsys, mo
         raise PermissionError(errno.EACCES, "Permission denied")
 
     # Permissions themselves would not stop root, as whom tests often run.
-    monkeypatch.setattr(_files.tempfile, "TemporaryDirectory", refuse)
+    monkeypatch.setattr("tempfile.TemporaryDirectory", refuse)
     Path("old.json").write_text("old")
     assert bench(capsys, *TIMING, "--json", "old.json")[:2] == (2, "")
 

@@ -6,11 +6,11 @@ from bench_runs import DATA, bench, keep_in_process, rows
 from inputs import rectangles
 
 from vis4d_ops import _native
-from vis4d_ops.bench import limits, work
-from vis4d_ops.bench.cases import Case, Workload
-from vis4d_ops.bench.entrants import Settings
-from vis4d_ops.bench.families import CUBE
-from vis4d_ops.bench.limits import Loop
+from vis4d_ops._cli.bench import limits, work
+from vis4d_ops._cli.bench.cases import Case, Workload
+from vis4d_ops._cli.bench.entrants import Settings
+from vis4d_ops._cli.bench.limits import Loop
+from vis4d_ops._testing.families import CUBE
 
 pytestmark = pytest.mark.once
 

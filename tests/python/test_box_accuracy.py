@@ -10,8 +10,8 @@ import torch
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench import exact
-from vis4d_ops.bench.families import (
+from vis4d_ops._testing import exact
+from vis4d_ops._testing.families import (
     CUBE,
     ZIGZAG,
     Rotated,

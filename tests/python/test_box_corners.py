@@ -5,7 +5,7 @@ from inputs import FLOATS, scrambled
 from torch.autograd import gradcheck
 
 from vis4d_ops import box_corners, box_iou_3d, iou_loss_3d
-from vis4d_ops.bench.families import CUBE, turn
+from vis4d_ops._testing.families import CUBE, turn
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -10,7 +10,7 @@ import torch
 from inputs import FLOATS
 
 import vis4d_ops
-from vis4d_ops.bench.families import CUBE
+from vis4d_ops._testing.families import CUBE
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -6,8 +6,8 @@ import torch
 from inputs import FLOATS, cuboids, rectangles, scrambled
 
 import vis4d_ops
-from vis4d_ops.bench import exact
-from vis4d_ops.bench.families import CUBE, Rotated, Solid, draw, members
+from vis4d_ops._testing import exact
+from vis4d_ops._testing.families import CUBE, Rotated, Solid, draw, members
 
 pytestmark = pytest.mark.usefixtures("device")
 

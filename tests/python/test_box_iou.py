@@ -7,7 +7,7 @@ from inputs import FLOATS, cuboids, rectangles, scrambled
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench.families import CUBE, Solid, draw, members, rotation
+from vis4d_ops._testing.families import CUBE, Solid, draw, members, rotation
 
 pytestmark = pytest.mark.usefixtures("device")
 

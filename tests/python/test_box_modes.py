@@ -8,8 +8,8 @@ import torch
 from inputs import FLOATS, cuboids, rectangles, scrambled
 
 import vis4d_ops
-from vis4d_ops.bench import exact
-from vis4d_ops.bench.families import Rotated, Solid, draw, members, tolerance_3d
+from vis4d_ops._testing import exact
+from vis4d_ops._testing.families import Rotated, Solid, draw, members, tolerance_3d
 
 pytestmark = pytest.mark.usefixtures("device")
 

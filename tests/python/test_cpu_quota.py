@@ -1,6 +1,6 @@
 import pytest
 
-from vis4d_ops import _cpu_quota
+from vis4d_ops._runtime import cpu_quota
 
 
 def version_1(folder, quota):
@@ -39,4 +39,4 @@ def test_the_quota(tmp_path, monkeypatch, membership, files, cores, expected):
     monkeypatch.delenv("CPU_CORES", raising=False)
     if cores is not None:
         monkeypatch.setenv("CPU_CORES", cores)
-    assert _cpu_quota.read(tmp_path) == expected
+    assert cpu_quota.read(tmp_path) == expected

@@ -7,8 +7,8 @@ from inputs import attention_inputs, rectangles
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops import _cuda
-from vis4d_ops.cli import main
+from vis4d_ops._cli.main import main
+from vis4d_ops._runtime import cuda
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -28,9 +28,9 @@ def assert_as_on_cpu(results, call):
 @pytest.fixture(autouse=True)
 def kernels(monkeypatch):
     monkeypatch.setenv("VIS4D_OPS_CUDA", "1")
-    _cuda.kernels_on.cache_clear()
+    cuda.kernels_on.cache_clear()
     yield
-    _cuda.kernels_on.cache_clear()
+    cuda.kernels_on.cache_clear()
 
 
 @pytest.mark.parametrize("setting", ["1", "0"])

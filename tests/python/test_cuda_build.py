@@ -11,7 +11,7 @@ import pytest
 pytestmark = pytest.mark.once
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-TOOLKIT = runpy.run_path(str(CHECKOUT / "csrc/cuda/toolkit.py"))
+TOOLKIT = runpy.run_path(str(CHECKOUT / "csrc/runtime/cuda/toolkit.py"))
 
 
 def toolkit(folder, status=0):

@@ -14,9 +14,11 @@ from conv_cases import legacy_calls, make, new_targets
 from devices import CUDA_KEYS, EMULATED, as_if_on_a_gpu, operators_on
 from inputs import rectangles, run_python
 
-from vis4d_ops import _cuda, _cuda_library, _native, _self_check
-from vis4d_ops._shared_libraries import Status
-from vis4d_ops.cli import main
+from vis4d_ops import _native
+from vis4d_ops._cli.main import main
+from vis4d_ops._runtime import cuda, cuda_library
+from vis4d_ops._runtime.shared_libraries import Status
+from vis4d_ops._testing import self_check
 
 needs_emulation = pytest.mark.skipif(not EMULATED.exists(), reason="`make test-c` builds it")
 USING_ATOMICS = {
@@ -62,7 +64,7 @@ def test_torchs_own_error_comes_through(service, monkeypatch):
 
     conv = make()
     function, arguments = legacy_calls(conv, new_targets(conv))[0]
-    monkeypatch.setattr(_cuda._Scratch, service, refuse)
+    monkeypatch.setattr(cuda._Scratch, service, refuse)
     with operators_on("emulated"), pytest.raises(torch.cuda.OutOfMemoryError, match="no room"):
         function(*arguments)
     assert arguments[6].isnan().all()
@@ -71,7 +73,7 @@ def test_torchs_own_error_comes_through(service, monkeypatch):
 @needs_emulation
 @pytest.mark.once
 def test_the_self_check_passes_what_is_right_and_fails_what_is_not(monkeypatch, capsys):
-    run = _self_check._outcome
+    run = self_check._outcome
 
     def emulated(case, device):
         with operators_on("cpu" if device == "cpu" else "emulated"):
@@ -81,13 +83,13 @@ def test_the_self_check_passes_what_is_right_and_fails_what_is_not(monkeypatch, 
         *rest, last = run(case, "cpu")
         return [*rest, last if device == "cpu" else last.flip(0)]
 
-    monkeypatch.setattr(_cuda_library, "obstacle", lambda: None)
+    monkeypatch.setattr(cuda_library, "obstacle", lambda: None)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
     for stand_in, status, words in [
         (emulated, 0, "31 of 31 agree"),
         (spoilt, 1, "\n0 of 31 agree"),
     ]:
-        monkeypatch.setattr(_self_check, "_outcome", stand_in)
+        monkeypatch.setattr(self_check, "_outcome", stand_in)
         assert main(["info", "--check"]) == status
         assert words in capsys.readouterr().out
 
@@ -104,11 +106,11 @@ def test_a_full_card_is_an_error_that_passes():
     full = Status(4, b"cuda_open: CUDA error in loading the kernels: out of memory")
     with as_if_on_a_gpu(EMULATED):
         with (
-            patch.object(_cuda_library._library(EMULATED), "v4d_cuda_open", return_value=full),
+            patch.object(cuda_library._library(EMULATED), "v4d_cuda_open", return_value=full),
             pytest.raises(torch.cuda.OutOfMemoryError, match="can't start on cuda:0"),
         ):
             operator.redispatch(CUDA_KEYS, boxes, boxes)
-        assert _cuda.kernels_on(torch.device("cpu", 0))
+        assert cuda.kernels_on(torch.device("cpu", 0))
 
 
 @pytest.mark.once
@@ -138,10 +140,10 @@ def warnings_of_two_calls(library):
         (Path(__file__), "their library doesn't load"),
         (Path(_native.__file__), "their library doesn't load"),
         pytest.param(
-            _cuda_library.PATH,
+            cuda_library.PATH,
             "they can't run on cuda:0 (CUDA error in finding the device",
             marks=pytest.mark.skipif(
-                torch.cuda.is_available() or not _cuda_library.PATH.exists(),
+                torch.cuda.is_available() or not cuda_library.PATH.exists(),
                 reason="needs the real library, and no GPU",
             ),
         ),
@@ -149,7 +151,7 @@ def warnings_of_two_calls(library):
     ids=["missing", "broken", "another", "no driver"],
 )
 def test_without_kernels_results_are_right_and_one_warning_says_why(library, reason, monkeypatch):
-    monkeypatch.setattr(_cuda, "_reported", set())
+    monkeypatch.setattr(cuda, "_reported", set())
     monkeypatch.setenv("VIS4D_OPS_CUDA", "0")
     assert warnings_of_two_calls(library) == []
     monkeypatch.delenv("VIS4D_OPS_CUDA")

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from vis4d_ops._files import replacing
+from vis4d_ops._runtime.files import replacing
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links, pipes and permissions")
 

@@ -19,11 +19,11 @@ import subprocess, sys, torch
 def forbid(*arguments, **options):
     raise AssertionError("importing must neither compile nor touch CUDA")
 subprocess.Popen.__init__ = torch.cuda._lazy_init = torch.cuda.is_available = forbid
-import vis4d_cuda_ops, vis4d_ops._native, vis4d_ops._info
+import vis4d_cuda_ops, vis4d_ops._native, vis4d_ops._cli.info
 boxes = torch.tensor([[0, 0, 4, 2, 0.], [0, 0, 4, 1, 180]] * 200)
 print(vis4d_cuda_ops.box_iou_rotated(boxes, boxes).mean().item())
 print(vis4d_ops._native.__file__)
-print(vis4d_ops._info.summary())
+print(vis4d_ops._cli.info.summary())
 """
 
 
@@ -106,7 +106,7 @@ def test_an_editable_install_wins_over_the_original_beside_it(tmp_path):
     if not list(installed.parent.glob("__editable__*vis4d_ops*")):
         pytest.skip("this is no editable install")
     shutil.copytree(installed, tmp_path / installed.name)
-    program = "import vis4d_cuda_ops, vis4d_ops._info; print(vis4d_ops._info.summary())"
+    program = "import vis4d_cuda_ops, vis4d_ops._cli.info; print(vis4d_ops._cli.info.summary())"
     run = run_python("-c", program, cwd=tmp_path, env=with_the_original(tmp_path))
     assert f"vis4d_cuda_ops   {CHECKOUT / 'vis4d_cuda_ops/__init__.py'}" in run.stdout, run.stderr
     assert "original" not in run.stderr

@@ -7,7 +7,7 @@ import torch
 from inputs import FLOATS, rectangles, run_python, scrambled
 
 import vis4d_ops
-from vis4d_ops.bench.families import Rotated, Solid, draw
+from vis4d_ops._testing.families import Rotated, Solid, draw
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -11,7 +11,7 @@ from inputs import attention_inputs, cuboids, rectangles
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench.families import CUBE
+from vis4d_ops._testing.families import CUBE
 
 pytestmark = [
     pytest.mark.once,

@@ -12,21 +12,22 @@ from inputs import run_python
 from test_operators import ARGUMENTS
 
 import vis4d_ops
-from vis4d_ops import _library, _libtorch
+from vis4d_ops._runtime import libtorch
+from vis4d_ops._runtime.library import torch_free_kernels
 
-needs_extension = pytest.mark.skipif(not _libtorch.in_use(), reason=_libtorch.explain())
+needs_extension = pytest.mark.skipif(not libtorch.in_use(), reason=libtorch.explain())
 
 USE = """
-import torch, vis4d_ops, vis4d_ops._info
+import torch, vis4d_ops, vis4d_ops._cli.info
 print(vis4d_ops.box_iou_rotated(torch.ones(1, 5), torch.ones(1, 5)).item())
-print(vis4d_ops._info.summary())
+print(vis4d_ops._cli.info.summary())
 """
 
 
 @needs_extension
 def test_it_supplies_every_operator():
-    assert len(_library.torch_free_kernels) == len(ARGUMENTS) + 2  # and the two in place
-    for operator in _library.torch_free_kernels:
+    assert len(torch_free_kernels) == len(ARGUMENTS) + 2  # and the two in place
+    for operator in torch_free_kernels:
         table = torch._C._dispatch_dump(operator.name()).splitlines()
         assert "register.cpp" in next(line for line in table if line.startswith("CPU:"))
 
@@ -35,7 +36,7 @@ def test_it_supplies_every_operator():
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_both_give_the_same_bits(name):
     operator = getattr(torch.ops.vis4d, name).default
-    assert_same(operator(*ARGUMENTS[name]), _library.torch_free_kernels[operator](*ARGUMENTS[name]))
+    assert_same(operator(*ARGUMENTS[name]), torch_free_kernels[operator](*ARGUMENTS[name]))
 
 
 @needs_extension
@@ -45,7 +46,7 @@ def test_scratch_comes_from_torchs_allocator_and_is_kept():
             result = torch.ops.vis4d.box_iou_3d(*ARGUMENTS["box_iou_3d"])
         return sum(event.self_cpu_memory_usage for event in profile.events()) - result.nbytes
 
-    _libtorch.free_idle_memory()
+    libtorch.free_idle_memory()
     assert allocations() > 0
     assert allocations() == 0
 
@@ -102,4 +103,4 @@ def test_it_can_be_turned_off_or_demanded(tmp_path):
 
 @pytest.mark.skipif(torch.__version__ >= "2.10", reason="this torch can load the extension")
 def test_an_older_torch_is_named_as_the_reason():
-    assert f"needs torch 2.10 or later, and this is {torch.__version__}" in _libtorch.explain()
+    assert f"needs torch 2.10 or later, and this is {torch.__version__}" in libtorch.explain()

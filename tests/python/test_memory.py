@@ -12,7 +12,7 @@ import pytest
 from calls import ALL
 from inputs import run_python
 
-from vis4d_ops import _libtorch
+from vis4d_ops._runtime import libtorch
 
 pytestmark = [
     pytest.mark.once,
@@ -46,8 +46,8 @@ size_t bytes_in_use(void) {
 @pytest.mark.parametrize("extension", [0, 1], ids=["torch-free", "libtorch"])
 @pytest.mark.parametrize("calls", [5000, pytest.param(100_000, marks=pytest.mark.stress)])
 def test_failures_raise_and_nothing_leaks(tmp_path, extension, calls):
-    if extension and not _libtorch.in_use():
-        pytest.skip(_libtorch.explain())
+    if extension and not libtorch.in_use():
+        pytest.skip(libtorch.explain())
     allocator = tmp_path / "allocator.so"
     command = ["cc", "-shared", "-fPIC", "-o", allocator, "-x", "c", "-"]
     subprocess.run(command, input=ALLOCATOR, text=True, check=True)

@@ -7,9 +7,9 @@ from inputs import FLOATS, rectangles, scrambled
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops.bench import exact
-from vis4d_ops.bench.families import Rotated, Solid, draw
-from vis4d_ops.bench.remote import plain_boxes
+from vis4d_ops._cli.bench.remote import plain_boxes
+from vis4d_ops._testing import exact
+from vis4d_ops._testing.families import Rotated, Solid, draw
 
 pytestmark = pytest.mark.usefixtures("device")
 

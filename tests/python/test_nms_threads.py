@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import vis4d_ops
-from vis4d_ops.bench.families import CUBE
+from vis4d_ops._testing.families import CUBE
 
 
 def scene(rng, kind):

@@ -59,7 +59,7 @@ def test_from_c(model, tmp_path, built_by):
 
 @needs_headers
 def test_our_declarations_agree_with_the_real_header(tmp_path):
-    ours = (CHECKOUT / "csrc/onnxruntime/abi.h").read_text()
+    ours = (CHECKOUT / "csrc/bindings/onnxruntime/abi.h").read_text()
     facts = [f'printf("%d\\n", {name});' for name in re.findall(r"(\w+) = \d", ours)]
     for struct, body in re.findall(r"struct (\w+) \{(.*?)\n\}", ours, re.DOTALL):
         for result, name, parameters in re.findall(r"([\w *]+)\(\*(\w+)\)(\(.*?\));", body, re.S):
@@ -68,7 +68,8 @@ def test_our_declarations_agree_with_the_real_header(tmp_path):
     assert len(facts) > 60
     source = tmp_path / "facts.c"
     source.write_text(
-        f'#include "onnxruntime/abi.h"\n#include <stdio.h>\nint main(void) {{ {"".join(facts)} }}'
+        '#include "bindings/onnxruntime/abi.h"\n#include <stdio.h>\n'
+        f"int main(void) {{ {''.join(facts)} }}"
     )
     answers = []
     for choice in ([], [REAL_HEADER]):

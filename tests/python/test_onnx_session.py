@@ -233,7 +233,9 @@ def test_a_runtime_without_the_standard_convolution_gets_ours(write, monkeypatch
 
 
 def test_a_missing_library_says_how_to_build_it(write, monkeypatch, tmp_path):
-    monkeypatch.setattr(vis4d_ops._shared_libraries, "library_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(
+        vis4d_ops._runtime.shared_libraries, "library_path", lambda name: tmp_path / name
+    )
     with pytest.raises(RuntimeError, match="To build them, run `pip install"):
         runner.Session(write(NMS))
 

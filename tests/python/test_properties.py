@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import vis4d_ops
-from vis4d_ops.bench.families import CUBE, moved, turn
+from vis4d_ops._testing.families import CUBE, moved, turn
 
 hypothesis = pytest.importorskip("hypothesis")
 st = hypothesis.strategies

@@ -14,7 +14,9 @@ from inputs import attention_inputs, run_python
 from threaded_calls import CONV, RECTANGLES, everything
 
 import vis4d_cuda_ops
-from vis4d_ops import _cpu_quota, _native, _threads
+from vis4d_ops import _native
+from vis4d_ops._runtime import cpu_quota
+from vis4d_ops._runtime import threads as thread_source
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork or /proc")
 
@@ -98,17 +100,19 @@ def test_the_gil_is_released():
 def test_under_zero_gpu_and_a_cpu_quota():
     run = run_python(Path(__file__).with_name("zero_gpu.py"), env={**os.environ, "CPU_CORES": "3"})
     assert run.returncode == 0, run.stderr
-    helpers = min(3, _cpu_quota.read() or 3) - 1
+    helpers = min(3, cpu_quota.read() or 3) - 1
     assert json.loads(run.stdout) == {"same": True, "started": [helpers] * 2, "loaded_cuda": False}
 
 
 def test_torchs_pool_serves_where_its_openmp_cannot(expected, monkeypatch):
-    find = _threads._find_in_torch
+    find = thread_source._find_in_torch
     try:
         monkeypatch.setattr(
-            _threads, "_find_in_torch", lambda *names: [] if "GOMP" in names[0] else find(*names)
+            thread_source,
+            "_find_in_torch",
+            lambda *names: [] if "GOMP" in names[0] else find(*names),
         )
-        source = _threads._borrow()
+        source = thread_source._borrow()
         assert source == ("pool" if torch.__version__ >= "2.10" else None)
         iou = torch.zeros(1500, 100)
         capsules = [*map(torch.utils.dlpack.to_dlpack, (RECTANGLES, RECTANGLES[:100], iou))]
@@ -116,11 +120,11 @@ def test_torchs_pool_serves_where_its_openmp_cannot(expected, monkeypatch):
         assert expected.startswith(iou.numpy().tobytes())
     finally:
         monkeypatch.undo()
-        _threads._borrow()
+        thread_source._borrow()
 
 
 @linux_only
-@pytest.mark.skipif((_threads.limit() or 5) < 5, reason="the CPU quota is below five threads")
+@pytest.mark.skipif((thread_source.limit() or 5) < 5, reason="the CPU quota is below five threads")
 def test_threads_follow_set_num_threads():
     script = """
 import os, torch, vis4d_ops

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from inputs import run_python
 
-from vis4d_ops.cli import main
+from vis4d_ops._cli.main import main
 
 APP = """
 import sys, torch
@@ -62,7 +62,7 @@ def test_it_replaces_its_own_copy_and_leaves_the_rest(app, capsys):
     manifest = app / "vis4d_ops/vendored.json"
     # As an earlier release's copy, after a run and a checkout on Windows.
     manifest.write_text(manifest.read_text().replace('"cli.py"', '"old.py"'))
-    (app / "vis4d_ops/cli.py").rename(app / "vis4d_ops/old.py")
+    (app / "vis4d_ops/_cli/main.py").rename(app / "vis4d_ops/old.py")
     source = app / "vis4d_ops/_nms.py"
     source.write_bytes(source.read_bytes().replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
     (app / "vis4d_ops/__pycache__").mkdir()

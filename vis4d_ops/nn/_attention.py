@@ -6,7 +6,7 @@ import torch
 import torch.fx
 from torch import Tensor
 
-from .._attention import Shapes, attention_forward, shapes_tensor, tables_for
+from vis4d_ops._ops.attention import Shapes, attention_forward, shapes_tensor, tables_for
 
 # The FX of torch 2.4 fails on a signature with two unions that are equal but not the same object.
 _OptionalTensor = Tensor | None

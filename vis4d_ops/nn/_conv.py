@@ -7,7 +7,7 @@ import torch.fx
 from torch import Tensor
 from torch.jit import is_scripting  # type: ignore[attr-defined, unused-ignore]
 
-from .._conv import Pair, deform_conv2d, pair
+from vis4d_ops._ops.conv import Pair, deform_conv2d, pair
 
 
 class DeformConv2d(torch.nn.Module):

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from .._accelerate.patch import routes_kept
-from .._files import replacing
+from vis4d_ops._runtime.files import replacing
+from vis4d_ops._stand_ins.accelerate.patch import routes_kept
+
 from . import _signature, _structure
 
 _OPSET, _FIRST_WITH_CONV, _FIRST_WITH_FLOAT64_GRID_SAMPLE = 20, 19, 20

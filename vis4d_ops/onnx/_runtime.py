@@ -9,7 +9,8 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from .. import _shared_libraries, _threads
+from vis4d_ops._runtime import shared_libraries
+from vis4d_ops._runtime.threads import usable_threads
 
 DOMAIN, DOMAIN_VERSION = "vis4d", 1
 
@@ -28,7 +29,7 @@ if hasattr(os, "register_at_fork"):
 
 def library_path() -> str:
     """Of the custom operators, for `SessionOptions.register_custom_ops_library`."""
-    path = _shared_libraries.library_path("_onnxruntime_ops")
+    path = shared_libraries.library_path("_onnxruntime_ops")
     if not path.exists():
         raise RuntimeError(
             f"the operators for ONNX Runtime are missing: there is no {path}. To build them, run "
@@ -77,7 +78,7 @@ def _start(
     threads: int | None,
 ) -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or _threads.usable()
+    options.intra_op_num_threads = threads or usable_threads()
     options.log_severity_level = 4  # Errors are raised, and need not be printed too.
     # Threads that spin on after a run would take the cores from torch's.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -7,7 +7,8 @@ import torch
 from onnxscript import ir
 from onnxscript import opset18 as op
 
-from .._box_kinds import ROTATED, SOLID, BoxKind
+from vis4d_ops._ops.box_kinds import ROTATED, SOLID, BoxKind
+
 from . import _domain, _standard
 from ._standard import Value, cast, constant, working_type
 

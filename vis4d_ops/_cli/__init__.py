@@ -1,0 +1,1 @@
+"""The vis4d-ops command."""

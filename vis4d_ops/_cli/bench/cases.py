@@ -1,0 +1,226 @@
+"""A workload's inputs, and how its results are judged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from vis4d_ops._ops.plain import attention, conv
+
+from .remote import model_contenders, plain_boxes
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    checked: int
+    wrong: int
+    max_error: float | None
+
+
+class PlainAnswer:
+    """A right answer that the contender "plain PyTorch" computes too, with the same code."""
+
+    def __init__(self, function: Callable[..., Tensor], calls: Sequence[tuple[Any, ...]]) -> None:
+        self._function, self._calls = function, calls
+        #: Given that contender's result, it need not be computed again.
+        self.known: Array | None = None
+
+    def get(self) -> Array:
+        if self.known is None:
+            parts = [self._function(*call).numpy().ravel() for call in self._calls]
+            self.known = np.concatenate(parts)
+        return self.known
+
+
+@dataclass(frozen=True)
+class Case:
+    calls: list[tuple[Any, ...]]
+    #: Takes each of the operator's results, flattened and joined over the calls.
+    judge: Callable[[Sequence[Array]], Verdict]
+    #: Follows the workload's description.
+    remark: str = ""
+    #: What `judge` compares with, if it is of this kind.
+    plain_answer: PlainAnswer | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    operator: str
+    description: str
+    make: Callable[[torch.dtype], Case]
+    backward: bool = False
+    #: The only other contenders to run, where the rest would take long and tell nothing new.
+    peers: tuple[str, ...] | None = None
+    quick: bool = False
+    #: False for one that runs only if it or its operator is named.
+    by_default: bool = True
+    dtype: torch.dtype = torch.float32
+    #: Of 3D boxes: no two have a common vertical, so every pair takes the long formula.
+    any_rotation: bool = False
+
+    @property
+    def entry(self) -> str:
+        return self.operator + ("+backward" if self.backward else "")
+
+
+def both_ways(
+    name: str,
+    operator: str,
+    description: str,
+    make: Callable[[bool, torch.dtype], Case],
+    **options: Any,
+) -> list[Workload]:
+    return [
+        Workload(
+            name + suffix,
+            operator,
+            f"{description}; {passes}",
+            partial(make, backward),
+            backward=backward,
+            **options,
+        )
+        for backward, suffix, passes in [
+            (False, "", "forward"),
+            (True, "-backward", "forward and backward"),
+        ]
+    ]
+
+
+def to_tensor(array: Array, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(array).to(dtype)
+
+
+def compare(result: Array, expected: Array, tolerance: Array | float) -> Verdict:
+    if result.shape != expected.shape:
+        return Verdict(expected.size, expected.size, None)
+    error = result - expected
+    np.abs(error, out=error)
+    largest = float(error.max(initial=0))
+    wrong = expected.size - int(np.count_nonzero(error <= tolerance))
+    return Verdict(expected.size, wrong, largest if np.isfinite(largest) else None)
+
+
+def iou_tolerance(boxes: Tensor) -> Array:
+    """The accuracy that is promised for each box, or for a needle what float64 can vouch for."""
+    if boxes.dim() == 2:
+        sides = boxes[:, 2:4].double().abs()
+        aspect = (sides.amax(1) / sides.amin(1)).nan_to_num(nan=1, posinf=1)
+        return (2e-15 * aspect).clamp(min=1e-6).numpy()
+    corners = boxes.numpy() if boxes.dtype == torch.float64 else boxes.float().numpy()
+    with np.errstate(all="ignore"):
+        ulp = np.spacing(np.abs(corners).max((1, 2)))
+        wide = corners.astype(np.float64)
+        distances = np.linalg.norm(wide[:, :, None] - wide[:, None], axis=3)
+        shortest = np.where(distances > 0, distances, np.inf).min((1, 2))
+        return np.asarray(np.fmax(1e-5, 4 * ulp / shortest))
+
+
+def iou_case(calls: list[tuple[Tensor, Tensor]], exact: tuple[Array, Array] | None = None) -> Case:
+    """`exact` is each pair's IoU and tolerance. Without it, plain PyTorch supplies the truth."""
+    if exact:
+        remark = ", with the file's exact answers"
+        return Case(list(calls), lambda results: compare(results[0], *exact), remark)
+    answer = PlainAnswer(plain_boxes.box_iou, calls)
+    tolerance = np.concatenate([np.maximum.outer(*map(iou_tolerance, c)).ravel() for c in calls])
+    return Case(
+        list(calls),
+        lambda results: compare(results[0], answer.get(), tolerance),
+        plain_answer=answer,
+    )
+
+
+def nms_case(calls: list[tuple[Tensor, Tensor, float]], known: Array | None = None) -> Case:
+    """`known` is the indices to keep. Without it, plain PyTorch supplies the truth."""
+    answer = PlainAnswer(plain_boxes.nms_rotated, calls)
+    answer.known = known
+
+    def judge(results: Sequence[Array]) -> Verdict:
+        """Right up to the first index that is out of place."""
+        keep, expected = results[0], answer.get()
+        common = min(len(keep), len(expected))
+        agreed = int(np.logical_and.accumulate(keep[:common] == expected[:common]).sum())
+        checked = max(len(keep), len(expected))
+        return Verdict(checked, checked - agreed, None)
+
+    return Case(list(calls), judge, plain_answer=answer)
+
+
+def _relative_case(call: tuple[Any, ...], truth: list[Tensor], pixels: Tensor | None) -> Case:
+    """Errors count relative to each result's largest entry.
+
+    A third result holds the gradients of `pixels`, the samples' positions. Those near a grid line
+    don't count, because the gradient jumps there and rounding decides the side.
+    """
+    dtype = next(argument.dtype for argument in call if isinstance(argument, Tensor))
+    # Positions that have been rounded to float32 are no better than this on a map of 200 pixels.
+    tolerance = 1e-10 if dtype == torch.float64 else max(1e-4, torch.finfo(dtype).eps)
+    scales = [float(tensor.abs().max()) for tensor in truth]
+    expected = [tensor.numpy().ravel() for tensor in truth]
+    counted: list[Array | slice] = [slice(None)] * len(truth)
+    if pixels is not None and len(truth) > 2:
+        counted[2] = ~((pixels - pixels.round()).abs() < 1e-4).numpy().ravel()
+
+    def judge_one(result: Array, right: Array, scale: float, kept: Array | slice) -> Verdict:
+        if result.size != right.size:
+            return Verdict(right.size, right.size, None)
+        verdict = compare(result.ravel()[kept], right[kept], tolerance * scale)
+        return replace(verdict, max_error=verdict.max_error and verdict.max_error / (scale or 1))
+
+    def judge(results: Sequence[Array]) -> Verdict:
+        parts = [judge_one(*part) for part in zip(results, expected, scales, counted, strict=True)]
+        errors = [part.max_error for part in parts if part.max_error is not None]
+        return Verdict(
+            sum(part.checked for part in parts),
+            sum(part.wrong for part in parts),
+            max(errors) if len(errors) == len(parts) else None,
+        )
+
+    return Case([call], judge)
+
+
+def _attention_truth(value: Tensor, shapes: Tensor, *others: Tensor) -> list[Tensor]:
+    locations, weights, *grad_output = others
+    inputs = (value.double(), attention.list_levels(shapes), locations.double(), weights.double())
+    gradients = attention.backward(*inputs, *grad_output) if grad_output else ()
+    return [attention.forward(*inputs), *gradients]
+
+
+def attention_case(
+    value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, *grad_output: Tensor
+) -> Case:
+    """Judged against float64 grid_sample."""
+    others = locations, weights, *grad_output
+    # One image at a time is quicker, since the temporaries then fit in memory that is used again.
+    images = zip(*(tensor.split(1) for tensor in (value, *others)), strict=True)
+    parts = [_attention_truth(image[0], shapes, *image[1:]) for image in images]
+    truth = [torch.cat(part) for part in zip(*parts, strict=True)]
+    pixels = locations.double() * shapes.flip(1)[:, None] - 0.5
+    return _relative_case((value, shapes, *others), truth, pixels)
+
+
+def conv_case(
+    input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, *grad_output: Tensor
+) -> Case:
+    """With stride 1 and padding 1. Judged against the plain path in float64."""
+    inputs = (input.double(), offset, weight, bias, mask, conv.Geometry(*[(1, 1)] * 3))
+    truth = [conv.forward(*inputs)]
+    if grad_output:
+        gradients = conv.backward(*inputs, grad_output[0])
+        truth += [gradients[name] for name in ("input", "offset", "weight", "bias", "mask")]
+    call = (input, offset, weight, bias, mask, *grad_output)
+    return _relative_case(call, truth, offset.double())
+
+
+def model_case(model: Any, images: Tensor, remark: str) -> Case:
+    """Judged against the model as it comes, in the same dtype: float64 would rank other queries."""
+    call = (type(model).__name__, model.config.to_json_string(), model.state_dict(), images)
+    truth = [result.double() for result in model_contenders.detect(model.to(images.dtype), images)]
+    return replace(_relative_case(call, truth, None), remark=remark)

@@ -1,0 +1,243 @@
+"""`vis4d-ops bench`: its options, and what it does with them."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from vis4d_ops._runtime import threads
+from vis4d_ops._testing.hard_cases import HARD_CASES, HardCase
+
+from . import accuracy, console, models, report
+from .cases import Workload
+from .destinations import STANDARD_OUTPUT, Destinations
+from .entrants import Settings
+from .errors import UsageError
+from .file_pairs import read_hard_case
+from .file_workloads import read_workloads
+from .limits import Limits
+from .run import run
+from .signals import exiting_in_order
+from .workloads import WORKLOADS
+
+_Chosen = TypeVar("_Chosen", Workload, HardCase)
+
+
+def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not 0 < kind(text) < math.inf:
+            raise ValueError(text)
+        return kind(text)
+
+    return positive_number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help="names from --list (default: all but the models)",
+    )
+    add("--list", action="store_true", help="list the workloads and stop")
+    add("--quick", action="store_true", help="a few workloads, briefly")
+    add(
+        "--accuracy",
+        action="store_true",
+        help="measure errors on hard families of boxes, in place of times; --list names them",
+    )
+    operators = sorted({models.OPERATOR, *(workload.operator for workload in WORKLOADS)})
+    add("--operator", action="append", choices=operators, help="only this operator; repeatable")
+    add("--device", default="cpu", help="a torch device (default: cpu)")
+    dtypes = ["float32", "float64", "float16", "bfloat16"]
+    add("--dtype", choices=dtypes, help="default: float32, or that of a --boxes file")
+    add("--threads", type=_positive(int), help="for every contender (default: as the kernels use)")
+    add(
+        "--seconds",
+        type=_positive(float),
+        help="time to spend on each measurement (default: 1, or 0.1 with --quick)",
+    )
+    add("--limit", action="store_true", help="show each workload's limit on a GPU, as on the CPU")
+    add("--scaling", action="store_true", help="also time vis4d-ops on one thread")
+    add(
+        "--peer-python",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="also time the peers that this Python has; repeatable",
+    )
+    add(
+        "--boxes",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="your own boxes in a .npz or .npy file, in place of the default workloads; repeatable",
+    )
+    add(
+        "--image",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a photo for the whole models, in place of noise; repeatable",
+    )
+    add("--pretrained", action="store_true", help="download the whole models' weights")
+    add(
+        "--json",
+        nargs="?",
+        const=STANDARD_OUTPUT,
+        type=Path,
+        metavar="FILE",
+        help="also write the results to FILE; without one, print them in place of the table",
+    )
+    add("--plot", type=Path, metavar="FILE", help="also draw the results, as .png, .svg or .pdf")
+    add(
+        "--show",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="take stored results, or the named ones among them, in place of a run; repeatable",
+    )
+
+
+def _named(names: list[str], known: list[_Chosen], noun: str) -> list[_Chosen]:
+    by_name = {each.name: each for each in known}
+    for name in names:
+        if name not in by_name:
+            raise UsageError(f"a {noun} must be one of {', '.join(by_name)}, got '{name}'")
+    return [by_name[name] for name in names]
+
+
+def _for_operators(chosen: list[_Chosen], operators: list[str] | None) -> list[_Chosen]:
+    matching = [each for each in chosen if not operators or each.operator in operators]
+    if not matching:
+        present = ", ".join(sorted({each.operator for each in chosen}))
+        raise UsageError(f"--operator leaves nothing to run: these workloads are for {present}")
+    return matching
+
+
+def _is_implied(workload: Workload, options: argparse.Namespace) -> bool:
+    if workload.by_default:
+        return workload.quick or not options.quick
+    return bool(options.list or workload.operator in (options.operator or []))
+
+
+def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
+    detectors = models.model_workloads(options.image, options.pretrained)
+    chosen = _named(options.workloads, WORKLOADS + detectors, "workload")
+    chosen += [workload for path in options.boxes for workload in read_workloads(path)]
+    if not chosen:
+        chosen = [each for each in WORKLOADS + detectors if _is_implied(each, options)]
+    matching = _for_operators(chosen, options.operator)
+    if (options.image or options.pretrained) and not set(detectors) & set(matching):
+        raise UsageError("--image and --pretrained are for the models: add --operator accelerate")
+    return matching
+
+
+def _choose_families(options: argparse.Namespace) -> list[HardCase]:
+    for option in ("seconds", "limit", "scaling", "image", "pretrained"):
+        if getattr(options, option):
+            raise UsageError(f"--{option} is for timing, which --accuracy doesn't do")
+    chosen = _named(options.workloads, HARD_CASES, "family")
+    chosen += map(read_hard_case, options.boxes)
+    return _for_operators(chosen or HARD_CASES, options.operator)
+
+
+def _check_device(name: str) -> None:
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UsageError(f"--device {name} can't be used: {str(error).splitlines()[0]}") from None
+
+
+def _choose_destinations(options: argparse.Namespace) -> Destinations:
+    if path := options.json:
+        if path.suffix in (".npz", ".npy"):
+            raise UsageError(f"--json {path} names a file of arrays; results go in a .json file")
+        known: list[Workload | HardCase] = [
+            *WORKLOADS,
+            *models.model_workloads([], False),
+            *HARD_CASES,
+        ]
+        if any(str(path) == each.name for each in known):
+            raise UsageError(
+                f"--json would take the workload {path} for a file: put it before --json"
+            )
+    destinations = Destinations(options.json, options.plot)
+    inputs = {"--show": options.show, "--boxes": options.boxes, "--image": options.image}
+    destinations.check(inputs, {"--peer-python": options.peer_python})
+    return destinations
+
+
+def _thread_count(asked: int | None) -> int:
+    """The kernels keep within the CPU quota, so the peers must too."""
+    limit = threads.limit()
+    if asked and limit and asked > limit:
+        console.note(f"--threads {asked} is over this process's CPU quota: using {limit}")
+        return limit
+    return asked or threads.usable_threads()
+
+
+def _settings(options: argparse.Namespace) -> Settings:
+    _check_device(options.device)
+    settings = Settings(
+        device=options.device,
+        dtype=getattr(torch, options.dtype) if options.dtype else None,
+        threads=_thread_count(options.threads),
+        seconds=options.seconds or (0.1 if options.quick else 1.0),
+        peer_pythons=options.peer_python,
+        with_scaling=options.scaling,
+        quick=options.quick,
+    )
+    if settings.with_scaling and not settings.on_cpu:
+        raise UsageError(f"--scaling is for the CPU's threads, got --device {settings.device}")
+    return settings
+
+
+def _measure(
+    options: argparse.Namespace, chosen: list[Any], destinations: Destinations
+) -> report.Report:
+    """Whatever ends the run early, the rows that have finished are delivered."""
+    settings = _settings(options)
+    kind = report.ACCURACY if options.accuracy else report.SPEED
+    measured = report.build(kind, settings.device, settings.threads)
+    try:
+        if options.accuracy:
+            accuracy.run(chosen, settings, measured["results"])
+        else:
+            limits = Limits(settings) if settings.on_cpu or options.limit else None
+            if limits:
+                measured["ceilings"] = limits.ceilings  # The run raises them in place.
+            run(chosen, settings, limits, measured["results"])
+    except BaseException:
+        if finished := report.finished_part(measured):
+            try:
+                destinations.deliver(finished, stopped_early=True)
+            except UsageError as error:  # It must not hide why the run ended.
+                console.note(str(error))
+        raise
+    return measured
+
+
+def main(options: argparse.Namespace) -> int:
+    """The exit status is 1 if vis4d-ops failed or gave a wrong result in this run."""
+    destinations = _choose_destinations(options)
+    if options.show:
+        stored = report.load_together(options.show)
+        destinations.deliver(report.select(stored, options.workloads, options.operator))
+        return 0
+    chosen = _choose_families(options) if options.accuracy else _choose_workloads(options)
+    if options.list:
+        for each in chosen:
+            console.output(f"{each.name:30}{each.operator:21}{each.description}")
+        return 0
+    with exiting_in_order():
+        results = _measure(options, chosen, destinations)
+        destinations.deliver(results)
+    return 0 if report.ours_is_right(results) else 1

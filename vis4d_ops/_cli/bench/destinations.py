@@ -1,0 +1,121 @@
+"""Where results go: the files of `--json` and `--plot`, and standard output."""
+
+import errno
+import itertools
+import json
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from vis4d_ops._runtime.files import replacing
+
+from . import charts, console, report
+from .errors import UsageError
+from .report import Report
+
+STANDARD_OUTPUT = Path("-")
+
+
+def _is_one_file(path: Path, other: Path) -> bool:
+    """By any name. A pipe or a device doesn't count, since it keeps nothing that could be lost."""
+    try:
+        return path.samefile(other) and path.is_file()
+    except OSError:
+        return os.path.normcase(os.path.realpath(path)) == os.path.normcase(os.path.realpath(other))
+
+
+def _try_writing(path: Path) -> None:
+    """Takes the steps of the real write, short of writing."""
+    with suppress(FileNotFoundError):
+        mode = path.stat().st_mode
+        if stat.S_ISDIR(mode) or stat.S_ISSOCK(mode):
+            raise OSError(errno.EINVAL, "it is not a file")
+        # A pipe can't be tried, since opening and closing it would end its reader's input.
+        if not os.access(path, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    with replacing(path):
+        pass
+
+
+def _place_for_incomplete(path: Path) -> Path:
+    """The results of a run that stopped early replace no others: they get a name of their own."""
+    if not path.is_file() or path.stat().st_size == 0:
+        return path
+    folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
+    marks = itertools.chain(["incomplete"], (f"incomplete-{n}" for n in itertools.count(2)))
+    places = (folder / f"{path.stem}.{mark}{path.suffix}" for mark in marks)
+    return next(place for place in places if not os.path.lexists(place))
+
+
+def _as_json(results: Report) -> str:
+    return json.dumps(results, indent=1)
+
+
+def _write_json(results: Report, path: Path) -> None:
+    path.write_text(_as_json(results) + "\n")
+
+
+@dataclass(frozen=True)
+class Destinations:
+    json: Path | None
+    plot: Path | None
+
+    def _files(self) -> Iterator[tuple[str, Path, Callable[[Report, Path], None]]]:
+        """The JSON comes first, because the chart can be drawn from it later."""
+        if self.json and self.json != STANDARD_OUTPUT:
+            yield "--json", self.json, _write_json
+        if self.plot:
+            yield "--plot", self.plot, charts.draw
+
+    def check(self, inputs: dict[str, list[Path]], programs: dict[str, list[str]]) -> None:
+        """Before the run, which may take minutes. The command's inputs come by option."""
+        taken = [(option, path) for option, paths in inputs.items() for path in paths]
+        for option, names in programs.items():
+            taken += [(option, Path(shutil.which(name) or name)) for name in names]
+        if self.plot:
+            charts.check(self.plot)
+        for option, path, _ in self._files():
+            for other_option, other in taken:
+                if _is_one_file(path, other):
+                    raise UsageError(
+                        f"{option} {path} would overwrite the file of {other_option} {other}"
+                    )
+            taken.append((option, path))
+            try:
+                _try_writing(path)
+            except OSError as error:
+                raise UsageError(
+                    f"{option} {path} must be a file that can be written, in a folder that can "
+                    f"be written too: {error.strerror}"
+                ) from None
+
+    def deliver(self, results: Report, stopped_early: bool = False) -> None:
+        """Saves first, and then prints. One destination's failure doesn't cost the others."""
+        notes, failures = [], []
+        try:
+            for option, path, write in self._files():
+                try:
+                    place = _place_for_incomplete(path) if stopped_early else path
+                    with replacing(place) as temporary:
+                        write(results, temporary)
+                except Exception as error:  # matplotlib has many kinds
+                    reason = getattr(error, "strerror", None) or repr(error)
+                    failures.append(f"{option} {path} could not be written: {reason}")
+                    continue
+                if stopped_early:
+                    kept = f", and {path} is unchanged" if place != path else ""
+                    notes.append(f"The run stopped early. Its finished rows are in {place}{kept}.")
+        finally:  # even after Ctrl-C
+            try:
+                as_json = self.json == STANDARD_OUTPUT
+                console.output(_as_json(results) if as_json else report.table(results))
+            except UsageError as error:
+                failures.append(str(error))
+            for note in notes:
+                console.note(note)
+        if failures:
+            raise UsageError("; ".join(failures))

@@ -1,0 +1,144 @@
+"""The pairs of a user's file on which `--accuracy` tries each contender."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vis4d_ops._testing import exact
+from vis4d_ops._testing.hard_cases import ROTATED_TOLERANCE, HardCase, Pairs
+
+from .box_file import Answers, open_boxes
+from .cases import Array, iou_tolerance
+from .errors import UsageError
+
+# Each pair is a call of its own, so a run tries at most this many: a whole run, and a quick one.
+_MOST_LISTED = 10_000, 500
+# An exact answer takes about 3 ms for rotated boxes, and 10 to 40 ms in 3D.
+_MOST_COMPUTED = {"box_iou_rotated": (2000, 200), "box_iou_3d": (500, 50)}
+# Boxes whose bounds meet may still be apart. The search ends after so many tries a wanted pair.
+_TRIES = 4
+# The search for bounds that meet ends after so many comparisons, or with so many pairs found.
+_MOST_COMPARISONS, _MOST_CANDIDATES = 200_000_000, 2_000_000
+# Turning to the next box takes Python as long as this many comparisons.
+_COMPARISONS_PER_BOX = 2000
+
+_Frames = tuple[Array, Array]
+
+
+def read_hard_case(path: Path) -> HardCase:
+    with open_boxes(path) as file:
+        answers = file.answers()
+        if answers and len(answers.pairs):
+            stray = ((answers.pairs < 0) | (answers.pairs >= file.counts)).any(1)
+            if stray.any():
+                pair = answers.pairs[stray][0].tolist()
+                raise UsageError(f"pairs must name a box of each set, got {pair}")
+            text = f"of the {len(answers.iou):,} pairs with exact answers"
+            make = partial(_listed_pairs, path.name, answers)
+        else:
+            text = "overlapping pairs, whose exact answers were computed"
+            make = partial(_computed_pairs, path.name, file.operator, file.frames())
+        first, second = file.boxes()
+    dtype = torch.promote_types(first.dtype, second.dtype)
+    make = partial(make, first, second)
+    return HardCase(path.name, file.operator, text, "from files", make, dtype=dtype)
+
+
+def _listed_pairs(
+    name: str, answers: Answers, first: Tensor, second: Tensor, dtype: torch.dtype, quick: bool
+) -> Pairs:
+    if dtype not in (torch.promote_types(first.dtype, second.dtype), torch.float64):
+        raise UsageError(f"{name}: its exact answers don't hold for boxes rounded to {dtype}")
+    kept = np.random.default_rng(0).permutation(len(answers.iou))[: _MOST_LISTED[quick]]
+    rows, columns = answers.pairs[kept].astype(np.int64).T
+    sets = first[rows].to(dtype), second[columns].to(dtype)
+    return Pairs(*sets, answers.iou[kept], answers.tolerance[kept])
+
+
+def _bounds(boxes: Tensor) -> tuple[Array, Array, Array]:
+    """The indices of the boxes that may have a size, and their bounds as (axes, those boxes)."""
+    if boxes.dim() == 3:
+        lower, upper = boxes.amin(1).double(), boxes.amax(1).double()
+        solid = (lower < upper).all(1)
+    else:
+        wide = boxes.double()
+        sides, radians = wide[:, 2:4].abs(), wide[:, 4:].fmod(360).deg2rad()
+        # The second term makes up for the rounding of the first.
+        reach = (radians.cos().abs() * sides + radians.sin().abs() * sides.flip(1)) / 2
+        reach += 1e-14 * sides.amax(1, keepdim=True)
+        lower, upper = wide[:, :2] - reach, wide[:, :2] + reach
+        solid = wide[:, 2:4].sign().prod(1) > 0
+    # Padding with zeros is common, and all such boxes would meet each other.
+    kept = (solid & boxes.isfinite().flatten(1).all(1)).nonzero()[:, 0]
+    return kept.numpy(), lower[kept].T.contiguous().numpy(), upper[kept].T.contiguous().numpy()
+
+
+def _candidates(first: Tensor, second: Tensor, frames: _Frames) -> Array:
+    """(K, 2) pairs of one frame whose bounds meet, in a seeded random order.
+
+    No kernel helps to find them, because an overlap that it misses would then go untried. In a
+    large file they are those of a random part of the smaller set, so each is as likely as another.
+    """
+    if len(first) > len(second):
+        return _candidates(second, first, (frames[1], frames[0]))[:, ::-1]
+    by_frame = np.argsort(frames[1], kind="stable")
+    rows, lower1, upper1 = _bounds(first)
+    columns, lower2, upper2 = _bounds(second[by_frame])
+    columns = by_frame[columns]
+    starts, ends = (
+        np.searchsorted(frames[1][columns], frames[0][rows], side) for side in ("left", "right")
+    )
+    rng = np.random.default_rng(0)
+    found, count, comparisons = [np.zeros((0, 2), np.int64)], 0, 0
+    for box in rng.permutation(np.flatnonzero(starts < ends)):
+        frame = slice(starts[box], ends[box])
+        meet = (lower1[:, box, None] <= upper2[:, frame]) & (
+            lower2[:, frame] <= upper1[:, box, None]
+        )
+        if len(partners := columns[frame][meet.all(0)]):
+            found.append(np.column_stack([np.full(len(partners), rows[box]), partners]))
+        count += len(partners)
+        comparisons += meet.shape[1] + _COMPARISONS_PER_BOX
+        if count >= _MOST_CANDIDATES or comparisons >= _MOST_COMPARISONS:
+            break
+    return np.concatenate(found)[rng.permutation(count)]
+
+
+def _exact_iou(box1: Tensor, box2: Tensor) -> float:
+    if box1.dim() == 1:
+        return exact.iou_rotated(box1.tolist(), box2.tolist())
+    return exact.overlap_3d(box1.tolist(), box2.tolist())[1]
+
+
+def _computed_pairs(
+    name: str,
+    operator: str,
+    frames: _Frames | None,
+    first: Tensor,
+    second: Tensor,
+    dtype: torch.dtype,
+    quick: bool,
+) -> Pairs:
+    first, second = first.to(dtype), second.to(dtype)
+    frames = frames or (np.zeros(len(first), np.int64), np.zeros(len(second), np.int64))
+    wanted = _MOST_COMPUTED[operator][quick]
+    overlaps: dict[tuple[int, int], float] = {}
+    for row, column in _candidates(first, second, frames)[: _TRIES * wanted].tolist():
+        if iou := _exact_iou(first[row], second[column]):
+            overlaps[row, column] = iou
+        if len(overlaps) == wanted:
+            break
+    if not overlaps:
+        raise UsageError(
+            f"{name}: found no two boxes of one frame that overlap. The arrays pairs, iou and "
+            "tolerance can list the pairs to try"
+        )
+    rows, columns = np.array(list(overlaps)).T
+    first, second = first[rows], second[columns]
+    tolerance = np.full(len(rows), ROTATED_TOLERANCE)
+    if operator == "box_iou_3d":
+        tolerance = np.maximum(iou_tolerance(first), iou_tolerance(second))
+    return Pairs(first, second, np.array(list(overlaps.values())), tolerance)

@@ -1,0 +1,1 @@
+"""A module for each family of operators: its functions and what torch needs to differentiate it."""

@@ -1,0 +1,1 @@
+"""What every operator needs: the compiled libraries, devices, threads and arrays."""

@@ -1,0 +1,68 @@
+"""Broadcasts leading dimensions into the one batch that an operator takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .arrays import call, shape_of
+from .library import Kernel
+
+#: An argument's name and value, and the shape of one of its items.
+Batched = tuple[str, Any, tuple[int, ...]]
+
+
+def call_batched(
+    function: str, operator: Kernel, batched: Sequence[Batched], *settings: Any
+) -> Any:
+    arrays = [array for _, array, _ in batched]
+    shapes = [shape_of(array) for array in arrays]
+    # A compiler may not know whether two lengths are equal, and drops needless views by itself.
+    if not torch.compiler.is_compiling() and all(
+        len(shapes[i]) == len(batched[i][2]) + 1 and shapes[i][0] == shapes[0][0]
+        for i in range(len(shapes))
+    ):
+        return call(operator, *arrays, *settings)
+
+    def broadcasting(*tensors: Tensor) -> Tensor:
+        batch = _common_batch(function, batched, tensors)
+        flat = [_spread(tensors[i], batch, batched[i][2]) for i in range(len(tensors))]
+        result: Tensor = operator(*flat, *settings)
+        return result.view(batch + tuple(result.shape[1:]))
+
+    return call(broadcasting, *arrays)
+
+
+def _spread(tensor: Tensor, batch: tuple[int, ...], item: tuple[int, ...]) -> Tensor:
+    if tensor.requires_grad and not item:
+        # torch shares a sum among its threads if it has one result, and not if it has two.
+        return torch.stack([tensor, tensor], -1).expand(*batch, 2)[..., 0].reshape(-1)
+    spread = tensor.expand(batch + item)
+    return spread.flatten(0, len(batch) - 1) if batch else spread[None]
+
+
+def _common_batch(
+    function: str, batched: Sequence[Batched], tensors: Sequence[Any]
+) -> tuple[int, ...]:
+    batch: tuple[int, ...] = ()
+    for index, (name, _, item) in enumerate(batched):
+        tensor = tensors[index]
+        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+            came = (
+                tensor.layout if isinstance(tensor, Tensor) else f"the type {type(tensor).__name__}"
+            )
+            raise RuntimeError(f"{function}: {name} must be a dense tensor, got {came}")
+        shape = tuple(tensor.shape)
+        rank = len(shape) - len(item)
+        if rank < 0 or shape[rank:] != item:
+            expected = ", ".join(["...", *map(str, item)])
+            raise RuntimeError(f"{function}: {name} must have shape ({expected}), got {shape}")
+        try:
+            batch = tuple(torch.broadcast_shapes(batch, shape[:rank]))
+        except RuntimeError:
+            raise RuntimeError(
+                f"{function}: the leading dimensions of {name} must broadcast with {batch}, "
+                f"got shape {shape}"
+            ) from None
+    return batch

@@ -1,0 +1,1 @@
+"""Answers for the functions and compiled modules of other packages."""

@@ -1,0 +1,133 @@
+"""The functions of other packages that `accelerate` routes, and the way from each to our kernels.
+
+A route takes the arguments of its target, in the target's order and with its defaults filled in.
+It returns None for a call that the kernels can't answer.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from vis4d_ops._ops.attention import Shapes, attention_forward, shapes_tensor
+from vis4d_ops._ops.conv import deform_conv2d
+
+
+class Route(NamedTuple):
+    #: A function with other parameters than these is left alone.
+    parameters: str
+    run: Callable[..., Tensor | None]
+
+
+class Target(NamedTuple):
+    module: str  # a pattern, as for fnmatch
+    name: str  # of a function, or of a class and its method
+    route: Route
+
+
+def _is_on_cpu(tensor: Tensor) -> bool:
+    # Not `is_cpu`, which under ZeroGPU is also true of a tensor whose device is `cuda`.
+    return tensor.device.type == "cpu"
+
+
+def _table(shapes: Shapes) -> Tensor | None:
+    """The originals also take sizes that are floats, in other arrays or on another device."""
+    try:
+        table = shapes_tensor(shapes)
+    except RuntimeError:
+        return None
+    usable = isinstance(table, Tensor) and table.dtype in (torch.int32, torch.int64)
+    return table if usable and _is_on_cpu(table) else None
+
+
+def _attend(
+    value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor, starts: Tensor | None = None
+) -> Tensor | None:
+    table = _table(shapes) if _is_on_cpu(value) else None
+    if table is None:
+        return None
+    if torch.is_autocast_enabled("cpu") and value.dtype != torch.float64:
+        value = value.float()  # as autocast does for grid_sample
+    if torch.promote_types(value.dtype, weights.dtype) != value.dtype:
+        return None  # The original's result has the wider dtype.
+    # The originals refuse levels that leave pixels over, which shows a model's mistake.
+    if starts is None and not _fill(table, value):
+        return None
+    return attention_forward(value, table, starts, locations, weights)
+
+
+def _fill(table: Tensor, value: Tensor) -> bool:
+    """A compiled graph can't branch on it, and goes without."""
+    return torch.compiler.is_compiling() or sum(h * w for h, w in table.tolist()) == value.shape[1]
+
+
+def _attend_as_method(
+    _self: Any,
+    value: Tensor,
+    _shapes: Any,
+    shapes_list: Shapes,
+    _starts: Any,
+    locations: Tensor,
+    weights: Tensor,
+    _step: Any,
+) -> Tensor | None:
+    return _attend(value, shapes_list, locations, weights)
+
+
+def _attend_with_counts(
+    value: Tensor,
+    shapes: Shapes,
+    locations: Tensor,
+    weights: Tensor,
+    counts: Sequence[int],
+    method: str,
+) -> Tensor | None:
+    """A level with more points than others is listed several times over, so nothing is copied."""
+    if method != "default" or len(counts) != len(shapes) or not _is_on_cpu(value):
+        return None
+    table = _table(shapes)
+    if table is None or not _fill(table, value):
+        return None
+    points = math.gcd(*counts)
+    levels = [level for level, count in enumerate(counts) for _ in range(count // points)]
+    areas = table.prod(1)
+    samples = (len(levels), points)
+    return _attend(
+        value,
+        table[levels],
+        locations.unflatten(3, samples),
+        weights.flatten(3).unflatten(3, samples),
+        (areas.cumsum(0) - areas)[levels],
+    )
+
+
+def _convolve(input: Tensor, *arguments: Any) -> Tensor | None:
+    if not _is_on_cpu(input) or not input.is_floating_point():
+        return None
+    # torchvision's result is never channels-last, and models rely on that when they call `view`.
+    return deform_conv2d(input, *arguments).contiguous()
+
+
+_SAMPLES = "sampling_locations attention_weights"
+_ATTENTION = Route(f"value value_spatial_shapes {_SAMPLES}", _attend)
+_ATTENTION_V2 = Route(f"{_ATTENTION.parameters} num_points_list method", _attend_with_counts)
+_ATTENTION_METHOD = Route(
+    "self value value_spatial_shapes value_spatial_shapes_list level_start_index "
+    f"{_SAMPLES} im2col_step",
+    _attend_as_method,
+)
+_CONVOLUTION = Route("input offset weight bias stride padding dilation mask", _convolve)
+_TRANSFORMERS = "transformers.models.*.modeling_*"
+
+# Copies that `from ... import` has made, as in Vis4D's BEVFormer, are found by their name.
+TARGETS = (
+    Target("vis4d.op.layer.ms_deform_attn", "ms_deformable_attention_cpu", _ATTENTION),
+    Target("mapdet3d.op.layer.ms_deform_attn", "ms_deformable_attention_cpu", _ATTENTION),
+    Target("mmcv.ops.multi_scale_deform_attn", "multi_scale_deformable_attn_pytorch", _ATTENTION),
+    Target(_TRANSFORMERS, "MultiScaleDeformableAttention.forward", _ATTENTION_METHOD),
+    Target(_TRANSFORMERS, "multi_scale_deformable_attention", _ATTENTION),
+    Target(_TRANSFORMERS, "multi_scale_deformable_attention_v2", _ATTENTION_V2),
+    Target("torchvision.ops.deform_conv", "deform_conv2d", _CONVOLUTION),
+)

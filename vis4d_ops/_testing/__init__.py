@@ -1,0 +1,1 @@
+"""The exact answers and the cases that the tests, the self-check and the benchmark share."""
