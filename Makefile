@@ -5,14 +5,14 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BIN := $(VENV)/bin
 WARNINGS := -Icsrc -Icsrc/include -Wall -Wextra -Wpedantic -Wshadow
-C_FILES := $(wildcard csrc/*/*.[ch])
-TORCH_FILES := $(wildcard csrc/torch/*.cpp)
-CUDA_FILES := $(wildcard csrc/cuda/*.cu*)
+C_FILES := $(shell find csrc -name '*.[ch]' -not -path '*/vis4d_ops_dlpack/*')
+TORCH_FILES := $(wildcard csrc/bindings/torch/*.cpp)
+CUDA_FILES := $(shell find csrc -name '*.cu*')
 C_TESTS := $(wildcard tests/c/*.cpp tests/cuda/*.cpp tests/cuda/*/*.cpp)
 FORMATTED := $(C_FILES) $(TORCH_FILES) $(CUDA_FILES) $(C_TESTS) \
 	$(wildcard tests/fuzz/*.[ch] tests/c*/*.h tests/cuda/*/*.h examples/*/*.c examples/*/*.cpp)
-SOURCES := pyproject.toml setup.py csrc/cuda/toolkit.py $(C_FILES) $(TORCH_FILES) $(CUDA_FILES) \
-	$(wildcard csrc/*/*.json)
+SOURCES := pyproject.toml setup.py csrc/runtime/cuda/toolkit.py $(C_FILES) $(TORCH_FILES) $(CUDA_FILES) \
+	$(shell find csrc -name '*.json')
 TORCH = $(shell $(BIN)/python -c \
 	'from importlib.util import find_spec; print(*find_spec("torch").submodule_search_locations)')
 
@@ -154,27 +154,27 @@ test-release: $(VENV)/.tools $(VENV)/.package
 	$(PIP_INSTALL) --group release
 	PATH=$(abspath $(BIN)):$$PATH $(BIN)/pytest tests/release
 
-PORTABLE := core math cpu onnxruntime
+PORTABLE := $(filter-out csrc/bindings/python/%,$(filter %.c,$(C_FILES)))
 
 # $(call cross-compile,TARGET,FLAGS)
 define cross-compile
-ls $(PORTABLE:%=csrc/%/*.c) | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang cc \
-	-target $(1) -std=c11 -O1 $(WARNINGS) -Werror -DV4D_ISA=cross $(2) -c {} -o build/portable/{}.o
+ls $(PORTABLE) | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang cc \
+	-target $(1) -std=c11 -O1 $(WARNINGS) -Werror $(2) -c {} -o build/portable/{}.o
 endef
 
 test-portable: | $(VENV)/.pip
 	$(PIP_INSTALL) 'ziglang==0.17.*'
-	mkdir -p $(PORTABLE:%=build/portable/csrc/%)
-	$(call cross-compile,aarch64-macos,-DV4D_VECTOR_BYTES=16)
-	$(call cross-compile,x86_64-windows-gnu,-DV4D_VECTOR_BYTES=32 -mavx2 -mfma -mf16c)
+	mkdir -p $(addprefix build/portable/,$(sort $(dir $(PORTABLE))))
+	$(call cross-compile,aarch64-macos,-DV4D_ISA=neon -DV4D_VECTOR_BYTES=16)
+	$(call cross-compile,x86_64-windows-gnu,-DV4D_ISA=avx2 -DV4D_VECTOR_BYTES=32 -mavx2 -mfma -mf16c)
 
-TIDY := xargs -P $(JOBS) -I {} $(BIN)/clang-tidy --quiet {} -- $(WARNINGS)
+TIDY = xargs -P $(JOBS) -I {} $(BIN)/clang-tidy --quiet $(1) {} -- $(WARNINGS)
 # At full depth the analyser spends minutes on paths through GoogleTest's and torch's headers.
 SHALLOW := -Xclang -analyzer-config -Xclang mode=shallow
 PYTHON_HEADERS = $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 # The kernels are linted with this machine's own vectors.
-TIDY_ISA := -DV4D_ISA=lint -DV4D_VECTOR_BYTES=$(if \
-	$(filter x86_64,$(shell uname -m)),32 -mavx2 -mfma -mf16c,16)
+TIDY_ISA := $(if $(filter x86_64,$(shell uname -m)),-DV4D_ISA=avx2 -DV4D_VECTOR_BYTES=32 -mavx2 \
+	-mfma -mf16c,-DV4D_ISA=neon -DV4D_VECTOR_BYTES=16)
 
 # Configuring with CMake fetches GoogleTest's headers where the system has none.
 lint: $(VENV)/.tools $(VENV)/.space
@@ -188,7 +188,8 @@ lint: $(VENV)/.tools $(VENV)/.space
 	$(BIN)/cmake -S . -B build/lint -DVIS4D_OPS_CUDA=0 --log-level=ERROR
 	ls $(C_TESTS) | $(TIDY) $(SHALLOW) -std=c++17 -Itests/c -Itests/cuda/emulation -DV4D_TEST_DATA='""' \
 		-DV4D_WRAPPED_MALLOC -isystem build/lint/_deps/googletest-src/googletest/include
-	ls csrc/cuda/*.cu | $(TIDY) $(SHALLOW) -xc++ -std=c++17 -Itests/cuda/emulation -D__CUDA_ARCH__=900 \
+	ls $(filter %.cu,$(CUDA_FILES)) | $(call TIDY,--config-file=csrc/runtime/cuda/clang-tidy.yml) \
+		$(SHALLOW) -xc++ -std=c++17 -Itests/cuda/emulation -D__CUDA_ARCH__=900 \
 		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function \
 		-Wno-bitwise-instead-of-logical
 

@@ -81,17 +81,19 @@ def find_libtorch() -> Path | None:
 
 
 class BuildKernels(build_ext):
-    """Compiles csrc/cpu once per instruction set, and everything else once."""
+    """Compiles the folders named cpu once per instruction set, and everything else once."""
 
     def build_extensions(self) -> None:
         # Fresh objects, and the flags in them, must not be passed over for an older module.
         self.force = True
         if WINDOWS:
             self.use_zig()
-        jobs = [(source, "common", FLAGS) for source in files("core/*.c", "math/*.c")]
+        per_isa = files("**/cpu/*.c")
+        common = sorted(set(files("**/*.c")) - set(per_isa) - set(files("bindings/*/*.c")))
+        jobs = [(source, "common", FLAGS) for source in common]
         for name, flags in self.instruction_sets().items():
             isa_flags = [*FLAGS, f"-DV4D_ISA={name}", *flags.split()]
-            jobs += [(source, name, isa_flags) for source in files("cpu/*.c")]
+            jobs += [(source, name, isa_flags) for source in per_isa]
         kernels = self.compile_objects(jobs)
 
         native, onnxruntime, libtorch, cuda = self.extensions
@@ -144,7 +146,9 @@ class BuildKernels(build_ext):
         # No run path: the libtorch to bind to is the one that is running, not this one.
         ext.library_dirs, ext.extra_compile_args = [str(torch / "lib")], flags
         jobs = [
-            (source, "torch", flags) for source in files("torch/*.cpp") if source not in ext.sources
+            (source, "torch", flags)
+            for source in files("bindings/torch/*.cpp")
+            if source not in ext.sources
         ]
         try:
             ext.extra_objects = kernels + self.compile_objects(jobs)
@@ -158,15 +162,16 @@ class BuildKernels(build_ext):
 
     def try_cuda(self, ext: Extension) -> None:
         self.remove_earlier(ext)
-        toolkit = runpy.run_path("csrc/cuda/toolkit.py")
-        setting, nvcc = os.environ.get("VIS4D_OPS_CUDA"), toolkit["find_nvcc"]()
-        if setting == "1" and not nvcc:
-            sys.exit("VIS4D_OPS_CUDA is 1, but there is no nvcc: put it on PATH, or set CUDA_HOME")
-        if setting == "0" or not nvcc:
+        toolkit = runpy.run_path("csrc/runtime/cuda/toolkit.py")
+        setting = os.environ.get("VIS4D_OPS_CUDA")
+        if setting == "0":
             return
         try:
-            temporary = os.path.join(self.build_temp, "cuda")
-            toolkit["build"](nvcc, self.get_ext_fullpath(ext.name), temporary)
+            if command := toolkit["find_command"]():
+                temporary = os.path.join(self.build_temp, "cuda")
+                toolkit["build"](command, self.get_ext_fullpath(ext.name), temporary)
+            elif setting == "1":
+                raise toolkit["ToolkitError"]("there is no nvcc: put it on PATH, or set CUDA_HOME")
         except toolkit["ToolkitError"] as error:
             self.remove_earlier(ext)
             if setting == "1":
@@ -185,7 +190,7 @@ class BuildKernels(build_ext):
     def instruction_sets(self) -> dict[str, str]:
         """Asks the compiler, which may be building for another machine than this."""
         table: dict[str, dict[str, str]] = json.loads(
-            Path("csrc/cpu/instruction_sets.json").read_text()
+            Path("csrc/runtime/instruction_sets.json").read_text()
         )
         for architecture, sets in table.items():
             if architecture != "other" and self.builds_for(architecture):
@@ -240,7 +245,7 @@ setup(
     ext_modules=[
         Extension(
             "vis4d_ops._native",
-            sources=files("python/*.c"),
+            sources=files("bindings/python/*.c"),
             include_dirs=INCLUDES,
             libraries=["m"],
             define_macros=[("Py_LIMITED_API", "0x030A0000")],
@@ -250,7 +255,7 @@ setup(
         # The others are plain libraries. An abi3 name lets one wheel serve every Python.
         Extension(
             "vis4d_ops._onnxruntime_ops",
-            sources=files("onnxruntime/*.c"),
+            sources=files("bindings/onnxruntime/*.c"),
             include_dirs=INCLUDES,
             libraries=["m"],
             extra_compile_args=FLAGS,
@@ -258,7 +263,7 @@ setup(
         ),
         Extension(
             "vis4d_ops._libtorch_kernels",
-            sources=["csrc/torch/register.cpp"],
+            sources=["csrc/bindings/torch/operators.cpp"],
             include_dirs=INCLUDES,
             libraries=["torch_cpu", "m"],
             py_limited_api=True,

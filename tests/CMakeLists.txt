@@ -11,7 +11,6 @@ if(NOT GTest_FOUND)
     GIT_SHALLOW ON)
   FetchContent_MakeAvailable(googletest)
 endif()
-find_package(Threads REQUIRED)
 
 add_subdirectory(c)
 if(V4D_EMULATE_CUDA)

@@ -1,11 +1,12 @@
 """The signatures of the vis4d_cuda_ops package, answered by vis4d_ops on any device."""
 
-from torch import Tensor, no_grad
+import torch
+from torch import Tensor
 
 import vis4d_ops
-from vis4d_ops._ops.attention import attention_backward, attention_forward, tables_for
-from vis4d_ops._ops.overlap_operators import box_iou_rotated_detached, box_volume_iou_3d
-from vis4d_ops._runtime.arrays import call, shape_of
+from vis4d_ops._ops.attention import attention_forward, tables_for
+from vis4d_ops._ops.overlap import box_iou_rotated_detached, box_volume_iou_3d
+from vis4d_ops._runtime.arrays import call, refuse_as, shape_of
 
 from ._conv import (
     deform_conv_backward_filter,
@@ -14,7 +15,6 @@ from ._conv import (
     modulated_deform_conv_backward,
     modulated_deform_conv_forward,
 )
-from ._errors import rename
 
 __all__ = [
     "box_iou_rotated",
@@ -29,22 +29,29 @@ __all__ = [
     "nms_rotated",
 ]
 
+_operators = torch.ops.vis4d
 _ATTENTION_NAMES = {"sampling_locations": "sampling_loc", "attention_weights": "attn_weight"}
 
 
 def iou_box3d(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
     """The shared volume and the IoU of every pair: (N, 8, 3) and (M, 8, 3) give two (N, M)."""
+    boxes = _trim(boxes1, 8, 3), _trim(boxes2, 8, 3)
     try:
-        volume, iou = call(box_volume_iou_3d, _trim(boxes1, 8, 3), _trim(boxes2, 8, 3))
-    except RuntimeError as error:
-        rename(error, box_iou_3d="iou_box3d", box_volume_iou_3d="iou_box3d")
+        volume, iou = call(box_volume_iou_3d, *boxes)
+    except RuntimeError:
+        refuse_as("iou_box3d", box_volume_iou_3d, boxes)
         raise
     return volume, iou
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """The IoU of every pair of (cx, cy, w, h, degrees): (N, 5) and (M, 5) give (N, M)."""
-    iou: Tensor = call(box_iou_rotated_detached, _trim(boxes1, 5), _trim(boxes2, 5))
+    boxes = _trim(boxes1, 5), _trim(boxes2, 5)
+    try:
+        iou: Tensor = call(box_iou_rotated_detached, *boxes)
+    except RuntimeError:
+        refuse_as("box_iou_rotated", box_iou_rotated_detached, boxes)
+        raise
     return iou
 
 
@@ -52,10 +59,11 @@ def nms_rotated(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The int64 indices of the rotated boxes to keep, by falling score."""
     if shape_of(scores)[1:] == (1,):
         scores = scores[:, 0]
+    inputs = _trim(dets, 5), scores, iou_threshold
     try:
-        return vis4d_ops.nms_rotated(_trim(dets, 5), scores, iou_threshold)
-    except RuntimeError as error:
-        rename(error, boxes="dets")
+        return vis4d_ops.nms_rotated(*inputs)
+    except RuntimeError:
+        refuse_as("nms_rotated", _operators.nms_rotated.default, inputs, boxes="dets")
         raise
 
 
@@ -68,12 +76,12 @@ def ms_deform_attn_forward(
     im2col_step: int,
 ) -> Tensor:
     """As `vis4d_ops.ms_deform_attn`, with each level's start given. `im2col_step` is ignored."""
+    inputs = value, spatial_shapes, level_start_index, sampling_loc, attn_weight
     try:
-        return attention_forward(
-            value, spatial_shapes, level_start_index, sampling_loc, attn_weight
-        )
-    except RuntimeError as error:
-        rename(error, ms_deform_attn="ms_deform_attn_forward", **_ATTENTION_NAMES)
+        return attention_forward(*inputs)
+    except RuntimeError:
+        operator = _operators.ms_deform_attn.default
+        refuse_as("ms_deform_attn_forward", operator, inputs, **_ATTENTION_NAMES)
         raise
 
 
@@ -89,12 +97,14 @@ def ms_deform_attn_backward(
     """The gradients of `value`, `sampling_loc` and `attn_weight`. `im2col_step` is ignored."""
     tables = tables_for(value, spatial_shapes, level_start_index)
     inputs = (value, *tables, sampling_loc, attn_weight, grad_output)
+    operator = _operators.ms_deform_attn_backward.default
     try:
-        with no_grad():
-            return list(call(attention_backward, *inputs))
-    except RuntimeError as error:
-        rename(error, ms_deform_attn="ms_deform_attn_backward", **_ATTENTION_NAMES)
+        with torch.no_grad():
+            gradients = call(operator, *inputs)
+    except RuntimeError:
+        refuse_as("ms_deform_attn_backward", operator, inputs, **_ATTENTION_NAMES)
         raise
+    return [gradients[0], gradients[1], gradients[2]]  # FX can't iterate over a result.
 
 
 def _trim(boxes: Tensor, *box_shape: int) -> Tensor:

@@ -4,12 +4,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from vis4d_ops._ops.conv_in_place import conv_backward_into, conv_forward_into
-from vis4d_ops._runtime.library import Kernel
-
-from ._errors import rename
+from vis4d_ops._ops.conv import backward_into, forward_into
+from vis4d_ops._runtime.arrays import refuse_as
+from vis4d_ops._runtime.operators import Kernel
 
 
 def deform_conv_forward(
@@ -34,7 +34,7 @@ def deform_conv_forward(
     """Overwrites `output`."""
     geometry = ((dH, dW), (padH, padW), (dilationH, dilationW), (kH, kW), group, deformable_group)
     inputs = (input, offset, weight, None, None, *geometry)
-    _run("deform_conv_forward", conv_forward_into, output, *inputs)
+    _run("deform_conv_forward", forward_into, output, *inputs)
     return 1
 
 
@@ -62,7 +62,7 @@ def deform_conv_backward_input(
     geometry = ((dH, dW), (padH, padW), (dilationH, dilationW), (kH, kW), group, deformable_group)
     gradients = (grad_input, grad_offset, None, None, None, 1.0, grad_output)
     inputs = (input, offset, weight, None, None, *geometry)
-    _run("deform_conv_backward_input", conv_backward_into, *gradients, *inputs)
+    _run("deform_conv_backward_input", backward_into, *gradients, *inputs)
     return 1
 
 
@@ -91,9 +91,7 @@ def deform_conv_backward_filter(
     gradients = (None, None, grad_weight, None, None, scale, grad_output)
     # Only the weight's shape is needed.
     inputs = (input, offset, grad_weight, None, None, *geometry)
-    _run(
-        "deform_conv_backward_filter", conv_backward_into, *gradients, *inputs, weight="grad_weight"
-    )
+    _run("deform_conv_backward_filter", backward_into, *gradients, *inputs, weight="grad_weight")
     return 1
 
 
@@ -122,7 +120,7 @@ def modulated_deform_conv_forward(
     pairs = ((stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w), (kernel_h, kernel_w))
     geometry = (*pairs, group, deformable_group)
     inputs = (input, offset, weight, bias if with_bias else None, mask, *geometry)
-    _run("modulated_deform_conv_forward", conv_forward_into, output, *inputs)
+    _run("modulated_deform_conv_forward", forward_into, output, *inputs)
 
 
 def modulated_deform_conv_backward(
@@ -156,9 +154,7 @@ def modulated_deform_conv_backward(
     geometry = (*pairs, group, deformable_group)
     inputs = (input, offset, weight, bias if with_bias else None, mask, *geometry)
     gradients = (grad_input, grad_offset, grad_weight, grad_bias if with_bias else None, grad_mask)
-    _run(
-        "modulated_deform_conv_backward", conv_backward_into, *gradients, 1.0, grad_output, *inputs
-    )
+    _run("modulated_deform_conv_backward", backward_into, *gradients, 1.0, grad_output, *inputs)
 
 
 def _run(name: str, operator: Kernel, *arguments: Any, **names: str) -> None:
@@ -170,7 +166,9 @@ def _run(name: str, operator: Kernel, *arguments: Any, **names: str) -> None:
             raise RuntimeError(f"{name}: {what} must be at least 1, got {count}")
     try:
         operator(*arguments)
-    except RuntimeError as error:
-        error.args = (str(error).replace(": groups must", ": group must"),)
-        rename(error, deform_conv2d=name, offset_groups="deformable_group", **names)
+    except RuntimeError:
+        names |= {"groups": "group", "offset_groups": "deformable_group"}
+        is_forward = operator is forward_into
+        described = torch.ops.vis4d.deform_conv2d_into.default if is_forward else operator
+        refuse_as(name, described, arguments, **names)
         raise

@@ -23,12 +23,11 @@ except ImportError as _error:
 from . import nn
 from ._ops import flops as _flops
 from ._ops.attention import ms_deform_attn
-from ._ops.box_iou import box_iou_3d, box_iou_rotated
 from ._ops.conv import deform_conv2d
 from ._ops.corners import box_corners
 from ._ops.join import overlapping_pairs_3d, overlapping_pairs_rotated
-from ._ops.losses import iou_loss_3d, iou_loss_rotated
 from ._ops.nms import nms_3d, nms_rotated
+from ._ops.overlap import box_iou_3d, box_iou_rotated, iou_loss_3d, iou_loss_rotated
 from ._stand_ins import drop_in as _drop_in
 from ._stand_ins.accelerate import accelerate
 

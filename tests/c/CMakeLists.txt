@@ -1,6 +1,6 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
-add_executable(vis4d_ops_tests ${test_sources} ${PROJECT_SOURCE_DIR}/csrc/python/small_team.c
-  ${PROJECT_SOURCE_DIR}/csrc/core/aliasing.c)
+add_executable(vis4d_ops_tests ${test_sources} ${PROJECT_SOURCE_DIR}/csrc/runtime/small_team.c
+  ${PROJECT_SOURCE_DIR}/csrc/runtime/aliasing.c)
 target_include_directories(vis4d_ops_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_compile_options(vis4d_ops_tests PRIVATE ${warnings} -O0)
 target_link_libraries(vis4d_ops_tests PRIVATE vis4d_ops GTest::gtest Threads::Threads)

@@ -2,7 +2,7 @@
 #include "support.h"
 
 extern "C" {
-#include "core/aliasing.h"
+#include "runtime/aliasing.h"
 }
 
 #include <algorithm>

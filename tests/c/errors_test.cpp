@@ -46,7 +46,7 @@ TEST_F(Errors, BadInputs) {
 TEST_F(Errors, BadOutputs) {
     expect_iou_refusal(boxes.dl(), nullptr, "iou must be a tensor, got NULL");
     expect_iou_refusal(boxes.dl(), Tensor<float>({2, 3}).dl(),
-                       "iou must have shape (2, 2), got (2, 3)");
+                       "iou must have shape (2, 2) to match boxes2, got (2, 3)");
     expect_iou_refusal(boxes.dl(), Tensor<double>({2, 2}).dl(),
                        "iou must have dtype float32, got float64");
     iou.strides = {1, 2};
@@ -60,7 +60,7 @@ TEST_F(Errors, OutputsThatOverlapAnotherArgument) {
 
     Tensor<float> corners = Random(0).tensor<float>({2, 8, 3}, 0, 1);
     expect_refusal(v4d_box_iou_3d(nullptr, corners.dl(), corners.dl(), iou.dl(), iou.dl()),
-                   "box_iou_3d: volume must have memory of its own, got memory that overlaps iou");
+                   "box_iou_3d: iou must have memory of its own, got memory that overlaps volume");
 
     Tensor<int64_t> labels({2});
     Tensor<float> scores({2});
@@ -74,7 +74,7 @@ TEST_F(Errors, MissingPointers) {
     Tensor<float> scores({2});
     Tensor<int64_t> keep({2});
     expect_refusal(v4d_nms_rotated(nullptr, boxes.dl(), scores.dl(), 0.5, keep.dl(), nullptr),
-                   "nms_rotated: kept must point to a count");
+                   "nms_rotated: kept must be given");
     expect_refusal(v4d_ms_deform_attn_forward(nullptr, nullptr, iou.dl()),
                    "ms_deform_attn: inputs must be given");
     expect_refusal(v4d_get_info(nullptr), "info: info must point to");
@@ -88,8 +88,9 @@ TEST_F(Errors, LevelsThatOverflow) {
     for (const int64_t side : {int64_t{7}, int64_t{1} << 32, INT64_MAX}) {
         Attention<float> a({1, 1, 1, 1, 1});
         a.shapes[0] = a.shapes[1] = side;
-        expect_refusal(a.backward(nullptr), "ms_deform_attn: spatial_shapes and level_start_index "
-                                            "must keep each level within the 42 pixels of value");
+        expect_refusal(a.backward(nullptr),
+                       "ms_deform_attn_backward: spatial_shapes and level_start_index "
+                       "must keep each level within the 42 pixels of value");
         EXPECT_EQ(a.grad_value[0], 77);
     }
 }

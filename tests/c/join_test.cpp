@@ -46,7 +46,7 @@ TEST(Join, ReportsACallerWhoHasNoRoom) {
     const v4d_join_inputs inputs{V4D_ROTATED_BOXES, boxes.dl(), boxes.dl(), nullptr, nullptr, 0};
     const auto refuse = [](void *, int64_t, DLTensor **, DLTensor **) { return false; };
     EXPECT_STREQ(v4d_overlapping_pairs(nullptr, &inputs, refuse, nullptr).message,
-                 "overlapping_pairs_rotated: out of memory: no room for 9 pairs");
+                 "overlapping_pairs_rotated: out of memory: no room for pairs of shape (9, 2)");
     EXPECT_EQ(v4d_overlapping_pairs(nullptr, &inputs, nullptr, nullptr).code, V4D_INVALID_ARGUMENT);
 }
 

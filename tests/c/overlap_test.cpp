@@ -74,7 +74,7 @@ TEST(Overlap, RefusesWhatIsOnlyForAlignedBoxes) {
     Tensor<double> boxes = solids(2, 1), result({2, 2});
     const v4d_overlap_inputs inputs{V4D_3D_BOXES, boxes.dl(), boxes.dl(), false, V4D_IOU_LOSS};
     EXPECT_STREQ(v4d_box_overlap_forward(nullptr, &inputs, result.dl()).message,
-                 "iou_loss_3d: mode must be from 0 to 2 for pairwise boxes, got 3");
+                 "box_iou_3d: mode must not be a loss unless the boxes are aligned, got iou_loss");
     EXPECT_EQ(v4d_box_overlap_with_slopes(nullptr, &inputs, result.dl(), nullptr, nullptr).code,
               V4D_INVALID_ARGUMENT);
     EXPECT_EQ(v4d_box_overlap_forward(nullptr, nullptr, result.dl()).code, V4D_INVALID_ARGUMENT);

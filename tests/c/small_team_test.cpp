@@ -1,6 +1,6 @@
 // The threads that the Python module runs for itself under a CPU quota.
 extern "C" {
-#include "python/small_team.h"
+#include "runtime/small_team.h"
 }
 
 #include <gtest/gtest.h>

@@ -1,5 +1,5 @@
 # The CUDA library, built for the host. The two builds take the kernels' paths for different cards.
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/cuda/*.cu)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/*.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 add_library(vis4d_ops_emulated SHARED ${kernel_sources} emulation/runtime.cpp emulation/threads.cpp)
 set_target_properties(vis4d_ops_emulated PROPERTIES CXX_VISIBILITY_PRESET hidden)

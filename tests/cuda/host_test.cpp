@@ -98,9 +98,10 @@ TEST(CudaHostMistakes, AreRefused) {
     const v4d_cuda_kernels *none = nullptr;
     EXPECT_EQ(v4d_cuda_open(7, &none).code, V4D_DEVICE_ERROR);
     EXPECT_EQ(none, nullptr);
+    const v4d_join_inputs join{};
     EXPECT_EQ(v4d_overlapping_pairs(
-                  gpu.get(), nullptr,
-                  [](void *, int64_t, DLTensor **, DLTensor **) { return false; }, nullptr)
+                  gpu.get(), &join, [](void *, int64_t, DLTensor **, DLTensor **) { return false; },
+                  nullptr)
                   .code,
               V4D_UNSUPPORTED);
     gpu.cuda.multiply = [](void *, const DLTensor *, const DLTensor *, DLTensor *, bool) {

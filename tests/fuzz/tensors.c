@@ -1,7 +1,7 @@
 #include "tensors.h"
 
-#include "core/checks.h"
 #include "draws.h"
+#include "runtime/checks.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import torch
 
 from vis4d_ops._runtime import cuda, cuda_library
-from vis4d_ops._runtime.library import torch_free_kernels
+from vis4d_ops._runtime.operators import torch_free_kernels
 
 EMULATED = Path(__file__).parents[2] / "build/release/tests/cuda/libvis4d_ops_emulated.so"
 CUDA_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
@@ -76,7 +76,7 @@ def _on_device(operator, device):
         # The join goes through the CPU.
         claiming = "pairs" not in operator.name()
         with (
-            patch("vis4d_ops._runtime.arguments.to_dlpack", _claiming_cuda)
+            patch("vis4d_ops._runtime.capsules.to_dlpack", _claiming_cuda)
             if claiming
             else nullcontext()
         ):

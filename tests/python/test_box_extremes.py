@@ -283,3 +283,32 @@ def test_extreme_rectangles_that_coincide_or_touch(scale):
         torch.testing.assert_close(by_box[0, 2:4], box[0, [3, 2]] / 2, rtol=1e-9, atol=1e-323)
     for function in (iou, iof, shared):
         assert not any(each.any() for each in with_gradients(function, box, beside))
+
+
+@pytest.mark.parametrize("weight", [0.0, 1e-4])
+@pytest.mark.parametrize("mode", ["iou", "iof"])
+def test_a_weight_brings_an_aligned_gradient_back_into_range(mode, weight, device):
+    """The first pair's own gradient is too large for float32. Weighted or masked, it is not."""
+    boxes1 = torch.tensor([[5e-41, 0, 1e-40, 1e-40, 20], [0.3, 0.1, 3, 1.5, 10]])
+    boxes2 = torch.tensor([[0, 0, 1.5e-40, 2e-40, 0], [0, 0, 4, 2, 0]])
+
+    def gradients(measure):
+        leaves = [boxes.clone().requires_grad_() for boxes in (boxes1, boxes2)]
+        return torch.autograd.grad(measure(*leaves), leaves, torch.tensor([weight, 1]))
+
+    aligned = gradients(lambda a, b: vis4d_ops.box_iou_rotated(a, b, aligned=True, mode=mode))
+    assert all(gradient.isfinite().all() for gradient in aligned)
+    assert aligned[0][0].abs().max() >= weight * 1e39
+    pairwise = gradients(lambda a, b: vis4d_ops.box_iou_rotated(a, b, mode=mode).diagonal())
+    torch.testing.assert_close(aligned, pairwise)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_masked_pair_has_no_gradient_even_if_its_own_overflows(dtype, device):
+    edge = torch.finfo(dtype).max ** 0.6
+    cubes = (torch.tensor(CUBE, dtype=torch.float64)[None] * edge).to(dtype).requires_grad_()
+    volume = vis4d_ops.box_iou_3d(
+        cubes, cubes.detach() + edge / 3, aligned=True, mode="intersection"
+    )
+    (gradient,) = torch.autograd.grad(volume, cubes, torch.zeros(1, dtype=dtype))
+    assert not gradient.any()

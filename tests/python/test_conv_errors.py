@@ -88,7 +88,7 @@ def test_an_offset_for_too_few_groups_is_explained():
 def test_the_module_refuses_groups_and_channels_that_do_not_fit():
     with pytest.raises(ValueError, match=re.escape("in_channels, 6, and out_channels, 4, got 3")):
         vis4d_ops.nn.DeformConv2d(6, 4, 3, groups=3)
-    with refusal("input must have 3 channels, got shape (1, 6, 1, 1)"):
+    with refusal("input must have 3 channels, got shape [1, 6, 1, 1]"):
         vis4d_ops.nn.DeformConv2d(3, 4, 1)(torch.ones(1, 6, 1, 1), torch.ones(1, 2, 1, 1))
 
 

@@ -28,7 +28,7 @@ def toolkit(folder, status=0):
 
 
 def by_python(folder):
-    TOOLKIT["build"](TOOLKIT["find_nvcc"](), str(folder / "library"), str(folder))
+    TOOLKIT["build"](TOOLKIT["find_command"](), str(folder / "library"), str(folder))
 
 
 def by_cmake(folder, forced="1"):

@@ -89,9 +89,9 @@ def test_the_arguments_of_box_corners():
 def test_box_shapes():
     with refusal("boxes1 must have shape (N, 5) as (cx, cy, w, h, degrees), got (12, 4)"):
         legacy.box_iou_rotated(torch.ones(12, 4), rectangles(1))
-    with refusal("boxes2 must have shape (N, 5) as (cx, cy, w, h, degrees), got (2, 6)"):
+    with refusal("boxes2 must have shape (M, 5) as (cx, cy, w, h, degrees), got (2, 6)"):
         vis4d_ops.box_iou_rotated(rectangles(1), torch.ones(2, 6))
-    with refusal("boxes2 must have shape (N, 8, 3) as eight corners (x, y, z), got (2, 3, 8)"):
+    with refusal("boxes2 must have shape (M, 8, 3) as eight corners (x, y, z), got (2, 3, 8)"):
         legacy.iou_box3d(cuboids(1), torch.ones(2, 3, 8))
     with refusal("scores must have shape (3,) with one for each box, got (4,)"):
         legacy.nms_rotated(rectangles(3), torch.ones(4), 0.5)

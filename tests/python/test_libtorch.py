@@ -13,7 +13,7 @@ from test_operators import ARGUMENTS
 
 import vis4d_ops
 from vis4d_ops._runtime import libtorch
-from vis4d_ops._runtime.library import torch_free_kernels
+from vis4d_ops._runtime.operators import torch_free_kernels
 
 needs_extension = pytest.mark.skipif(not libtorch.in_use(), reason=libtorch.explain())
 
@@ -26,10 +26,10 @@ print(vis4d_ops._cli.info.summary())
 
 @needs_extension
 def test_it_supplies_every_operator():
-    assert len(torch_free_kernels) == len(ARGUMENTS) + 2  # and the two in place
+    assert len(torch_free_kernels) == len(ARGUMENTS) + 4
     for operator in torch_free_kernels:
         table = torch._C._dispatch_dump(operator.name()).splitlines()
-        assert "register.cpp" in next(line for line in table if line.startswith("CPU:"))
+        assert "operators.cpp" in next(line for line in table if line.startswith("CPU:"))
 
 
 @needs_extension

@@ -8,6 +8,7 @@ from calls import ALL, DIFFERENTIABLE, LEGACY, PUBLIC, assert_same, outcome
 from conv_cases import legacy, make, new_targets
 from inputs import attention_inputs
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import vis4d_ops
@@ -197,3 +198,9 @@ def test_the_exported_mean_of_any_number_of_boxes(strict):
     for count in (0, 1, 7) if torch.__version__ >= "2.5" else (2, 7):
         few = first[:count], second[:count]
         torch.testing.assert_close(program.module()(*few), model(*few))
+
+
+def test_the_mean_of_no_boxes_in_a_symbolic_trace():
+    boxes = ALL["iou_loss_rotated"].make(0)
+    trace = make_fx(lambda a, b: vis4d_ops.iou_loss_rotated(a, b, "mean"), tracing_mode="symbolic")
+    assert trace(*boxes)(boxes[0][:0], boxes[1][:0]).item() == 0

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+import pickle
 
 import pytest
 import torch
@@ -24,7 +25,7 @@ class Calling(torch.nn.Module):
         return self.function(*(tensors[k] for k in range(self.count)))
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC | LEGACY if "backward" not in name])
+@pytest.mark.parametrize("name", PUBLIC | LEGACY)
 def test_every_function_traces_with_fx(name):
     call = (PUBLIC | LEGACY)[name]
     traced = copy.deepcopy(torch.fx.symbolic_trace(Calling(call.function, len(call.make(0)))))
@@ -48,7 +49,7 @@ def test_the_layers_trace_with_fx_and_keep_their_checks(optional):
     conv = make(dtype=torch.float32)
     layer = vis4d_ops.nn.DeformConv2d(6, 4, (3, 2), *conv.geometry)
     inputs = [conv.input, conv.offset, conv.mask][: 2 + optional]
-    traced = torch.fx.symbolic_trace(layer)
+    traced = pickle.loads(pickle.dumps(torch.fx.symbolic_trace(layer)))
     assert_same(traced(*inputs), layer(*inputs))
     with refusal("input must have 6 channels"):
         traced(conv.input.repeat(1, 2, 1, 1), conv.offset)
@@ -56,7 +57,7 @@ def test_the_layers_trace_with_fx_and_keep_their_checks(optional):
     layer = vis4d_ops.nn.MultiScaleDeformableAttention(8, 2, 2, 3)
     inputs = [torch.randn(2, 4, 8), torch.rand(2, 4, 2, 2 + 2 * optional), torch.randn(2, 41, 8)]
     inputs += [[(5, 7), (3, 2)], torch.tensor([6, 0]), torch.rand(2, 41) < 0.3][: 1 + 2 * optional]
-    traced = torch.fx.symbolic_trace(layer)
+    traced = pickle.loads(pickle.dumps(torch.fx.symbolic_trace(layer)))
     assert_same(traced(*inputs), layer(*inputs))
     with refusal("reference_points must have shape"):
         traced(inputs[0], inputs[1][:, :1], *inputs[2:])
@@ -94,6 +95,11 @@ def test_the_layer_is_scripted_saved_and_trained(jit_script, bias):
     torch.testing.assert_close(outcome(scripted, [image]), outcome(block.plainly, [image]))
     with pytest.raises(torch.jit.Error, match="channels"):
         scripted.conv(image.repeat(1, 3, 1, 1), torch.zeros(1, 18, 5, 5))
+
+
+def test_the_layer_is_scripted_after_fx(jit_script):
+    block, image = Block(), torch.randn(1, 2, 5, 5)
+    torch.testing.assert_close(jit_script(torch.fx.symbolic_trace(block))(image), block(image))
 
 
 def test_the_function_is_scripted_with_numbers_or_pairs(jit_script):

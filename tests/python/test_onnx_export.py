@@ -1,4 +1,5 @@
 import dataclasses
+import io
 from unittest import mock
 
 import pytest
@@ -291,3 +292,10 @@ def test_only_our_own_export_keeps_what_accelerate_routes(export):
             assert "vis4d" not in str(torch.export.export(layer, inputs).graph)
     assert ("vis4d", "DeformConv") in operators(session)
     assert_close(session(*inputs), layer(*inputs))
+
+
+def test_a_model_is_exported_to_a_buffer():
+    buffer = io.BytesIO()
+    exporter.export(torch.nn.ReLU().eval(), torch.ones(2), buffer)
+    graph = onnx.load_from_string(buffer.getvalue()).graph
+    assert [node.op_type for node in graph.node] == ["Relu"]

@@ -47,7 +47,7 @@ def test_the_manuals_example_runs_without_torch(model):
 @needs_headers
 @pytest.mark.parametrize("built_by", ["pip", "cmake"])
 def test_from_c(model, tmp_path, built_by):
-    by_cmake = CHECKOUT / "build/release/csrc/onnxruntime/libvis4d_ops_onnxruntime.so"
+    by_cmake = CHECKOUT / "build/release/csrc/bindings/onnxruntime/libvis4d_ops_onnxruntime.so"
     library = Path(runner.library_path()) if built_by == "pip" else by_cmake
     if not library.exists():
         pytest.skip("`make test-c` builds it")
@@ -76,4 +76,10 @@ def test_our_declarations_agree_with_the_real_header(tmp_path):
         output_of("cc", *C_FLAGS, *choice, source, "-o", tmp_path / "facts")
         answers.append(output_of(tmp_path / "facts"))
     assert answers[0] == answers[1]
-    output_of("cc", *C_FLAGS, REAL_HEADER, "-fsyntax-only", *CHECKOUT.glob("csrc/onnxruntime/*.c"))
+    output_of(
+        "cc",
+        *C_FLAGS,
+        REAL_HEADER,
+        "-fsyntax-only",
+        *CHECKOUT.glob("csrc/bindings/onnxruntime/*.c"),
+    )

@@ -17,6 +17,9 @@ import vis4d_cuda_ops
 from vis4d_ops import _native
 from vis4d_ops._runtime import cpu_quota
 from vis4d_ops._runtime import threads as thread_source
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
+
+IOU = DESCRIPTIONS["box_iou_rotated"].number
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork or /proc")
 
@@ -88,7 +91,7 @@ def test_the_gil_is_released():
         ready.set()
         for _ in range(200):
             if not ran:
-                _native.box_overlap_forward(1, (0, *capsules[:2], False, 0), capsules[2])
+                _native.run(IOU, 1, capsules[:2], lambda *outline: capsules[2])
         assert ran
     finally:
         sys.setswitchinterval(interval)
@@ -116,7 +119,7 @@ def test_torchs_pool_serves_where_its_openmp_cannot(expected, monkeypatch):
         assert source == ("pool" if torch.__version__ >= "2.10" else None)
         iou = torch.zeros(1500, 100)
         capsules = [*map(torch.utils.dlpack.to_dlpack, (RECTANGLES, RECTANGLES[:100], iou))]
-        _native.box_overlap_forward(3, (0, *capsules[:2], False, 0), capsules[2])
+        _native.run(IOU, 3, capsules[:2], lambda *outline: capsules[2])
         assert expected.startswith(iou.numpy().tobytes())
     finally:
         monkeypatch.undo()

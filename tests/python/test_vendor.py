@@ -61,9 +61,9 @@ def test_it_replaces_its_own_copy_and_leaves_the_rest(app, capsys):
     expected = contents(app)
     manifest = app / "vis4d_ops/vendored.json"
     # As an earlier release's copy, after a run and a checkout on Windows.
-    manifest.write_text(manifest.read_text().replace('"cli.py"', '"old.py"'))
+    manifest.write_text(manifest.read_text().replace('"_cli/main.py"', '"old.py"'))
     (app / "vis4d_ops/_cli/main.py").rename(app / "vis4d_ops/old.py")
-    source = app / "vis4d_ops/_nms.py"
+    source = app / "vis4d_ops/_ops/nms.py"
     source.write_bytes(source.read_bytes().replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
     (app / "vis4d_ops/__pycache__").mkdir()
     (app / "vis4d_ops/__pycache__/old.cpython-310.pyc").touch()

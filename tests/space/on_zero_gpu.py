@@ -46,7 +46,7 @@ for call in ALL.values():
 value, table, *samples = ALL["ms_deform_attn"].make(0)
 layer = vis4d_ops.nn.MultiScaleDeformableAttention(8, 2, 2, 3)
 inputs = torch.randn(2, 4, 8), torch.rand(2, 4, 2, 2), torch.randn(2, 41, 8)
-for shapes in (table.tolist(), table):
+for shapes in (table.tolist(), table.numpy(), table):
     assert_same_there(lambda v, *s, t=shapes: vis4d_ops.ms_deform_attn(v, t, *s), value, *samples)
     assert_same_there(lambda *each, t=shapes: layer(*each, t), *inputs, model=layer.cpu())
 

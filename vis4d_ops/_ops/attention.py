@@ -1,8 +1,4 @@
-"""Multi-scale deformable attention.
-
-The kernels' `inputs` are value, spatial_shapes, level_start_index (or None), sampling_locations
-and attention_weights.
-"""
+"""Multi-scale deformable attention."""
 
 import operator
 from collections.abc import Sequence
@@ -13,23 +9,14 @@ import torch
 import torch.fx
 from torch import Tensor
 
-from vis4d_ops import _native
-from vis4d_ops._runtime.arguments import (
-    capsule,
-    check_placement,
-    has_symbolic_size,
-    outline,
-    refuse_tangents,
-    size,
-)
 from vis4d_ops._runtime.arrays import Array, SupportsDLPack, call, is_array
-from vis4d_ops._runtime.library import define, save_inputs
-from vis4d_ops._runtime.second_derivatives import differentiate_plainly
+from vis4d_ops._runtime.checks import check, refuse_tangents
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
+from vis4d_ops._runtime.operators import define
 
-from .plain import attention as reference
+from .plain import attention as plain
 
 Shapes = Tensor | Sequence[Sequence[int]]
-Gradients = tuple[Tensor, Tensor, Tensor]
 
 
 def ms_deform_attn(
@@ -68,7 +55,8 @@ def tables_for(value: Any, shapes: Any, starts: Any) -> tuple[Any, Any]:
     """
     if not (isinstance(value, Tensor) and value.is_cpu and value.device.type != "cpu"):
         return shapes, starts
-    shapes, starts = (t.to(value.device) if isinstance(t, Tensor) else t for t in (shapes, starts))
+    tables = (t if isinstance(t, Tensor | None) else torch.tensor(t) for t in (shapes, starts))
+    shapes, starts = (None if t is None else t.to(value.device) for t in tables)
     return shapes, starts
 
 
@@ -100,101 +88,21 @@ def _whole_number(side: Any) -> Any:
     return side if isinstance(side, (int, torch.SymInt, Tensor)) else operator.index(side)
 
 
-def _new_output(value: Tensor, _shapes: Tensor, _starts: Any, locations: Tensor, _: Any) -> Tensor:
-    return value.new_empty((size(value, 0), size(locations, 1), size(value, 2) * size(value, 3)))
-
-
-def _new_gradients(
-    value: Tensor, _shapes: Tensor, _starts: Any, locations: Tensor, weights: Tensor, _: Any
-) -> Gradients:
-    return (
-        value.new_empty(value.shape),
-        locations.new_empty(locations.shape),
-        weights.new_empty(weights.shape),
-    )
-
-
-def _forward_native(host: Any, *inputs: Any) -> Tensor:
-    output = _new_output(*inputs)
-    _native.ms_deform_attn_forward(host, *map(capsule, (*inputs, output)))
-    return output
-
-
-def _backward_native(host: Any, *inputs: Any) -> Gradients:
-    gradients = _new_gradients(*inputs)
-    _native.ms_deform_attn_backward(host, *map(capsule, inputs + gradients))
-    return gradients
-
-
-def _check(
-    value: Tensor,
-    shapes: Tensor,
-    starts: Tensor | None,
-    locations: Tensor,
-    weights: Tensor,
-    grad_output: Tensor | None = None,
-) -> None:
-    def unless_on_cpu(table: Tensor | None) -> Tensor | None:
-        plain = table is not None and table.device.type == "cpu" and table.layout == torch.strided
-        return None if plain else table
-
-    check_placement(
-        "ms_deform_attn",
-        value=value,
-        spatial_shapes=unless_on_cpu(shapes),
-        level_start_index=unless_on_cpu(starts),
-        sampling_locations=locations,
-        attention_weights=weights,
-        grad_output=grad_output,
-    )
-    tensors = (value, shapes, starts, locations, weights, grad_output)
-    if not has_symbolic_size(*tensors):
-        _native.check_ms_deform_attn(*map(outline, tensors))
-
-
-def _reference_inputs(*inputs: Any) -> tuple[Any, ...]:
-    """Checks the levels' extent, and puts the inputs as the reference takes them."""
-    value, shapes, starts, locations, weights, *grad_output = inputs
+def _plain_inputs(value: Tensor, shapes: Tensor, starts: Any, *samples: Tensor) -> tuple[Any, ...]:
+    """The levels can be checked against `value` only once they are on the CPU."""
     shapes, starts = shapes.cpu(), None if starts is None else starts.cpu()
-    _native.check_ms_deform_attn(
-        outline(value), capsule(shapes), capsule(starts), outline(locations), outline(weights), None
-    )
-    levels = reference.list_levels(shapes, starts)
-    return value, levels, locations, weights, *grad_output
+    check(DESCRIPTIONS["ms_deform_attn"], (value, shapes, starts, *samples[:2]))
+    return value, plain.list_levels(shapes, starts), *samples
 
 
-def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    grad_value, grad_locations, grad_weights = attention_backward(*ctx.saved_tensors, grad_output)
-    return grad_value, None, None, grad_locations, grad_weights
+def _plain_backward(*inputs: Any) -> tuple[Tensor, ...]:
+    recorded = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
+    return plain.backward(*_plain_inputs(*inputs), differentiable=recorded)
 
 
-def _differentiate_again(ctx: Any, *grad_gradients: Tensor) -> tuple[Tensor | None, ...]:
-    def plain(*inputs: Any) -> Gradients:
-        return reference.backward(*_reference_inputs(*inputs), differentiable=True)
-
-    return tuple(differentiate_plainly(plain, ctx.saved_tensors, grad_gradients))
-
-
-_INPUTS = (
-    "Tensor value, Tensor spatial_shapes, Tensor? level_start_index, "
-    "Tensor sampling_locations, Tensor attention_weights"
-)
 _forward = define(
-    f"ms_deform_attn({_INPUTS}) -> Tensor",
-    check=_check,
-    native=_forward_native,
-    elsewhere=lambda *inputs: reference.forward(*_reference_inputs(*inputs)),
-    fake=_new_output,
-    backward=_differentiate,
-    setup_context=save_inputs(5),
-)
-attention_backward = define(
-    f"ms_deform_attn_backward({_INPUTS}, Tensor grad_output) -> (Tensor, Tensor, Tensor)",
-    check=_check,
-    native=_backward_native,
+    "ms_deform_attn",
+    lambda *inputs: [plain.forward(*_plain_inputs(*inputs))],
+    _plain_backward,
     uses_atomics=lambda *inputs: True,
-    elsewhere=lambda *inputs: reference.backward(*_reference_inputs(*inputs)),
-    fake=_new_gradients,
-    backward=_differentiate_again,
-    setup_context=save_inputs(6),
 )

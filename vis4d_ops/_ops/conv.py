@@ -1,20 +1,23 @@
-"""Deformable convolution: the function and its autograd rule."""
+"""Deformable convolution."""
 
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+import torch.fx
 from torch import Tensor
 
-from vis4d_ops._runtime.arguments import refuse_tangents, size
 from vis4d_ops._runtime.arrays import Array, call
-from vis4d_ops._runtime.library import define, save_inputs
-from vis4d_ops._runtime.second_derivatives import differentiate_plainly
+from vis4d_ops._runtime.checks import check, refuse_tangents
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
+from vis4d_ops._runtime.operators import define
 
-from .conv_call import SCHEMA, ConvCall, Gradients
+from .plain import conv as plain
 
 Pair = int | Sequence[int]
+
+_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def deform_conv2d(
@@ -43,7 +46,9 @@ def deform_conv2d(
     tensors = (input, offset, weight, bias, mask)
     refuse_tangents("deform_conv2d", *tensors)
     geometry = (pair("stride", stride), pair("padding", padding), pair("dilation", dilation))
-    output: Array = call(_forward, *tensors, *geometry)
+    # TorchScript can compile an FX graph only if that names the operator without its overload.
+    forward = torch.ops.vis4d.deform_conv2d if isinstance(input, torch.fx.Proxy) else _forward
+    output: Array = call(forward, *tensors, *geometry)
     return output
 
 
@@ -67,92 +72,60 @@ def pair(name: str, value: Any) -> tuple[int, int]:
     return height, width
 
 
-def _new_like(tensor: Tensor, shape: Sequence[int]) -> Tensor:
-    """Channels-last if the tensor's channels are its innermost axis."""
-    inner = (
-        tensor.dim() == 4 and tensor.shape[1] > 1 and tensor.stride(1) == 1 and tensor.stride(3) > 1
-    )
-    layout = torch.channels_last if inner else torch.contiguous_format
-    return torch.empty(shape, dtype=tensor.dtype, device=tensor.device, memory_format=layout)
+def _plain_inputs(inputs: Sequence[Any]) -> list[Any]:
+    return [*inputs[:5], plain.Geometry(*inputs[5:8])]
 
 
-def _new_output(input: Tensor, offset: Tensor, weight: Tensor, *_: Any) -> Tensor:
-    return _new_like(input, (size(input, 0), size(weight, 0), size(offset, 2), size(offset, 3)))
+def _plain_forward(*inputs: Any) -> list[Tensor]:
+    return [plain.forward(*_plain_inputs(inputs))]
 
 
-def _forward_native(host: Any, *arguments: Any) -> Tensor:
-    output = _new_output(*arguments)
-    ConvCall(*arguments).native_forward(host, output)
-    return output
-
-
-def _forward_elsewhere(*arguments: Any) -> Tensor:
-    return _new_output(*arguments).copy_(ConvCall(*arguments).plain_forward())
-
-
-def _new_gradients(grad_output: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
-    """An operator can't return None, so a gradient that isn't wanted is empty."""
-    return tuple(
-        _new_like(tensor, tensor.shape) if want and tensor is not None else grad_output.new_empty(0)
-        for tensor, want in zip(ConvCall(*arguments).tensors, wanted, strict=True)
-    )
-
-
-def _run_backward(
-    host: Any, grad_output: Tensor, wanted: list[bool], *arguments: Any
-) -> tuple[Tensor, ...]:
-    """Without a host, in plain PyTorch."""
-    conv = ConvCall(*arguments)
-    results = _new_gradients(grad_output, wanted, *arguments)
-    rows = zip(results, wanted, conv.tensors, strict=True)
-    targets = [result if want and tensor is not None else None for result, want, tensor in rows]
-    if host is None:
-        conv.plain_backward(grad_output, Gradients(targets))
-    else:
-        conv.native_backward(host, grad_output, Gradients(targets))
-    return results
-
-
-def _differentiate(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-    wanted = list(ctx.needs_input_grad[:5])
-    gradients = _backward(grad_output, wanted, *ctx.saved_tensors, *ctx.settings)
-    pairs = zip(gradients, wanted, strict=True)
-    return *(grad if want else None for grad, want in pairs), None, None, None
-
-
-def _save_for_second_derivative(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    grad_output, ctx.wanted, *arguments = inputs
-    ctx.save_for_backward(grad_output, *arguments[:5])
-    ctx.settings = arguments[5:]
-
-
-def _differentiate_again(ctx: Any, *grad_gradients: Tensor) -> tuple[Tensor | None, ...]:
-    def plain(grad_output: Tensor, *tensors: Any) -> list[Tensor | None]:
-        return ConvCall(*tensors, *ctx.settings).plain_gradients(grad_output, ctx.wanted)
-
-    by_grad_output, *by_tensors = differentiate_plainly(plain, ctx.saved_tensors, grad_gradients)
-    return by_grad_output, None, *by_tensors, None, None, None
+def _plain_backward(grad_output: Tensor, wanted: Sequence[bool], *inputs: Any) -> list[Any]:
+    found = plain.backward(*[*_plain_inputs(inputs), grad_output, wanted])
+    rows = zip(("input", "offset", "weight", "bias", "mask"), wanted, inputs, strict=False)
+    return [found[name] if want and tensor is not None else None for name, want, tensor in rows]
 
 
 _forward = define(
-    f"deform_conv2d({SCHEMA}) -> Tensor",
-    check=lambda *arguments: ConvCall(*arguments).check(),
-    native=_forward_native,
-    elsewhere=_forward_elsewhere,
-    fake=_new_output,
-    backward=_differentiate,
-    setup_context=save_inputs(5),
+    "deform_conv2d",
+    _plain_forward,
+    _plain_backward,
+    uses_atomics=lambda grad_output, wanted, *inputs: wanted[0],
 )
-_backward = define(
-    f"deform_conv2d_backward(Tensor grad_output, bool[5] wanted, {SCHEMA})"
-    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    check=lambda grad_output, _, *arguments: ConvCall(*arguments).check(
-        grad_output, Gradients([None] * 5)
-    ),
-    native=_run_backward,
-    uses_atomics=lambda _, wanted, *arguments: wanted[0],
-    elsewhere=lambda *arguments: _run_backward(None, *arguments),
-    fake=_new_gradients,
-    backward=_differentiate_again,
-    setup_context=_save_for_second_derivative,
+
+
+@torch.no_grad()
+def _plain_forward_into(output: Tensor, *inputs: Any) -> tuple[()]:
+    output.copy_(_plain_forward(*inputs)[0])
+    return ()
+
+
+@torch.no_grad()
+def _plain_backward_into(*inputs: Any) -> tuple[()]:
+    targets, (weight_scale, grad_output, *rest) = inputs[:5], inputs[5:]
+    gradients = _plain_backward(grad_output, [target is not None for target in targets], *rest)
+    # The gradients of input, weight and bias are added, and those of offset and mask overwrite.
+    scales = 1, None, weight_scale, 1, None
+    for target, gradient, scale in zip(targets, gradients, scales, strict=True):
+        if target is not None:
+            target.copy_(gradient) if scale is None else target.add_(gradient, alpha=scale)
+    return ()
+
+
+# For the drop-in. They write into the caller's tensors, and have no autograd.
+_forward_into = define("deform_conv2d_into", _plain_forward_into)
+backward_into = define(
+    "deform_conv2d_backward_into",
+    _plain_backward_into,
+    uses_atomics=lambda grad_input, *inputs: grad_input is not None,
 )
+
+
+def forward_into(output: Tensor, *inputs: Any) -> None:
+    # torch 2.10 also says that it is exporting while torch.compile traces.
+    if not _is_exporting() or torch.compiler.is_dynamo_compiling():
+        _forward_into(output, *inputs)
+        return
+    # The ONNX exporter can translate no operator that writes to an argument.
+    check(DESCRIPTIONS["deform_conv2d_into"], (output, *inputs))
+    output.detach().copy_(_forward(*inputs[:8]).detach())

@@ -3,26 +3,16 @@
 from typing import Any, Literal
 
 import torch.fx
-from torch import Tensor
 
-from vis4d_ops import _native
-from vis4d_ops._runtime.arguments import (
-    at_least_float32,
-    capsule,
-    check_placement,
-    has_symbolic_size,
-    outline,
-    refuse_tangents,
-    size,
-)
 from vis4d_ops._runtime.arrays import Array
-from vis4d_ops._runtime.batches import call_batched
-from vis4d_ops._runtime.library import define, refuse_second_derivative, save_inputs
+from vis4d_ops._runtime.batches import Batched, call_batched
+from vis4d_ops._runtime.checks import refuse_tangents
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
+from vis4d_ops._runtime.operators import define
 
-# By v4d_rotation_form: the argument that has it, and the shape of one rotation.
-_FORMS = (("yaw", ()), ("yaw", ()), ("yaw", ()), ("quaternion", (4,)), ("matrix", (3, 3)))
-_YAW_FORMS = {"x": 0, "y": 1, "z": 2}
-_QUATERNION, _MATRIX = 3, 4
+_forward = define("box_corners")
+_FORMS = DESCRIPTIONS["box_corners"].choices("form")
+_ROTATION_SHAPES = {"yaw": (), "quaternion": (4,), "matrix": (3, 3)}
 
 
 def box_corners(
@@ -57,9 +47,9 @@ def box_corners(
     if yaw is None:
         if axis is not None:
             raise RuntimeError(f"box_corners: axis goes only with yaw, got {axis!r} without it")
-        form, rotation = (_QUATERNION, quaternion) if matrix is None else (_MATRIX, matrix)
+        form, rotation = ("quaternion", quaternion) if matrix is None else ("matrix", matrix)
     elif axis in ("x", "y", "z"):
-        form, rotation = _YAW_FORMS[axis], yaw
+        form, rotation = f"yaw_{axis}", yaw
     else:
         raise RuntimeError(f"box_corners: with yaw, axis must be 'x', 'y' or 'z', got {axis!r}")
     corners: Array = _broadcast_corners(centers, sizes, rotation, form)
@@ -68,58 +58,9 @@ def box_corners(
 
 # FX can't follow the broadcasting, so it keeps this as one call.
 @torch.fx.wrap
-def _broadcast_corners(centers: Any, sizes: Any, rotation: Any, form: int) -> Any:
+def _broadcast_corners(centers: Any, sizes: Any, rotation: Any, form: str) -> Any:
     refuse_tangents("box_corners", centers, sizes, rotation)
-    name, item = _FORMS[form]
-    batched = [("centers", centers, (3,)), ("sizes", sizes, (3,)), (name, rotation, item)]
-    return call_batched("box_corners", _forward, batched, form)
-
-
-def _check(
-    centers: Tensor, sizes: Tensor, rotation: Tensor, form: int, grad: Tensor | None = None
-) -> None:
-    named = {_FORMS[form][0] if 0 <= form < len(_FORMS) else "rotation": rotation}
-    check_placement("box_corners", centers=centers, sizes=sizes, **named, grad_corners=grad)
-    if not has_symbolic_size(centers, sizes, rotation, grad):
-        _native.check_box_corners((*map(outline, (centers, sizes, rotation)), form), outline(grad))
-
-
-def _new_corners(centers: Tensor, sizes: Tensor, rotation: Tensor, _: int) -> Tensor:
-    dtype = at_least_float32(centers, sizes, rotation)
-    return centers.new_empty((size(centers, 0), 8, 3), dtype=dtype)
-
-
-def _new_gradients(_: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-    return tuple(tensor.new_empty(tensor.shape) for tensor in inputs[:3])
-
-
-def _forward_native(host: Any, *inputs: Any) -> Tensor:
-    corners = _new_corners(*inputs)
-    for_c = (*map(capsule, inputs[:3]), inputs[3])
-    _native.box_corners_forward(host, for_c, capsule(corners))
-    return corners
-
-
-def _backward_native(host: Any, grad: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-    gradients = _new_gradients(grad, *inputs)
-    for_c = (*map(capsule, inputs[:3]), inputs[3])
-    _native.box_corners_backward(host, for_c, *map(capsule, (grad, *gradients)))
-    return gradients
-
-
-_INPUTS = "Tensor centers, Tensor sizes, Tensor rotation, int form"
-_backward = define(
-    f"box_corners_backward(Tensor grad_corners, {_INPUTS}) -> (Tensor, Tensor, Tensor)",
-    check=lambda grad, centers, sizes, rotation, form: _check(centers, sizes, rotation, form, grad),
-    native=_backward_native,
-    fake=_new_gradients,
-    backward=refuse_second_derivative("box_corners"),
-)
-_forward = define(
-    f"box_corners({_INPUTS}) -> Tensor",
-    check=_check,
-    native=_forward_native,
-    fake=_new_corners,
-    backward=lambda ctx, grad: (*_backward(grad, *ctx.saved_tensors, *ctx.settings), None),
-    setup_context=save_inputs(3),
-)
+    name = form.split("_")[0]
+    batched: list[Batched] = [("centers", centers, (3,)), ("sizes", sizes, (3,))]
+    batched += [(name, rotation, _ROTATION_SHAPES[name])]
+    return call_batched("box_corners", _forward, batched, _FORMS[form], rotation=name)

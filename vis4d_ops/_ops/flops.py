@@ -12,7 +12,7 @@ import torch
 
 from vis4d_ops._runtime.import_watcher import ImportWatcher
 
-from . import attention, conv_in_place  # noqa: F401 - They define the operators.
+from . import attention, conv  # noqa: F401 - They define the operators.
 
 Shape = Sequence[int]
 

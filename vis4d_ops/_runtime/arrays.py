@@ -1,6 +1,8 @@
 """Lets the functions take any DLPack array where it lies, and answer in the same kind."""
 
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, Protocol, TypeVar
 
@@ -13,8 +15,10 @@ from torch.utils.dlpack import from_dlpack
 
 from vis4d_ops import _native
 
-from .arguments import STANDS_FOR
-from .library import Kernel, torch_free_kernels
+from .capsules import STANDS_FOR
+from .checks import check
+from .descriptions import DESCRIPTIONS
+from .operators import Kernel, torch_free_kernels
 
 
 class SupportsDLPack(Protocol):
@@ -34,6 +38,23 @@ def call(function: Kernel, *arguments: Any) -> Any:
         if not isinstance(argument, _PLAIN) and is_array(argument):
             return _call_on_arrays(function, arguments)
     return function(*arguments)
+
+
+def refuse_as(function: str, operator: Any, arguments: Sequence[Any], **renamed: str) -> None:
+    """For a function whose operator has failed, and that has other names for its arguments.
+
+    If an argument was at fault, this raises the same refusal with the function's own names.
+    """
+
+    def check_tensors(*inputs: Any) -> tuple[()]:
+        check(DESCRIPTIONS[operator.name().removeprefix("vis4d::")], inputs, function, **renamed)
+        return ()
+
+    try:
+        with suppress(TypeError, OverflowError):  # torch's own error has said what is wrong.
+            call(check_tensors, *arguments)
+    except RuntimeError as refusal:
+        raise refusal from None
 
 
 def is_array(argument: Any) -> bool:

@@ -6,32 +6,40 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .arrays import call, shape_of
-from .library import Kernel
+from .arrays import call, refuse_as, shape_of
+from .checks import check_dense
+from .operators import Kernel
 
 #: An argument's name and value, and the shape of one of its items.
 Batched = tuple[str, Any, tuple[int, ...]]
 
 
 def call_batched(
-    function: str, operator: Kernel, batched: Sequence[Batched], *settings: Any
+    function: str, operator: Kernel, batched: Sequence[Batched], *settings: Any, **renamed: str
 ) -> Any:
-    arrays = [array for _, array, _ in batched]
-    shapes = [shape_of(array) for array in arrays]
-    # A compiler may not know whether two lengths are equal, and drops needless views by itself.
-    if not torch.compiler.is_compiling() and all(
-        len(shapes[i]) == len(batched[i][2]) + 1 and shapes[i][0] == shapes[0][0]
-        for i in range(len(shapes))
-    ):
-        return call(operator, *arrays, *settings)
+    """Gives the operator's first result. `renamed` is as for `refuse_as`."""
+
+    def run(*arrays: Any) -> Any:
+        try:
+            results = call(operator, *arrays, *settings)
+        except RuntimeError:
+            refuse_as(function, operator, (*arrays, *settings), **renamed)
+            raise
+        return results[0] if isinstance(results, tuple) else results
 
     def broadcasting(*tensors: Tensor) -> Tensor:
         batch = _common_batch(function, batched, tensors)
-        flat = [_spread(tensors[i], batch, batched[i][2]) for i in range(len(tensors))]
-        result: Tensor = operator(*flat, *settings)
+        result: Tensor = run(*[_spread(tensors[i], batch, batched[i][2]) for i in range(count)])
         return result.view(batch + tuple(result.shape[1:]))
 
-    return call(broadcasting, *arrays)
+    count, arrays = len(batched), [array for _, array, _ in batched]
+    shapes = [shape_of(array) for array in arrays]
+    # A compiler may not know whether two lengths are equal, and drops needless views by itself.
+    is_flat = not torch.compiler.is_compiling() and all(
+        len(shapes[i]) == len(batched[i][2]) + 1 and shapes[i][0] == shapes[0][0]
+        for i in range(count)
+    )
+    return run(*arrays) if is_flat else call(broadcasting, *arrays)
 
 
 def _spread(tensor: Tensor, batch: tuple[int, ...], item: tuple[int, ...]) -> Tensor:
@@ -48,11 +56,7 @@ def _common_batch(
     batch: tuple[int, ...] = ()
     for index, (name, _, item) in enumerate(batched):
         tensor = tensors[index]
-        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
-            came = (
-                tensor.layout if isinstance(tensor, Tensor) else f"the type {type(tensor).__name__}"
-            )
-            raise RuntimeError(f"{function}: {name} must be a dense tensor, got {came}")
+        check_dense(function, name, tensor)
         shape = tuple(tensor.shape)
         rank = len(shape) - len(item)
         if rank < 0 or shape[rank:] != item:

@@ -79,7 +79,7 @@ def call(
         with torch.cuda.device(device):
             stream = torch.cuda.current_stream(device).cuda_stream
             host = (kernels, device.index, stream, scratch.allocate, scratch.multiply)
-            return kernel(host, *arguments)
+            return kernel(host, arguments)
     finally:
         scratch.blocks.clear()  # A traceback would keep them.
 

@@ -4,9 +4,7 @@ The kernels link to no OpenMP runtime, so they can't bring a second one into the
 """
 
 import ctypes
-import os
 import sys
-import threading
 from contextlib import suppress
 
 import torch
@@ -46,23 +44,13 @@ def _borrow() -> str | None:
 source = _borrow()
 
 
-class _ThisThread(threading.local):
-    #: A fork copies one thread but not its team, for which it would then wait forever.
-    lost_team = False
-
-
-_this_thread = _ThisThread()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: setattr(_this_thread, "lost_team", True))
-
-
 def limit() -> int | None:
     """The CPU quota, as it was at import."""
     return _quota
 
 
 def usable_threads() -> int:
-    if source is None or _this_thread.lost_team:
+    if source is None or _native.is_forked_thread():
         return 1
     threads = torch.get_num_threads()
     return _quota if _quota and _quota < threads else threads

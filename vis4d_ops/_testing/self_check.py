@@ -8,13 +8,17 @@ import torch
 from torch import Tensor
 
 from vis4d_ops._ops.attention import ms_deform_attn
-from vis4d_ops._ops.box_iou import box_iou_3d, box_iou_rotated
-from vis4d_ops._ops.conv import deform_conv2d
-from vis4d_ops._ops.conv_in_place import conv_backward_into
+from vis4d_ops._ops.conv import backward_into, deform_conv2d
 from vis4d_ops._ops.corners import box_corners
-from vis4d_ops._ops.losses import iou_loss_3d, iou_loss_rotated
 from vis4d_ops._ops.nms import nms_3d, nms_rotated
-from vis4d_ops._ops.overlap_operators import box_iou_rotated_detached, box_volume_iou_3d
+from vis4d_ops._ops.overlap import (
+    box_iou_3d,
+    box_iou_rotated,
+    box_iou_rotated_detached,
+    box_volume_iou_3d,
+    iou_loss_3d,
+    iou_loss_rotated,
+)
 
 # Over each result's largest entry. For 16 bits, the two devices may round a sum either way.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
@@ -108,7 +112,7 @@ def _add_to_filter(input: Tensor, offset: Tensor, slopes: Tensor, earlier: Tenso
     total = earlier.detach().clone()
     gradients = (None, None, total, None, None, 0.5, slopes)
     geometry = ((1, 1), (1, 1), (1, 1), (3, 3), 1, 1)
-    conv_backward_into(*gradients, input, offset, total, None, None, *geometry)
+    backward_into(*gradients, input, offset, total, None, None, *geometry)
     return total
 
 

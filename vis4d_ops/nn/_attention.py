@@ -1,6 +1,8 @@
 """Deformable attention as a layer."""
 
 import math
+from collections.abc import Sequence
+from typing import Optional, Union
 
 import torch
 import torch.fx
@@ -8,8 +10,9 @@ from torch import Tensor
 
 from vis4d_ops._ops.attention import Shapes, attention_forward, shapes_tensor, tables_for
 
-# The FX of torch 2.4 fails on a signature with two unions that are equal but not the same object.
-_OptionalTensor = Tensor | None
+# The FX of torch 2.4 fails on annotations that are written with `|`.
+_OptionalTensor = Optional[Tensor]  # noqa: UP045
+_Shapes = Union[Tensor, Sequence[Sequence[int]]]  # noqa: UP007
 
 
 class MultiScaleDeformableAttention(torch.nn.Module):
@@ -56,7 +59,7 @@ class MultiScaleDeformableAttention(torch.nn.Module):
         query: Tensor,
         reference_points: Tensor,
         input_flatten: Tensor,
-        input_spatial_shapes: Shapes,
+        input_spatial_shapes: _Shapes,
         input_level_start_index: _OptionalTensor = None,
         input_padding_mask: _OptionalTensor = None,
     ) -> Tensor:

@@ -1,6 +1,7 @@
 """Deformable convolution as a layer."""
 
 import math
+from typing import Optional
 
 import torch
 import torch.fx
@@ -55,7 +56,8 @@ class DeformConv2d(torch.nn.Module):
             if parameter is not None:
                 torch.nn.init.uniform_(parameter, -bound, bound)
 
-    def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+    # The FX of torch 2.4 fails on an annotation that is written with `|`.
+    def forward(self, input: Tensor, offset: Tensor, mask: Optional[Tensor] = None) -> Tensor:  # noqa: UP045
         # The function would take a multiple of the channels for more groups.
         if is_scripting():
             assert input.shape[1] == self.in_channels, "DeformConv2d: wrong channels in input"
@@ -75,6 +77,6 @@ class DeformConv2d(torch.nn.Module):
 def _with_channels(input: Tensor, channels: int) -> Tensor:
     if input.dim() == 4 and input.shape[1] != channels:
         raise RuntimeError(
-            f"DeformConv2d: input must have {channels} channels, got shape {tuple(input.shape)}"
+            f"DeformConv2d: input must have {channels} channels, got shape {list(input.shape)}"
         )
     return input

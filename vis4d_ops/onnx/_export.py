@@ -5,7 +5,8 @@ import json
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, BinaryIO
 
 import torch
 from torch import Tensor
@@ -23,7 +24,7 @@ _OLDEST_TORCH = (2, 8)
 def export(
     model: Callable[..., Any] | torch.export.ExportedProgram,
     args: Any,
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | BinaryIO,
     *,
     custom_ops: bool = False,
     **options: Any,
@@ -72,7 +73,7 @@ def export(
         names = {id(tensor): str(each.name) for tensor, each in inputs}
         signature = _signature.Signature.of(positional, args, kwargs, names)
         program.model.metadata_props[_signature.KEY] = json.dumps(signature._asdict())
-    with replacing(path) as temporary:
+    with replacing(path) if isinstance(path, str | os.PathLike) else nullcontext(path) as temporary:
         program.save(
             temporary,
             external_data=options.get("external_data", False),

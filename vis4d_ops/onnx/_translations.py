@@ -1,87 +1,107 @@
-"""What each of torch.ops.vis4d becomes in a graph. The parameters are the operators' own."""
+"""What each of torch.ops.vis4d becomes in a graph, worked out from its description."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from onnx.defs import OpSchema
 from onnxscript import ir
 from onnxscript import opset18 as op
+from onnxscript.values import Op, Opset
 
-from vis4d_ops._ops.box_kinds import ROTATED, SOLID, BoxKind
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS, Argument, Description
 
-from . import _domain, _standard
+from . import _standard
+from ._runtime import DOMAIN, DOMAIN_VERSION
 from ._standard import Value, cast, constant, working_type
 
-Table = dict[Any, Callable[..., Any]]
+_STANDARD: dict[str, Any] = {"ms_deform_attn": _standard.attention, "deform_conv2d": _standard.conv}
+_ATTRIBUTE_TYPES = {"enum": OpSchema.AttrType.STRING, "pair": OpSchema.AttrType.INTS}
+_ANY_TYPE = [
+    f"tensor({name})"
+    for name in (
+        *("float", "double", "float16", "bfloat16"),
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    )
+]
 
 
-def _widened(first: Value, *others: Value) -> tuple[Value, ...]:
-    """In our domain, a result has the type of the first input."""
-    return cast(first, working_type(first, *others)), *others
+def _node_builder(description: Description) -> Any:
+    """The runtime checks types, so here any will do."""
+    arguments, options = description.arguments, OpSchema.FormalParameterOption
+
+    def parameters(slots: Sequence[int]) -> list[OpSchema.FormalParameter]:
+        return [
+            OpSchema.FormalParameter(
+                each.name,
+                f"T_{each.name}",
+                param_option=options.Optional if each.optional else options.Single,
+            )
+            for each in map(arguments.__getitem__, slots)
+        ]
+
+    inputs, outputs = parameters(description.onnx_inputs), parameters(description.outputs)
+    attributes = [
+        OpSchema.Attribute(
+            each.onnx_name, _ATTRIBUTE_TYPES.get(each.kind, OpSchema.AttrType.INT), required=False
+        )
+        for each in map(arguments.__getitem__, description.onnx_attributes)
+    ]
+    schema = OpSchema(
+        description.onnx_name,
+        DOMAIN,
+        DOMAIN_VERSION,
+        inputs=inputs,
+        outputs=outputs,
+        type_constraints=[(each.type_str, _ANY_TYPE, "") for each in inputs + outputs],
+        attributes=attributes,
+    )
+    return Op(Opset(DOMAIN, DOMAIN_VERSION), description.onnx_name, schema)
 
 
-def _box_operators(kind: BoxKind) -> Table:
-    def overlap(boxes1: Value, boxes2: Value, aligned: bool = False, mode: int = 0) -> Value:
-        boxes = _widened(boxes1, boxes2)
-        return _domain.box_iou[kind.code](*boxes, aligned=int(aligned), mode=_domain.MODES[mode])
-
-    def with_slopes(boxes1: Value, boxes2: Value, mode: int, want1: bool, want2: bool) -> Value:
-        # Only a backward pass reads the slopes, so what stands in their place is pruned.
-        return overlap(boxes1, boxes2, True, mode), op.Identity(boxes1), op.Identity(boxes2)
-
-    def nms(boxes: Value, scores: Value, iou_threshold: float, labels: Value = None) -> Value:
-        threshold = constant(iou_threshold, ir.DataType.DOUBLE)
-        return _domain.nms[kind.code](*_widened(boxes), scores, threshold, labels)
-
-    def join(boxes1: Value, boxes2: Value, frames1: Value, frames2: Value, min_iou: float) -> Value:
-        least = constant(min_iou, ir.DataType.DOUBLE)
-        boxes = _widened(boxes1, boxes2)
-        return _domain.overlapping_pairs[kind.code](*boxes, least, frames1, frames2)
-
-    table: Table = {
-        f"box_iou_{kind.suffix}": overlap,
-        f"box_iou_{kind.suffix}_with_slopes": with_slopes,
-        f"nms_{kind.suffix}": nms,
-        f"overlapping_pairs_{kind.suffix}": join,
-    }
-    return table | ({"box_iou_rotated_detached": overlap} if kind is ROTATED else {})
+def _attribute(argument: Argument, value: Any) -> Any:
+    if argument.kind == "pair":
+        return [*value, *value] if argument.onnx_repeats else list(value)
+    return argument.choices[value] if argument.kind == "enum" else int(value)
 
 
-def _volume_and_iou(boxes1: Value, boxes2: Value) -> Value:
-    return _domain.box_volume_iou_3d(*_widened(boxes1, boxes2))
+def _translation(description: Description) -> Callable[..., Any]:
+    target = DESCRIPTIONS[description.exports_as or description.name]
+    arguments, build = target.arguments, _node_builder(target)
+    dtypes = {arguments[slot].dtype for slot in target.outputs}
+
+    def translate(*given: Any, **named: Any) -> Any:
+        values = description.values(given)
+        values |= {s: named[a.name] for s, a in arguments.items() if a.name in named}
+        inputs: list[Value] = [
+            constant(values[slot], ir.DataType.DOUBLE)
+            if arguments[slot].kind == "float"
+            else values[slot]
+            for slot in target.onnx_inputs
+        ]
+        # In our domain, a float result has the type of the first input.
+        if "widest" in dtypes:
+            inputs[0] = cast(inputs[0], working_type(*target.tensors(values).values()))
+        elif "same" not in dtypes:
+            inputs[0] = cast(inputs[0], working_type(inputs[0]))
+        stated = [slot for slot in target.onnx_attributes if slot in target.inputs]
+        attributes = {arguments[s].onnx_name: _attribute(arguments[s], values[s]) for s in stated}
+        results = build(*inputs, **attributes)
+        # Only a backward pass reads further outputs, so what stands in their place is pruned.
+        extra = [op.Identity(inputs[0]) for _ in description.outputs[len(target.outputs) :]]
+        return (results, *extra) if extra else results
+
+    # The exporter matches a function's parameters with the operator's by name.
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    names = [arguments[slot].name for slot in description.inputs]
+    parameters = [inspect.Parameter(name, kind, default=None) for name in names]
+    translate.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return translate
 
 
-def _corners(centers: Value, sizes: Value, rotation: Value, form: int) -> Value:
-    return _domain.box_corners(*_widened(centers, sizes, rotation), form=_domain.FORMS[form])
-
-
-def _attention(
-    value: Value, shapes: Value, starts: Value, locations: Value, weights: Value
-) -> Value:
-    return _domain.attention(value, shapes, locations, weights, starts)
-
-
-def _conv(
-    input: Value,
-    offset: Value,
-    weight: Value,
-    bias: Value,
-    mask: Value,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-) -> Value:
-    geometry = {"strides": list(stride), "pads": [*padding, *padding], "dilations": list(dilation)}
-    return _domain.conv(input, weight, offset, bias, mask, **geometry)
-
-
-def table(custom_ops: bool) -> Table:
-    by_name: Table = {
-        **_box_operators(ROTATED),
-        **_box_operators(SOLID),
-        "box_volume_iou_3d": _volume_and_iou,
-        "box_corners": _corners,
-        "ms_deform_attn": _attention if custom_ops else _standard.attention,
-        "deform_conv2d": _conv if custom_ops else _standard.conv,
-    }
+def table(custom_ops: bool) -> dict[Any, Callable[..., Any]]:
+    exported = (each for each in DESCRIPTIONS.values() if each.onnx_name or each.exports_as)
+    by_name = {each.name: _translation(each) for each in exported}
+    by_name |= {} if custom_ops else _STANDARD
     return {getattr(torch.ops.vis4d, name).default: each for name, each in by_name.items()}

@@ -2,7 +2,7 @@
 #ifndef V4D_EMULATED_CUDA_FP16_H
 #define V4D_EMULATED_CUDA_FP16_H
 
-#include "math/half.h"
+#include "runtime/half.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 enum class __half : uint16_t {};

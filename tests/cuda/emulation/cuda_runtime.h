@@ -103,7 +103,7 @@ inline float __double2float_ru(double x) {
 
 enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, cudaErrorRefused };
 enum cudaDeviceAttr { cudaDevAttrMaxGridDimX, cudaDevAttrMultiProcessorCount };
-enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+enum cudaMemcpyKind { cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 using cudaStream_t = void *;
 struct cudaFuncAttributes {};
 struct cudaLaunchConfig_t {

@@ -65,10 +65,11 @@ cudaError_t cudaMemsetAsync(void *memory, int byte, size_t bytes, cudaStream_t s
     return check_place(stream);
 }
 
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind /*kind*/,
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
     std::memcpy(to, from, bytes);
-    return cudaStreamSynchronize(stream); // as it does for pageable memory
+    // A copy to pageable memory waits.
+    return kind == cudaMemcpyDeviceToHost ? cudaStreamSynchronize(stream) : check_place(stream);
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vis4d_ops._ops.box_iou import box_iou_3d, box_iou_rotated
+from vis4d_ops._ops.overlap import box_iou_3d, box_iou_rotated
 
 from .cases import Case, Workload
 

@@ -1,0 +1,82 @@
+#include "bindings/torch/tensors.h"
+
+#include <algorithm>
+#include <array>
+
+namespace v4d {
+namespace {
+
+enum : uint8_t { OPAQUE_CODE = 3, BOOL_CODE = 6 };
+
+/// torch's dtypes, each with DLPack's type code. The most common come first.
+const auto &dtypes() {
+    static const std::array<std::pair<int32_t, uint8_t>, 20> table{{
+        {aoti_torch_dtype_float32(), kDLFloat},
+        {aoti_torch_dtype_float64(), kDLFloat},
+        {aoti_torch_dtype_int64(), kDLInt},
+        {aoti_torch_dtype_bfloat16(), kDLBfloat},
+        {aoti_torch_dtype_float16(), kDLFloat},
+        {aoti_torch_dtype_int32(), kDLInt},
+        {aoti_torch_dtype_int16(), kDLInt},
+        {aoti_torch_dtype_int8(), kDLInt},
+        {aoti_torch_dtype_uint8(), kDLUInt},
+        {aoti_torch_dtype_uint16(), kDLUInt},
+        {aoti_torch_dtype_uint32(), kDLUInt},
+        {aoti_torch_dtype_uint64(), kDLUInt},
+        {aoti_torch_dtype_bool(), BOOL_CODE},
+        {aoti_torch_dtype_complex32(), kDLComplex},
+        {aoti_torch_dtype_complex64(), kDLComplex},
+        {aoti_torch_dtype_complex128(), kDLComplex},
+        {aoti_torch_dtype_float8_e5m2(), kDLFloat},
+        {aoti_torch_dtype_float8_e4m3fn(), kDLFloat},
+        {aoti_torch_dtype_float8_e5m2fnuz(), kDLFloat},
+        {aoti_torch_dtype_float8_e4m3fnuz(), kDLFloat},
+    }};
+    return table;
+}
+
+uint8_t bits_of(int32_t dtype) {
+    return static_cast<uint8_t>(8 * aoti_torch_dtype_element_size(dtype));
+}
+
+/// Any dtype gets a description, so that it is the C library that refuses it, in its own words.
+DLDataType dtype_of(const Tensor &tensor) {
+    int32_t dtype = 0;
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &dtype));
+    const auto *row = std::find_if(dtypes().begin(), dtypes().end(),
+                                   [dtype](auto each) { return each.first == dtype; });
+    return {row == dtypes().end() ? uint8_t{OPAQUE_CODE} : row->second, bits_of(dtype), 1};
+}
+
+} // namespace
+
+const DLTensor *borrow(const OptionalTensor &tensor, bool written, DLTensor *view) {
+    if (!tensor || !tensor->defined()) {
+        return nullptr;
+    }
+    // Asking for a writable address would make torch copy a copy-on-write input.
+    void *data =
+        written ? tensor->mutable_data_ptr() : const_cast<void *>(tensor->const_data_ptr());
+    const auto sizes = tensor->sizes();
+    *view = {data,
+             {kDLCPU, 0},
+             static_cast<int32_t>(sizes.size()),
+             dtype_of(*tensor),
+             const_cast<int64_t *>(sizes.data()),
+             const_cast<int64_t *>(tensor->strides().data()),
+             0};
+    return view;
+}
+
+OptionalTensor allocate(const DLTensor &outline) {
+    const auto *row = std::find_if(dtypes().begin(), dtypes().end(), [&outline](auto each) {
+        return each.second == outline.dtype.code && bits_of(each.first) == outline.dtype.bits;
+    });
+    AtenTensorHandle handle = nullptr;
+    const AOTITorchError error =
+        aoti_torch_empty_strided(outline.ndim, outline.shape, outline.strides, row->first,
+                                 aoti_torch_device_type_cpu(), 0, &handle);
+    return error == AOTI_TORCH_SUCCESS ? OptionalTensor(handle) : std::nullopt;
+}
+
+} // namespace v4d

@@ -1,0 +1,232 @@
+// Boxes made ready for many pairs. The operators work on these and on a box family, so each is
+// written once for rotated and 3D boxes.
+#pragma once
+
+#include "runtime/instruction_set.h"
+#include "runtime/sort.h"
+#include "simd/cpu/real.h"
+
+#include <float.h>
+#include <math.h>
+
+/// Bounds come in groups that are a whole number of vectors on every instruction set.
+enum { MAX_AXES = 3, BOUNDS_GROUP = 16, MAX_RECORD_DOUBLES = 16, MAX_GRADIENT_DOUBLES = 24 };
+
+/// Axis-aligned bounds, padded to whole groups. The padding and empty boxes meet nothing.
+typedef struct bounds_list {
+    float *lower[MAX_AXES], *upper[MAX_AXES];
+} bounds_list;
+
+typedef struct box_set {
+    const struct box_family *family;
+    const v4d_view *source;
+    /// Box i of the set is box order[i].index of the source. NULL keeps the source's order.
+    const v4d_keyed *order;
+    int64_t count;
+    bounds_list bounds;
+    /// The family's own description of each box.
+    double *records;
+} box_set;
+
+enum { BATCH_PAIRS = 256, RUN_PAIRS = 64 };
+
+typedef enum pair_value {
+    PAIR_IOU = V4D_IOU,
+    PAIR_IOF = V4D_IOF,
+    PAIR_INTERSECTION = V4D_INTERSECTION,
+    PAIR_SHARE = -1, ///< only `share`, which can spare a pair the scalar code
+} pair_value;
+
+/// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.
+typedef struct pair_batch {
+    int count;
+    pair_value wanted;
+    int64_t first[BATCH_PAIRS], second[BATCH_PAIRS];
+    double value[BATCH_PAIRS], volume[BATCH_PAIRS];
+    /// How much of the smaller box is shared, or a negative number that leaves it to
+    /// `differentiate`.
+    double share[BATCH_PAIRS];
+    double slope[BATCH_PAIRS]; ///< in a backward pass, the gradient of each pair's result
+} pair_batch;
+
+enum { RUN_ROWS = 64 };
+
+/// Rows of a matrix that each meet most of a run of up to RUN_PAIRS columns.
+typedef struct run_list {
+    int64_t column, length;
+    v4d_dtype dtype;
+    int count;
+    int64_t rows[RUN_ROWS];
+    uint64_t hits[RUN_ROWS]; ///< a bit for each column whose bounds the row meets
+    char *results[RUN_ROWS];
+} run_list;
+
+/// For each of the two sets, a row of `gradient_doubles` for each box, or NULL.
+typedef struct gradient_sums {
+    double *rows[2];
+} gradient_sums;
+
+typedef struct box_family {
+    int axes;
+    int record_doubles;
+    /// The numbers of a box, and the same padded to whole vectors.
+    int numbers, gradient_doubles;
+    /// So many overlapping pairs, or boxes to prepare, repay handing them to another thread.
+    int64_t task_pairs, task_boxes;
+    /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
+    void (*prepare)(const box_set *set, int64_t begin, int64_t end);
+    /// Fills `value`, `share`, and for 3D boxes `volume`. They don't depend on the other pairs.
+    void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
+    /// Writes the same IoUs for runs, whose columns it gathers only once. NULL where a pair costs
+    /// so much that the gathering doesn't matter.
+    void (*measure_runs)(const box_set *rows, const box_set *columns, const run_list *runs);
+    /// Adds the gradients of a batch's pairs, in order. None of their shares is 0.
+    void (*differentiate)(const box_set *first, const box_set *second, const pair_batch *batch,
+                          v4d_overlap_mode mode, gradient_sums sums);
+    /// DIoU's penalty of box i and box i, in whole vectors. It is added to `values` unless that is
+    /// NULL, and its gradients to `sums`.
+    void (*add_distances)(const box_set *first, const box_set *second, double *values,
+                          gradient_sums sums);
+} box_family;
+
+extern const box_family V4D_CPU(rotated_boxes), V4D_CPU(solid_boxes);
+
+V4D_INLINE const box_family *family_of(v4d_box_kind kind) {
+    return kind == V4D_3D_BOXES ? &V4D_CPU(solid_boxes) : &V4D_CPU(rotated_boxes);
+}
+
+/// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
+bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_list *bounds);
+
+/// Completes a set of which family, source and order are given. False if there is no memory.
+bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set);
+
+/// A few boxes, prepared where they are needed: a long set then takes no memory and stays in cache.
+enum { CHUNK_BOXES = 64 };
+
+typedef struct box_chunk {
+    box_set set;
+    v4d_view source;
+    _Alignas(V4D_VECTOR_BYTES) float bounds[2][MAX_AXES][CHUNK_BOXES];
+    double records[CHUNK_BOXES * MAX_RECORD_DOUBLES];
+} box_chunk;
+
+/// Prepares up to CHUNK_BOXES of a set of which family, source and order are given.
+void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, box_chunk *chunk);
+
+/// The input of a box. An index past the last box gives the last, to fill a vector.
+V4D_INLINE const char *source_of(const box_set *set, int64_t index) {
+    index = index < set->count ? index : set->count - 1;
+    index = set->order ? set->order[index].index : index;
+    return set->source->data + index * set->source->strides[0];
+}
+
+enum { PREFETCH_BOXES = 16 };
+
+/// Asks for a vector of boxes, if the set's order leads all over its source.
+V4D_INLINE void prefetch_sources(const box_set *set, int64_t first) {
+    const int64_t last_byte = set->family->numbers * set->source->item_bytes - 1;
+    for (int lane = 0; set->order && lane < DOUBLE_LANES; lane++) {
+        const char *box = source_of(set, first + lane);
+        __builtin_prefetch(box);
+        __builtin_prefetch(box + last_byte / 2);
+        __builtin_prefetch(box + last_byte);
+    }
+}
+
+V4D_INLINE void prefetch_record(const box_set *set, int64_t box) {
+    const int64_t doubles = set->family->record_doubles;
+    __builtin_prefetch(set->records + box * doubles);
+    __builtin_prefetch(set->records + (box + 1) * doubles - 1);
+}
+
+V4D_INLINE void prefetch_bounds(const box_set *set, int axes, int64_t box) {
+    for (int axis = 0; axis < axes; axis++) {
+        __builtin_prefetch(set->bounds.lower[axis] + box);
+        __builtin_prefetch(set->bounds.upper[axis] + box);
+    }
+}
+
+V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
+                              const vdouble fields[]) {
+    double *records = set->records + first * count;
+#pragma GCC unroll 8
+    for (int f = 0; f < count; f += DOUBLE_LANES) {
+        vdouble rows[DOUBLE_LANES];
+        v_transpose_doubles(fields + f, rows);
+#pragma GCC unroll 8
+        for (int64_t lane = 0; lane < DOUBLE_LANES; lane++) {
+            memcpy(records + lane * count + f, &rows[lane], sizeof rows[lane]);
+        }
+    }
+}
+
+/// Repeats the last pair up to a whole vector, without counting the copies.
+V4D_INLINE void fill_last_vector(pair_batch *batch) {
+    // Each from the last, not from its neighbour: Clang 22 vectorises that wrongly for AVX-512.
+    const int last = batch->count - 1;
+    for (int pair = batch->count; pair % DOUBLE_LANES != 0; pair++) {
+        batch->first[pair] = batch->first[last];
+        batch->second[pair] = batch->second[last];
+        batch->share[pair] = batch->slope[pair] = 0;
+    }
+}
+
+V4D_INLINE void find_records(const double *records, int record_doubles, const int64_t *indices,
+                             const double *found[DOUBLE_LANES]) {
+#pragma GCC unroll 8
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+        found[lane] = records + indices[lane] * record_doubles;
+    }
+}
+
+/// A float that is not above x, and infinite only for lanes that aren't `valid`.
+V4D_INLINE vfloat_half float_below(vdouble x, vint64 valid) {
+    x = v_min(x, v_splat(FLT_MAX));
+#if defined(V4D_AVX2) || defined(V4D_AVX512)
+    // GCC would widen each half on its own.
+    vdouble nearest = V4D_X86(cvtps_pd)(V4D_X86(cvtpd_ps)(x));
+#else
+    vdouble nearest = __builtin_convertvector(__builtin_convertvector(x, vfloat_half), vdouble);
+#endif
+    vdouble lower = v_select(nearest > x, x - (v_abs(x) * FLT_EPSILON + FLT_MIN), x);
+    return __builtin_convertvector(v_select(valid, lower, v_splat(INFINITY)), vfloat_half);
+}
+
+V4D_INLINE void store_bounds(const box_set *set, int64_t first, int axis, vdouble lower,
+                             vdouble upper, vint64 valid) {
+    vfloat_half below = float_below(lower, valid);
+    vfloat_half above = -float_below(-upper, valid);
+    memcpy(set->bounds.lower[axis] + first, &below, sizeof below);
+    memcpy(set->bounds.upper[axis] + first, &above, sizeof above);
+}
+
+/// One box's bounds in every lane.
+typedef struct probe {
+    vfloat lower[MAX_AXES], upper[MAX_AXES];
+} probe;
+
+V4D_INLINE probe probe_of(const box_set *set, int axes, int64_t index) {
+    probe result = {0};
+    for (int axis = 0; axis < axes; axis++) {
+        result.lower[axis] = set->bounds.lower[axis][index] - (vfloat){0};
+        result.upper[axis] = set->bounds.upper[axis][index] - (vfloat){0};
+    }
+    return result;
+}
+
+/// Bit i is set if the probe meets entry `begin + i`, for up to 64 entries in whole vectors.
+V4D_INLINE uint64_t scan_bounds(const bounds_list *bounds, int axes, const probe *box,
+                                int64_t begin, int64_t count) {
+    uint64_t hits = 0;
+#pragma GCC unroll 8
+    for (int64_t offset = 0; offset < count; offset += FLOAT_LANES) {
+        vint32 met = ~(vint32){0};
+        for (int axis = 0; axis < axes; axis++) {
+            met &= (v_load_floats(bounds->lower[axis] + begin + offset) < box->upper[axis]) &
+                   (box->lower[axis] < v_load_floats(bounds->upper[axis] + begin + offset));
+        }
+        hits |= (uint64_t)v_lane_bits(met) << offset;
+    }
+    return hits;
+}

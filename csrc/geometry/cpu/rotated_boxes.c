@@ -1,0 +1,210 @@
+// The family of rotated boxes.
+#include "geometry/cpu/rotated_boxes.h"
+
+#include "runtime/integers.h"
+
+// The work goes in short loops over so many vectors: a processor overlaps the rounds of those, but
+// not the rounds of one long one.
+enum { STEP_VECTORS = RUN_PAIRS / LANES };
+
+V4D_INLINE void prepare_step(const box_set *set, int64_t begin, int64_t vectors) {
+    vreal boxes[STEP_VECTORS][V4D_RECTANGLE_FIELDS];
+    vmask valid[STEP_VECTORS];
+    for (int64_t v = 0, first = begin; v < vectors; v++, first += LANES) {
+        prefetch_sources(set, first + PREFETCH_BOXES);
+        read_rectangles(set, lanes_from(first).at, boxes[v]);
+    }
+    for (int64_t v = 0; v < vectors; v++) {
+        valid[v] = v4d_reduce_rectangle(boxes[v]);
+        for (int field = 0; !v_all(valid[v]) && field <= V4D_AREA; field++) {
+            // A run also measures the empty boxes in it, so they get harmless records.
+            boxes[v][field] = v_select(valid[v], boxes[v][field], v_splat(1));
+        }
+    }
+    for (int64_t v = 0; v < vectors; v++) {
+        v4d_small_sincos(boxes[v][V4D_DEGREES], &boxes[v][V4D_SINE], &boxes[v][V4D_COSINE]);
+    }
+    for (int64_t v = 0, first = begin; v < vectors; v++, first += LANES) {
+        store_records(set, first, V4D_RECTANGLE_FIELDS, boxes[v]);
+        for (int axis = 0; axis < 2; axis++) {
+            vreal centre = boxes[v][V4D_X + axis];
+            vreal reach = v4d_rectangle_reach(boxes[v], axis);
+            store_bounds(set, first, axis, centre - reach, centre + reach, valid[v]);
+        }
+    }
+}
+
+static void prepare(const box_set *shared, int64_t begin, int64_t end) {
+    // Copies, which the compiler knows that no store changes.
+    const v4d_view source = *shared->source;
+    box_set set = *shared;
+    set.source = &source;
+    for (int64_t first = begin; first < end; first += RUN_PAIRS) {
+        prepare_step(&set, first, v4d_min(v4d_divide_up(end - first, LANES), STEP_VECTORS));
+    }
+}
+
+static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELDS], int64_t vectors,
+                                                    double *iou, double *share) {
+    v4d_span spans[STEP_VECTORS][4];
+    vreal areas[STEP_VECTORS];
+    for (int64_t v = 0; v < vectors; v++) {
+        v4d_parallelogram_spans(v4d_pose_parallelogram(poses[v]), poses[v][V4D_HALF_Y], spans[v]);
+    }
+    for (int64_t v = 0; v < vectors; v++) {
+        areas[v] = v4d_area_within_spans(spans[v], poses[v][V4D_HALF_X]);
+    }
+    for (int64_t v = 0; v < vectors && !share; v++) {
+        v_store(iou + v * LANES, v4d_pose_ratios(poses[v], areas[v]).iou);
+    }
+    for (int64_t v = 0; v < vectors && share; v++) {
+        const v4d_ratios ratios = v4d_pose_ratios(poses[v], areas[v]);
+        v_store(iou + v * LANES, ratios.iou);
+        v_store(share + v * LANES, ratios.share);
+    }
+}
+
+static __attribute__((noinline, cold)) void repose_extremes(const double *const first[],
+                                                            const double *const second[],
+                                                            vmask ordinary, vreal poses[]) {
+    for (int lane = 0; lane < LANES; lane++) {
+        if (!ordinary[lane]) {
+            double pose[V4D_POSE_FIELDS];
+            v4d_extreme_rectangle_pose(first[lane], second[lane], pose);
+            for (int field = 0; field < V4D_POSE_FIELDS; field++) {
+                poses[field][lane] = pose[field];
+            }
+        }
+    }
+}
+
+/// Poses a vector of the batch's pairs. Returns a bit for each whose share that pose can't give.
+V4D_INLINE unsigned pose_pairs(const box_set *first, const box_set *second, const pair_batch *batch,
+                               int64_t pair, vreal poses[V4D_POSE_FIELDS]) {
+    const double *firsts[LANES];
+    const double *seconds[LANES];
+    find_records(first->records, V4D_RECTANGLE_FIELDS, batch->first + pair, firsts);
+    find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, seconds);
+    vreal a[V4D_RECTANGLE_FIELDS];
+    vreal b[V4D_RECTANGLE_FIELDS];
+    v_load_records(firsts, V4D_RECTANGLE_FIELDS, a);
+    v_load_records(seconds, V4D_RECTANGLE_FIELDS, b);
+    v4d_rectangle_pose(a, b, poses);
+    const vmask ordinary = v4d_ordinary_for_share(a, b);
+    if (v_all(ordinary)) {
+        return 0;
+    }
+    if (batch->wanted == PAIR_IOU) {
+        // Found again, so that the lanes' addresses stay in registers otherwise.
+        const double *records[2][LANES];
+        find_records(first->records, V4D_RECTANGLE_FIELDS, batch->first + pair, records[0]);
+        find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, records[1]);
+        repose_extremes(records[0], records[1], v4d_ordinary_for_iou(a, b), poses);
+    }
+    return lanes_of(~ordinary, batch->count - pair);
+}
+
+/// Makes each pair's share of the smaller box the value that is wanted.
+static void convert_shares(const box_set *first, const box_set *second, pair_batch *batch) {
+    for (int pair = 0; pair < batch->count; pair++) {
+        const double *a = first->records + batch->first[pair] * V4D_RECTANGLE_FIELDS;
+        const double *b = second->records + batch->second[pair] * V4D_RECTANGLE_FIELDS;
+        batch->value[pair] =
+            batch->share[pair] == V4D_EXTREME_SHARE
+                ? v4d_extreme_rectangle_overlap(a, b, (v4d_overlap_mode)batch->wanted)
+                : v4d_convert_share(a, b, batch->share[pair], batch->wanted == PAIR_IOF);
+    }
+}
+
+static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
+    vreal poses[STEP_VECTORS][V4D_POSE_FIELDS];
+    fill_last_vector(batch);
+    for (int64_t step = 0; step < batch->count; step += RUN_PAIRS) {
+        int64_t vectors = v4d_min(v4d_divide_up(batch->count - step, LANES), STEP_VECTORS);
+        uint64_t extremes = 0;
+        for (int64_t v = 0; v < vectors; v++) {
+            const uint64_t lanes = pose_pairs(first, second, batch, step + v * LANES, poses[v]);
+            extremes |= lanes << v * LANES;
+        }
+        measure_poses(poses, vectors, batch->value + step, batch->share + step);
+        for (; extremes; extremes &= extremes - 1) {
+            batch->share[step + __builtin_ctzll(extremes)] = V4D_EXTREME_SHARE;
+        }
+    }
+    if (batch->wanted == PAIR_IOF || batch->wanted == PAIR_INTERSECTION) {
+        convert_shares(first, second, batch);
+    }
+}
+
+/// The boxes of a run, a vector at a time.
+typedef struct run_lanes {
+    vreal boxes[STEP_VECTORS][V4D_RECTANGLE_FIELDS];
+    const double *records[STEP_VECTORS][LANES];
+    int64_t vectors;
+    bool ordinary; ///< each box with itself
+} run_lanes;
+
+static void load_run(const box_set *columns, const run_list *runs, run_lanes *run) {
+    run->vectors = v4d_divide_up(runs->length, LANES);
+    run->ordinary = true;
+    for (int64_t v = 0, column = runs->column; v < run->vectors; v++, column += LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            run->records[v][lane] = columns->records + (column + lane) * V4D_RECTANGLE_FIELDS;
+        }
+        v_load_records(run->records[v], V4D_RECTANGLE_FIELDS, run->boxes[v]);
+        run->ordinary &= v_all(v4d_ordinary_for_iou(run->boxes[v], run->boxes[v]));
+    }
+}
+
+V4D_INLINE void pose_run(const double *record, const run_lanes *run,
+                         vreal poses[][V4D_POSE_FIELDS]) {
+    vreal box[V4D_RECTANGLE_FIELDS];
+    for (int field = 0; field < V4D_RECTANGLE_FIELDS; field++) {
+        box[field] = v_splat(record[field]);
+    }
+    for (int64_t v = 0; v < run->vectors; v++) {
+        v4d_rectangle_pose(box, run->boxes[v], poses[v]);
+    }
+    // Two boxes that are each ordinary make an ordinary pair.
+    if (run->ordinary && v_all(v4d_ordinary_for_iou(box, box))) {
+        return;
+    }
+    const double *firsts[LANES];
+    for (int lane = 0; lane < LANES; lane++) {
+        firsts[lane] = record;
+    }
+    for (int64_t v = 0; v < run->vectors; v++) {
+        repose_extremes(firsts, run->records[v], v4d_ordinary_for_iou(box, run->boxes[v]),
+                        poses[v]);
+    }
+}
+
+static void measure_runs(const box_set *rows, const box_set *columns, const run_list *runs) {
+    run_lanes run;
+    load_run(columns, runs, &run);
+    const uint64_t all = UINT64_MAX >> (RUN_PAIRS - runs->length);
+    _Alignas(vreal) double iou[RUN_PAIRS] = {0};
+    for (int i = 0; i < runs->count; i++) {
+        vreal poses[STEP_VECTORS][V4D_POSE_FIELDS];
+        pose_run(rows->records + runs->rows[i] * V4D_RECTANGLE_FIELDS, &run, poses);
+        measure_poses(poses, run.vectors, iou, NULL);
+        for (uint64_t misses = all & ~runs->hits[i]; misses; misses &= misses - 1) {
+            iou[__builtin_ctzll(misses)] = 0;
+        }
+        store_reals(runs->results[i], runs->dtype, iou, runs->length);
+    }
+}
+
+const box_family V4D_CPU(rotated_boxes) = {
+    .axes = 2,
+    .record_doubles = V4D_RECTANGLE_FIELDS,
+    .numbers = V4D_RECTANGLE_NUMBERS,
+    .gradient_doubles = V4D_RECTANGLE_FIELDS,
+    .task_pairs = 4096,
+    .task_boxes = 1024,
+    .prepare = prepare,
+    .measure = measure,
+    .measure_runs = measure_runs,
+    .differentiate = V4D_CPU(differentiate_rotated),
+    .add_distances = V4D_CPU(add_rotated_distances),
+};

@@ -1,0 +1,39 @@
+// What the files of the family of rotated boxes share.
+#pragma once
+
+#include "geometry/cpu/box_rows.h"
+#include "geometry/cpu/box_set.h"
+
+#include "geometry/rectangle/rectangle.h"
+
+void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
+                                    const pair_batch *batch, v4d_overlap_mode mode,
+                                    gradient_sums sums);
+void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second, double *values,
+                                    gradient_sums sums);
+
+/// The five numbers of each box, ready for v4d_normalise_rectangle.
+V4D_INLINE void read_rectangles(const box_set *set, const int64_t indices[LANES], vreal box[]) {
+    const v4d_view *source = set->source;
+    const float *floats[LANES];
+    if (find_float_boxes(set, 2, indices, floats)) {
+        v_load_four_floats(floats, 1, box + 1);
+        v_load_four_floats(floats, 0, box);
+    } else {
+#pragma GCC unroll 5
+        for (int field = 0; field <= V4D_DEGREES; field++) {
+            vreal lanes = {0};
+#pragma GCC unroll 8
+            for (int lane = 0; lane < LANES; lane++) {
+                const char *item = source_of(set, indices[lane]) + field * source->strides[1];
+                lanes[lane] = v4d_read_float(item, source->dtype);
+            }
+            box[field] = lanes;
+        }
+    }
+    if (v_any(v_abs(box[V4D_DEGREES]) > V4D_LARGEST_ANGLE)) {
+        for (int lane = 0; lane < LANES; lane++) {
+            box[V4D_DEGREES][lane] = fmod(box[V4D_DEGREES][lane], 360);
+        }
+    }
+}

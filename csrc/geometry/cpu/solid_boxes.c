@@ -1,0 +1,230 @@
+// The family of 3D boxes: parallelepipeds a vector of pairs at a time, and other hulls one by one.
+#include "geometry/cpu/solid_boxes.h"
+
+/// The corners of a vector of boxes, and for each the order in which they may be a parallelepiped.
+typedef struct box_lanes {
+    vreal numbers[V4D_CORNER_NUMBERS];
+    int orders[LANES][V4D_CORNERS];
+    bool one_order;
+} box_lanes;
+
+V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_CORNERS]) {
+    if (boxes->one_order) {
+#pragma GCC unroll 8
+        for (int i = 0; i < V4D_CORNERS; i++) {
+            const vreal *corner = &boxes->numbers[3 * (int64_t)boxes->orders[0][i]];
+            ordered[i] = (v4d_point3){corner[0], corner[1], corner[2]};
+        }
+        return;
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        v4d_point3 point = {0};
+#pragma GCC unroll 8
+        for (int lane = 0; lane < LANES; lane++) {
+            const vreal *corner = &boxes->numbers[3 * (int64_t)boxes->orders[lane][i]];
+            point.x[lane] = corner[0][lane];
+            point.y[lane] = corner[1][lane];
+            point.z[lane] = corner[2][lane];
+        }
+        ordered[i] = point;
+    }
+}
+
+typedef struct extent {
+    v4d_point3 lower, upper;
+    vmask solid; ///< finite, and not flat along an axis
+} extent;
+
+V4D_INLINE extent extent_of(const v4d_point3 corners[V4D_CORNERS]) {
+    v4d_point3 lower = corners[0];
+    v4d_point3 upper = corners[0];
+    vmask not_finite = {0};
+#pragma GCC unroll 8
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        v4d_point3 c = corners[i];
+        lower = (v4d_point3){v_min(lower.x, c.x), v_min(lower.y, c.y), v_min(lower.z, c.z)};
+        upper = (v4d_point3){v_max(upper.x, c.x), v_max(upper.y, c.y), v_max(upper.z, c.z)};
+        not_finite |= (vmask)(c.x * 0 + (c.y * 0 + c.z * 0));
+    }
+    return (extent){lower, upper,
+                    ((vreal)not_finite == 0) & (lower.x < upper.x) & (lower.y < upper.y) &
+                        (lower.z < upper.z)};
+}
+
+V4D_INLINE vreal ulp_within(vreal lower, vreal upper, v4d_dtype dtype) {
+    vreal power_of_two = (vreal)((vmask)v_max(-lower, upper) & (vmask)v_splat(INFINITY));
+    return power_of_two * v4d_corner_epsilon(dtype == V4D_FLOAT64);
+}
+
+#define XYZ(point) (point).x, (point).y, (point).z
+
+/// Stores the records and bounds. Returns the lanes whose corners may be in another order.
+static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t first,
+                                                 const box_lanes *boxes) {
+    const v4d_dtype dtype = set->source->dtype;
+    v4d_point3 corners[V4D_CORNERS];
+    order_corners(boxes, corners);
+    const extent bounds = extent_of(corners);
+    const v4d_point3 ulps = {ulp_within(bounds.lower.x, bounds.upper.x, dtype),
+                             ulp_within(bounds.lower.y, bounds.upper.y, dtype),
+                             ulp_within(bounds.lower.z, bounds.upper.z, dtype)};
+    const v4d_fit fit = v4d_fit_box(corners, ulps);
+    // Number by number: GCC copies a struct in halves of vectors, on which the next load stalls.
+    const v4d_parallelepiped *shape = &fit.box.shape;
+    store_records(set, first, RECORD_DOUBLES,
+                  (vreal[]){XYZ(fit.box.anchor), XYZ(shape->centre), XYZ(shape->axes[0]),
+                            XYZ(shape->axes[1]), XYZ(shape->axes[2]), fit.box.bend});
+    const vmask valid = bounds.solid & ~fit.flat;
+    store_bounds(set, first, 0, bounds.lower.x, bounds.upper.x, valid);
+    store_bounds(set, first, 1, bounds.lower.y, bounds.upper.y, valid);
+    store_bounds(set, first, 2, bounds.lower.z, bounds.upper.z, valid);
+    // Flat boxes too: in the wrong order, a thin one can look flat.
+    return bounds.solid & (fit.box.bend == V4D_NO_FIT);
+}
+
+static void prepare(const box_set *set, int64_t begin, int64_t end) {
+    // Each lane first tries the order of its last box, and at the start PyTorch3D's.
+    box_lanes boxes;
+    boxes.one_order = true;
+    for (int lane = 0; lane < LANES; lane++) {
+        memcpy(boxes.orders[lane], (int[]){0, 1, 3, 2, 4, 5, 7, 6}, sizeof boxes.orders[lane]);
+    }
+    for (int64_t first = begin; first < end; first += LANES) {
+        prefetch_sources(set, first + PREFETCH_BOXES);
+        load_corners(set, lanes_from(first).at, boxes.numbers);
+        const vmask misread = fit_lanes(set, first, &boxes);
+        if (v_any(misread)) {
+            for (int lane = 0; lane < LANES; lane++) {
+                if (misread[lane]) {
+                    v4d_corners corners;
+                    read_corners(set, first + lane, &corners);
+                    v4d_find_corner_order(&corners, boxes.orders[lane]);
+                }
+            }
+            boxes.one_order =
+                memcmp(boxes.orders, boxes.orders + 1, (LANES - 1) * sizeof boxes.orders[0]) == 0;
+            fit_lanes(set, first, &boxes);
+        }
+    }
+}
+
+/// Finishes a pair from its corners: by its hulls, or by seeing whether the two are one box.
+static void settle(const box_set *first, const box_set *second, pair_batch *batch, int pair,
+                   bool needs_hulls) {
+    v4d_corners a;
+    v4d_corners b;
+    read_corners(first, batch->first[pair], &a);
+    read_corners(second, batch->second[pair], &b);
+    if (needs_hulls) {
+        v4d_overlap overlap = v4d_hull_overlap(&a, &b);
+        batch->volume[pair] = overlap.volume;
+        batch->value[pair] = (double[]){overlap.iou, overlap.iof, overlap.volume}[batch->wanted];
+    } else if (batch->wanted != PAIR_INTERSECTION && v4d_same_corners(&a, &b)) {
+        batch->value[pair] = 1;
+    }
+}
+
+enum { SHAPE_FIELDS = sizeof(v4d_parallelepiped) / sizeof(vreal) };
+
+typedef union shape_lanes {
+    v4d_parallelepiped shape;
+    vreal fields[SHAPE_FIELDS];
+} shape_lanes;
+
+/// Never inlined: two copies might round differently, and a pair's neighbours decide which it gets.
+static __attribute__((noinline)) vreal measure_tilted(const shape_lanes *shapes) {
+    return v4d_parallelepiped_overlap(&shapes->shape);
+}
+
+/// Pairs that wait for that costly formula. Of those whose bounds meet, most don't need it.
+typedef struct tilted_queue {
+    shape_lanes shapes;
+    int pairs[LANES];
+    int count;
+} tilted_queue;
+
+static void flush_tilted(tilted_queue *queue, double *shares) {
+    const vreal found = measure_tilted(&queue->shapes);
+    for (int lane = 0; lane < queue->count; lane++) {
+        shares[queue->pairs[lane]] = found[lane];
+    }
+    queue->count = 0;
+}
+
+V4D_INLINE void queue_tilted(tilted_queue *queue, const shape_lanes *shapes, int pair,
+                             unsigned lanes, double *shares) {
+    if (lanes == (1U << LANES) - 1) {
+        v_store(shares + pair, measure_tilted(shapes));
+        return;
+    }
+    for (; lanes; lanes &= lanes - 1) {
+        const int lane = __builtin_ctz(lanes);
+#pragma GCC unroll 12
+        for (int f = 0; f < SHAPE_FIELDS; f++) {
+            queue->shapes.fields[f][queue->count] = shapes->fields[f][lane];
+        }
+        queue->pairs[queue->count++] = pair + lane;
+        if (queue->count == LANES) {
+            flush_tilted(queue, shares);
+        }
+    }
+}
+
+static void find_shares(const box_set *first, const box_set *second, pair_batch *batch,
+                        v4d_fitted_pair *related) {
+    tilted_queue queue = {0};
+    for (int pair = 0; pair < batch->count; pair += LANES, related++) {
+        record_lanes a;
+        record_lanes b;
+        load_fits(first, batch->first + pair, &a);
+        load_fits(second, batch->second + pair, &b);
+        shape_lanes larger;
+        vreal share;
+        v4d_relate_fitted_boxes(&a.box, &b.box, related, &larger.shape, &share);
+        v_store(batch->share + pair, share);
+        queue_tilted(&queue, &larger, pair, lanes_of(related->tilted, batch->count - pair),
+                     batch->share);
+    }
+    if (queue.count > 0) {
+        flush_tilted(&queue, batch->share);
+    }
+}
+
+static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
+    v4d_fitted_pair related[BATCH_PAIRS / LANES];
+    fill_last_vector(batch);
+    find_shares(first, second, batch, related);
+    for (int pair = 0; pair < batch->count; pair += LANES) {
+        const v4d_fitted_overlap overlap =
+            v4d_overlap_of_pair(&related[pair / LANES], v_load(batch->share + pair));
+        v_store(batch->volume + pair, overlap.volume);
+        v_store(batch->share + pair,
+                v_select(overlap.needs_hulls, v_splat(NEEDS_HULLS), overlap.share));
+        if (batch->wanted == PAIR_SHARE) {
+            continue;
+        }
+        const vreal value = batch->wanted == PAIR_IOU   ? overlap.iou
+                            : batch->wanted == PAIR_IOF ? overlap.iof
+                                                        : overlap.volume;
+        v_store(batch->value + pair, value);
+        const vmask unsettled = overlap.needs_hulls | (overlap.concentric & (value != 1));
+        for (unsigned rest = lanes_of(unsettled, batch->count - pair); rest; rest &= rest - 1) {
+            const int lane = __builtin_ctz(rest);
+            settle(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
+        }
+    }
+}
+
+const box_family V4D_CPU(solid_boxes) = {
+    .axes = 3,
+    .record_doubles = RECORD_DOUBLES,
+    .numbers = V4D_CORNER_NUMBERS,
+    .gradient_doubles = V4D_CORNER_NUMBERS,
+    .task_pairs = 256,
+    .task_boxes = 512,
+    .prepare = prepare,
+    .measure = measure,
+    .differentiate = V4D_CPU(differentiate_solid),
+    .add_distances = V4D_CPU(add_solid_distances),
+};

@@ -1,0 +1,115 @@
+// Boxes made ready for many pairs. The operators are written once, for a `Family` that has:
+//   AXES                      the axes of its bounds
+//   NUMBERS, Record           a box as it is given, and as it is prepared
+//   HAS_HULLS                 whether `measure` can leave a pair to `measure_hulls`
+//   prepare(source, record)   returns the bounds
+//   measure(a, b, mode)       an Overlap, for boxes whose bounds meet
+//   differentiate(a, b, mode, share, slope, gradients), for a share other than 0
+//   add_distance(a, b, gradients)     returns DIoU's penalty; `gradients` may be NULL
+//   measure_hulls(a, b, mode), differentiate_hulls(a, b, mode, slope, gradients), with HAS_HULLS
+// The functions for gradients add to what is there.
+#pragma once
+
+#include "geometry/cuda/ranking.cuh"
+#include "simd/cuda/real.cuh"
+
+namespace {
+
+/// The numbers of one box, where the caller has them.
+struct Source {
+    const char *data;
+    int64_t strides[2];
+    v4d_dtype dtype;
+
+    [[nodiscard]] __device__ double at(int row, int column = 0) const {
+        return read_real(data + row * strides[0] + column * strides[1], dtype);
+    }
+};
+
+template <int AXES> struct Bounds {
+    float lower[AXES], upper[AXES];
+
+    /// Rounds outward. Without `valid`, the bounds meet nothing.
+    __device__ void set(int axis, double low, double high, bool valid) {
+        lower[axis] = valid ? __double2float_rd(low) : INFINITY;
+        upper[axis] = valid ? __double2float_ru(high) : -INFINITY;
+    }
+
+    [[nodiscard]] __device__ bool meet(const Bounds &other) const {
+        bool met = true;
+        for (int axis = 0; axis < AXES; axis++) {
+            met = met && lower[axis] < other.upper[axis] && other.lower[axis] < upper[axis];
+        }
+        return met;
+    }
+};
+
+template <typename Record> struct Box {
+    const Record *record;
+    Source source;
+};
+
+struct Overlap {
+    double value, volume;
+    double share; ///< of the smaller box, or a negative number that leaves it to `differentiate`
+    /// The numbers are then 0.
+    bool needs_hulls;
+};
+
+template <typename Family> struct BoxSet {
+    v4d_view source;
+    /// Box i of the set is box order[i].index of the source. NULL keeps the source's order.
+    const Ranked *order;
+    typename Family::Record *records;
+    Bounds<Family::AXES> *bounds;
+
+    static BoxSet take(Queue &queue, const v4d_view &boxes, const Ranked *order = nullptr) {
+        return {boxes, order, queue.scratch<typename Family::Record>(boxes.shape[0]),
+                queue.scratch<Bounds<Family::AXES>>(boxes.shape[0])};
+    }
+
+    [[nodiscard]] __host__ __device__ int64_t count() const {
+        return source.shape[0];
+    }
+
+    [[nodiscard]] __device__ int64_t index_of(int64_t box) const {
+        return order ? order[box].index : box;
+    }
+
+    __device__ Box<typename Family::Record> operator[](int64_t box) const {
+        return {records + box,
+                {source.data + index_of(box) * source.strides[0],
+                 {source.strides[1], source.strides[2]},
+                 source.dtype}};
+    }
+};
+
+template <int COUNT> __device__ void add_numbers(double *to, const double *from) {
+    for (int i = 0; i < COUNT; i++) {
+        to[i] += from[i];
+    }
+}
+
+constexpr int BOX_THREADS = 128;
+
+/// The first `count` boxes of the two sets, one after the other.
+template <typename Family>
+__global__ void __launch_bounds__(BOX_THREADS)
+    prepare_boxes(BoxSet<Family> first, BoxSet<Family> second, int64_t count) {
+    for (const int64_t item : grid_items(count)) {
+        const bool later = item >= first.count();
+        const int64_t box = later ? item - first.count() : item;
+        (later ? second.bounds : first.bounds)[box] =
+            Family::prepare(later ? second[box].source : first[box].source,
+                            (later ? second.records : first.records) + box);
+    }
+}
+
+template <typename Family>
+void prepare(Queue &queue, const BoxSet<Family> &first, const BoxSet<Family> &second) {
+    const int64_t count = first.count() + (&second == &first ? 0 : second.count());
+    queue.launch(prepare_boxes<Family>, v4d_divide_up(count, BOX_THREADS), BOX_THREADS, first,
+                 second, count);
+}
+
+} // namespace

@@ -1,0 +1,84 @@
+// The pairs that need their hulls get a pass of their own, so that the common pairs' kernel doesn't
+// carry that code's registers and memory. A `Job` has:
+//   first, second, mode                two BoxSets, and what is measured
+//   ALIGNED                            whether row i is paired with column i alone
+//   row_box(row), column_box(column)   their boxes in the sets
+//   wants(row, column)                 whether a pair whose bounds meet is worth measuring
+//   take(row, column, overlap)         uses a pair's measure
+//   take_hulls(row, column)            for a pair that has been taken as sharing nothing
+#pragma once
+
+#include "geometry/cuda/box_set.cuh"
+
+namespace {
+
+using Counter = unsigned long long;
+
+/// The rows and the columns that have such a pair. The pairs themselves could outgrow any list.
+struct Deferred {
+    struct List {
+        Counter *count, *listed, *items;
+
+        __device__ void add(int64_t item) const {
+            if (!listed[item] && !atomicExch(listed + item, 1)) {
+                items[atomicAdd(count, 1)] = static_cast<Counter>(item);
+            }
+        }
+    } rows, columns;
+    int64_t marks;
+
+    template <typename Family> static Deferred take(Queue &queue, int64_t rows, int64_t columns) {
+        const int64_t marks = 2 + rows + columns;
+        Counter *memory = Family::HAS_HULLS ? queue.scratch<Counter>(marks, 2) : nullptr;
+        if (!memory) {
+            return {};
+        }
+        return {{memory, memory + 2, memory + marks},
+                {memory + 1, memory + 2 + rows, memory + marks + rows},
+                marks};
+    }
+
+    void clear(Queue &queue) const {
+        queue.zero(rows.count, marks);
+    }
+};
+
+/// A block is one warp, whose threads look for such pairs together and then take turns.
+template <typename Family, typename Job>
+__global__ void __launch_bounds__(WARP) visit_hulls(Job job, Deferred deferred) {
+    const auto columns = static_cast<int64_t>(Job::ALIGNED ? 1 : *deferred.columns.count);
+    const int64_t candidates = static_cast<int64_t>(*deferred.rows.count) * columns;
+    // Neighbours go to different blocks, so that a few pairs still spread over the card.
+    for (const int64_t start : Steps{blockIdx.x, int64_t{WARP} * gridDim.x, candidates}) {
+        const int64_t candidate = start + int64_t{threadIdx.x} * gridDim.x;
+        int64_t row = 0;
+        int64_t column = 0;
+        bool needed = false;
+        if (candidate < candidates) {
+            row = static_cast<int64_t>(deferred.rows.items[candidate / columns]);
+            column = Job::ALIGNED
+                         ? row
+                         : static_cast<int64_t>(deferred.columns.items[candidate % columns]);
+            const int64_t a = job.row_box(row);
+            const int64_t b = job.column_box(column);
+            needed = job.first.bounds[a].meet(job.second.bounds[b]) && job.wants(row, column) &&
+                     Family::measure(job.first[a], job.second[b], job.mode).needs_hulls;
+        }
+        for (unsigned turns = __ballot_sync(WHOLE_WARP, needed); turns; turns &= turns - 1) {
+            if (thread_in_block() == v4d_lowest_bit(turns)) {
+                job.take_hulls(row, column);
+            }
+            __syncwarp();
+        }
+    }
+}
+
+template <typename Family, typename Job>
+void finish_hulls(Queue &queue, const Job &job, const Deferred &deferred, int64_t pairs) {
+    if constexpr (Family::HAS_HULLS) {
+        queue.launch(visit_hulls<Family, Job>, v4d_min(pairs, queue.per_processor(8)), WARP, job,
+                     deferred);
+    }
+}
+
+} // namespace

@@ -1,0 +1,173 @@
+// The family of 3D boxes. Its large functions stay out of line, so that each is compiled once and
+// every kernel gets the same answer on whether a pair needs hulls.
+#pragma once
+
+#include "geometry/cuda/box_set.cuh"
+
+namespace {
+
+#include "geometry/parallelepiped/box_gradients.h"
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "geometry/hull/corner_order.c"
+#include "geometry/hull/hull.c"
+#include "geometry/hull/hull_cut.c"
+#include "geometry/hull/hull_gradients.c"
+#include "geometry/hull/hull_overlap.c"
+// NOLINTEND(bugprone-suspicious-include)
+
+struct alignas(16) Fit : v4d_fitted_box {};
+
+__device__ __noinline__ void read_numbers(Source source, double numbers[V4D_CORNER_NUMBERS]) {
+#pragma unroll 1
+    for (int i = 0; i < V4D_CORNER_NUMBERS; i++) {
+        numbers[i] = source.at(i / 3, i % 3);
+    }
+}
+
+__device__ __noinline__ void read_corners(Source source, v4d_corners *corners) {
+#pragma unroll 1
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        corners->at[i] = {source.at(i, 0), source.at(i, 1), source.at(i, 2)};
+    }
+}
+
+__device__ __noinline__ bool are_one_box(Source a, Source b) {
+    v4d_corners corners[2];
+    read_corners(a, &corners[0]);
+    read_corners(b, &corners[1]);
+    return v4d_same_corners(&corners[0], &corners[1]);
+}
+
+__device__ double value_in(v4d_overlap_mode mode, double iou, double iof, double volume) {
+    return mode == V4D_IOU ? iou : mode == V4D_IOF ? iof : volume;
+}
+
+struct Solid {
+    static constexpr int AXES = 3, NUMBERS = V4D_CORNER_NUMBERS;
+    static constexpr bool HAS_HULLS = true;
+    using Record = Fit;
+
+    static __device__ Bounds<AXES> prepare(Source source, Record *record) {
+        v4d_corners corners;
+        read_corners(source, &corners);
+        v4d_point3 lower = {HUGE_VAL, HUGE_VAL, HUGE_VAL};
+        v4d_point3 upper = {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL};
+        bool solid = true;
+        for (const v4d_xyz &c : corners.at) {
+            lower = {v_min(lower.x, c.x), v_min(lower.y, c.y), v_min(lower.z, c.z)};
+            upper = {v_max(upper.x, c.x), v_max(upper.y, c.y), v_max(upper.z, c.z)};
+            solid = solid && isfinite(c.x) && isfinite(c.y) && isfinite(c.z);
+        }
+        solid = solid && lower.x < upper.x && lower.y < upper.y && lower.z < upper.z;
+        const v4d_point3 ulps = {ulp_within(lower.x, upper.x, source.dtype),
+                                 ulp_within(lower.y, upper.y, source.dtype),
+                                 ulp_within(lower.z, upper.z, source.dtype)};
+        const bool valid = solid && fit(corners, ulps, record);
+        Bounds<AXES> bounds;
+        bounds.set(0, lower.x, upper.x, valid);
+        bounds.set(1, lower.y, upper.y, valid);
+        bounds.set(2, lower.z, upper.z, valid);
+        return bounds;
+    }
+
+    static __device__ Overlap measure(Box<Record> a, Box<Record> b, v4d_overlap_mode mode) {
+        const v4d_fitted_overlap found = overlap_of_fits(a.record, b.record);
+        if (v_any(found.needs_hulls)) {
+            return {0, 0, 0, true};
+        }
+        const double value = value_in(mode, found.iou, found.iof, found.volume);
+        const bool same = v_any(found.concentric) && value != 1 && mode != V4D_INTERSECTION &&
+                          are_one_box(a.source, b.source);
+        return {same ? 1 : value, found.volume, found.share, false};
+    }
+
+    static __device__ __noinline__ Overlap measure_hulls(Box<Record> a, Box<Record> b,
+                                                         v4d_overlap_mode mode) {
+        V4D_BULKY v4d_corners corners[2];
+        read_corners(a.source, &corners[0]);
+        read_corners(b.source, &corners[1]);
+        const v4d_overlap found = v4d_hull_overlap(&corners[0], &corners[1]);
+        return {value_in(mode, found.iou, found.iof, found.volume), found.volume, 0, false};
+    }
+
+    static __device__ __noinline__ void differentiate(Box<Record> a, Box<Record> b,
+                                                      v4d_overlap_mode mode, double share,
+                                                      double slope, double gradients[2][NUMBERS]) {
+        v4d_flows flows[2];
+        v4d_flows_of_fits(a.record, b.record, share, mode, slope, flows);
+#pragma unroll 1
+        for (int i = 0; i < 2; i++) {
+            double numbers[NUMBERS];
+            read_numbers(i ? b.source : a.source, numbers);
+            v4d_gradient_of_fit(i ? b.record : a.record, &flows[i], numbers);
+            add_numbers<NUMBERS>(gradients[i], numbers);
+        }
+    }
+
+    static __device__ __noinline__ void differentiate_hulls(Box<Record> a, Box<Record> b,
+                                                            v4d_overlap_mode mode, double slope,
+                                                            double gradients[2][NUMBERS]) {
+        V4D_BULKY v4d_corners corners[2];
+        V4D_BULKY v4d_hull_slopes hulls;
+        read_corners(a.source, &corners[0]);
+        read_corners(b.source, &corners[1]);
+        if (v4d_hull_overlap_slopes(&corners[0], &corners[1], mode, &hulls)) {
+            const v4d_mode_slopes by = v4d_slopes_of_mode(
+                mode, {hulls.share, hulls.ratio, hulls.smaller_volume, hulls.smaller == 0}, slope);
+            for (int i = 0; i < 2; i++) {
+                v4d_add_hull_gradient(&hulls, i, by.shared,
+                                      i == hulls.smaller ? by.smaller : by.larger, gradients[i]);
+            }
+        }
+    }
+
+    static __device__ __noinline__ double add_distance(Box<Record> a, Box<Record> b,
+                                                       double gradients[2][NUMBERS]) {
+        double numbers[NUMBERS];
+        v4d_extent extents[2][AXES];
+#pragma unroll 1
+        for (int i = 0; i < 2; i++) {
+            read_numbers(i ? b.source : a.source, numbers);
+            v4d_find_extents(numbers, extents[i]);
+        }
+        const v4d_penalty penalty = v4d_distance_penalty(AXES, extents[0], extents[1]);
+#pragma unroll 1
+        for (int i = 0; i < 2 && gradients && v_any(penalty.defined); i++) {
+            read_numbers(i ? b.source : a.source, numbers);
+            v4d_gradient_of_extents(extents[i], penalty.slopes[i], penalty.magnification, numbers);
+            add_numbers<NUMBERS>(gradients[i], numbers);
+        }
+        return penalty.value;
+    }
+
+  private:
+    static __device__ __noinline__ v4d_fitted_overlap overlap_of_fits(const Fit *a, const Fit *b) {
+        return v4d_overlap_fitted_boxes(a, b);
+    }
+
+    static __device__ double ulp_within(double lower, double upper, v4d_dtype dtype) {
+        const long long exponent = __double_as_longlong(v_max(-lower, upper)) & 0x7FF0000000000000;
+        return __longlong_as_double(exponent) * v4d_corner_epsilon(dtype == V4D_FLOAT64);
+    }
+
+    /// Tries PyTorch3D's order of corners, and then the one that they suggest. False if flat.
+    static __device__ bool fit(const v4d_corners &corners, v4d_point3 ulps, v4d_fitted_box *box) {
+        int order[V4D_CORNERS] = {0, 1, 3, 2, 4, 5, 7, 6};
+#pragma unroll 1
+        for (bool again = false;; again = true) {
+            v4d_point3 ordered[V4D_CORNERS];
+            for (int i = 0; i < V4D_CORNERS; i++) {
+                const v4d_xyz corner = corners.at[order[i]];
+                ordered[i] = {corner.x, corner.y, corner.z};
+            }
+            const v4d_fit found = v4d_fit_box(ordered, ulps);
+            if (again || found.box.bend != V4D_NO_FIT) {
+                *box = found.box;
+                return !v_any(found.flat);
+            }
+            v4d_find_corner_order(&corners, order);
+        }
+    }
+};
+
+} // namespace

@@ -1,0 +1,59 @@
+// DIoU's penalty: the squared distance between two boxes' centres, over the squared diagonal of
+// the axis-aligned box round both.
+#pragma once
+
+#include "simd/lanes.h"
+
+/// A box along one axis, or the gradient with respect to that. A box that is not finite has a
+/// centre that is not.
+typedef struct v4d_extent {
+    vreal centre, lower, upper;
+} v4d_extent;
+
+typedef struct v4d_penalty {
+    vmask defined; ///< elsewhere the value is 0, and the gradients are to be ignored
+    vreal value;
+    /// The gradients by the extents are these times `magnification`, which the caller applies last.
+    v4d_extent slopes[2][3];
+    vreal magnification;
+} v4d_penalty;
+
+/// How much of the maximum's gradient goes to a.
+V4D_INLINE vreal v4d_share_of_maximum(vreal a, vreal b) {
+    return v_select(a > b, v_splat(1), v_select(a == b, v_splat(0.5), v_splat(0)));
+}
+
+V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], const v4d_extent b[]) {
+    vreal spans[3];
+    vreal gaps[3];
+    vreal longest = v_splat(0);
+    for (int k = 0; k < axes; k++) {
+        spans[k] = v_max(a[k].upper, b[k].upper) - v_min(a[k].lower, b[k].lower);
+        longest = v_max(longest, spans[k]);
+    }
+    v4d_penalty penalty;
+    // The reciprocal of a span near the least double would overflow.
+    penalty.magnification = v_select(longest < 1e-250, v_splat(0x1p256), v_splat(1));
+    // In units of the longest span, so that no square overflows.
+    const vreal scale = 1 / (longest * penalty.magnification);
+    vreal diagonal = v_splat(0);
+    vreal distance = v_splat(0);
+    for (int k = 0; k < axes; k++) {
+        spans[k] = spans[k] * penalty.magnification * scale;
+        gaps[k] = (b[k].centre - a[k].centre) * penalty.magnification * scale;
+        diagonal += spans[k] * spans[k];
+        distance += gaps[k] * gaps[k];
+    }
+    penalty.defined = distance / diagonal <= 2;
+    penalty.value = v_select(penalty.defined, distance / diagonal, v_splat(0));
+    const vreal factor = 2 * scale / diagonal;
+    for (int k = 0; k < axes; k++) {
+        vreal by_span = -factor * penalty.value * spans[k];
+        vreal upper = v4d_share_of_maximum(a[k].upper, b[k].upper);
+        vreal lower = v4d_share_of_maximum(b[k].lower, a[k].lower);
+        penalty.slopes[0][k] = (v4d_extent){-factor * gaps[k], -by_span * lower, by_span * upper};
+        penalty.slopes[1][k] =
+            (v4d_extent){factor * gaps[k], by_span * (lower - 1), by_span * (1 - upper)};
+    }
+    return penalty;
+}

@@ -1,0 +1,85 @@
+#include "geometry/hull/hull.h"
+
+#include <math.h>
+
+static V4D_SCALAR bool contains(const v4d_corners *corners, v4d_xyz point) {
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        v4d_xyz corner = corners->at[i];
+        if (corner.x == point.x && corner.y == point.y && corner.z == point.z) {
+            return true;
+        }
+    }
+    return false;
+}
+
+V4D_SCALAR bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second) {
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        if (!contains(second, first->at[i]) || !contains(first, second->at[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/// Not squared, which would lose a very thin box's thickness to underflow.
+static V4D_SCALAR double size_of_sum(v4d_xyz a, v4d_xyz b) {
+    return fabs(a.x + b.x) + fabs(a.y + b.y) + fabs(a.z + b.z);
+}
+
+/// Splits the corners into four pairs that lie opposite one another. The first starts at corner 0.
+static V4D_SCALAR void pair_opposites(const v4d_xyz spokes[V4D_CORNERS], int pairs[4][2]) {
+    unsigned unpaired = (1U << V4D_CORNERS) - 1;
+    for (int pair = 0; pair < 4; pair++) {
+        int near = v4d_lowest_bit(unpaired);
+        unpaired &= unpaired - 1;
+        int far = v4d_lowest_bit(unpaired);
+        double least = INFINITY;
+        for (unsigned rest = unpaired; rest; rest &= rest - 1) {
+            int candidate = v4d_lowest_bit(rest);
+            double miss = size_of_sum(spokes[near], spokes[candidate]);
+            far = miss < least ? candidate : far;
+            least = miss < least ? miss : least;
+        }
+        unpaired &= ~(1U << far);
+        pairs[pair][0] = near;
+        pairs[pair][1] = far;
+    }
+}
+
+V4D_SCALAR void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_CORNERS]) {
+    v4d_xyz spokes[V4D_CORNERS];
+    v4d_xyz sum = {0};
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        spokes[i] = v4d_xyz_step(corners->at[i], -1, corners->at[0]);
+        sum = v4d_xyz_step(sum, 1, spokes[i]);
+    }
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        spokes[i] = v4d_xyz_step(spokes[i], -1.0 / V4D_CORNERS, sum);
+    }
+    int pairs[4][2];
+    pair_opposites(spokes, pairs);
+
+    // Corner 0 has one neighbour in each other pair, and their spokes add up to its own.
+    int best = 0;
+    double least = INFINITY;
+    for (int ends = 0; ends < 8; ends++) {
+        double miss = size_of_sum(
+            v4d_xyz_step(spokes[pairs[1][ends & 1]], 1, spokes[pairs[2][ends >> 1 & 1]]),
+            v4d_xyz_step(spokes[pairs[3][ends >> 2]], -1, spokes[0]));
+        best = miss < least ? ends : best;
+        least = miss < least ? miss : least;
+    }
+
+    // Axes go by their neighbours' indices, so that a given order of corners has one answer.
+    order[0] = 0;
+    order[7] = pairs[0][1];
+    for (int a = 0; a < 3; a++) {
+        int end = best >> a & 1;
+        int axis = 0;
+        for (int other = 0; other < 3; other++) {
+            axis += pairs[1 + other][best >> other & 1] < pairs[1 + a][end];
+        }
+        order[1 << axis] = pairs[1 + a][end];
+        order[7 - (1 << axis)] = pairs[1 + a][!end];
+    }
+}

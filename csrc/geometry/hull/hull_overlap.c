@@ -1,0 +1,249 @@
+// Relates two hulls at any scale: what they share, and how that changes with their corners.
+#include "geometry/hull/hull_cut.h"
+
+#include <math.h>
+
+enum {
+    /// A box that is 2^this times shorter along an axis than the other gets its own unit there.
+    OWN_UNIT_BITS = 20,
+    /// Beyond a ratio of 2^this, the lesser of two numbers is nothing beside the greater.
+    NEGLIGIBLE_BITS = 128,
+};
+
+/// Powers of two for x, y and z.
+typedef struct exponents {
+    int of[3];
+} exponents;
+
+static V4D_SCALAR exponents exponents_between(exponents from, exponents to) {
+    return (exponents){{to.of[0] - from.of[0], to.of[1] - from.of[1], to.of[2] - from.of[2]}};
+}
+
+static V4D_SCALAR v4d_xyz powers_of_two(exponents e) {
+    return (v4d_xyz){ldexp(1.0, e.of[0]), ldexp(1.0, e.of[1]), ldexp(1.0, e.of[2])};
+}
+
+static V4D_SCALAR v4d_xyz times(v4d_xyz a, v4d_xyz factors) {
+    return (v4d_xyz){a.x * factors.x, a.y * factors.y, a.z * factors.z};
+}
+
+static V4D_SCALAR v4d_xyz in_units(v4d_xyz a, v4d_xyz units) {
+    return (v4d_xyz){a.x / units.x, a.y / units.y, a.z / units.z};
+}
+
+/// Sets `result` to the corners times `shrink`, relative to the first. Returns how far they reach.
+static V4D_SCALAR v4d_xyz relative_corners(const v4d_corners *corners, double shrink,
+                                           v4d_corners *result) {
+    v4d_xyz reach = {0};
+    v4d_xyz origin = v4d_xyz_step((v4d_xyz){0}, -shrink, corners->at[0]);
+    for (int i = 0; i < V4D_CORNERS; i++) {
+        v4d_xyz d = result->at[i] = v4d_xyz_step(origin, shrink, corners->at[i]);
+        reach.x = fabs(d.x) > reach.x ? fabs(d.x) : reach.x;
+        reach.y = fabs(d.y) > reach.y ? fabs(d.y) : reach.y;
+        reach.z = fabs(d.z) > reach.z ? fabs(d.z) : reach.z;
+    }
+    return reach;
+}
+
+/// A pair of boxes, each with its axes scaled by powers of two to about its size.
+typedef struct scaled_pair {
+    v4d_corners boxes[2]; ///< each from its first corner
+    /// From the first box's first corner to the second's, in the units of each box.
+    v4d_xyz offsets[2];
+    exponents units[2]; ///< of the corners that have been shrunk
+    int shrink_exponent;
+} scaled_pair;
+
+/// False if a box is flat along an axis, or the two are far apart.
+static V4D_SCALAR bool scale_pair(const v4d_corners *first, const v4d_corners *second,
+                                  scaled_pair *pair) {
+    v4d_xyz reaches[2];
+    v4d_xyz offset;
+    // A second round, a little smaller, if a difference overflows.
+    for (pair->shrink_exponent = 0;; pair->shrink_exponent = 4) {
+        const double shrink = 1.0 / (1 << pair->shrink_exponent);
+        offset =
+            v4d_xyz_step(v4d_xyz_step((v4d_xyz){0}, shrink, second->at[0]), -shrink, first->at[0]);
+        bool finite = isfinite(offset.x) && isfinite(offset.y) && isfinite(offset.z);
+        for (int i = 0; i < 2; i++) {
+            const v4d_xyz reach = reaches[i] =
+                relative_corners(i ? second : first, shrink, &pair->boxes[i]);
+            if (reach.x == 0 || reach.y == 0 || reach.z == 0) {
+                return false;
+            }
+            finite = finite && isfinite(reach.x) && isfinite(reach.y) && isfinite(reach.z);
+        }
+        if (pair->shrink_exponent || finite) {
+            break;
+        }
+    }
+    for (int i = 0; i < 2; i++) {
+        pair->units[i] =
+            (exponents){{ilogb(reaches[i].x), ilogb(reaches[i].y), ilogb(reaches[i].z)}};
+    }
+    const double distances[3] = {fabs(offset.x), fabs(offset.y), fabs(offset.z)};
+    for (int axis = 0; axis < 3; axis++) {
+        const int longer = pair->units[1].of[axis] > pair->units[0].of[axis];
+        const int unit = pair->units[longer].of[axis];
+        if (unit - pair->units[!longer].of[axis] < OWN_UNIT_BITS) {
+            pair->units[!longer].of[axis] = unit;
+        }
+        // Each box reaches less than 2 of these units from its first corner.
+        if (ldexp(distances[axis], -unit) >= 4) {
+            return false;
+        }
+    }
+    for (int i = 0; i < 2; i++) {
+        const v4d_xyz units = powers_of_two(pair->units[i]);
+        for (int corner = 0; corner < V4D_CORNERS; corner++) {
+            pair->boxes[i].at[corner] = in_units(pair->boxes[i].at[corner], units);
+        }
+        pair->offsets[i] = in_units(offset, units);
+    }
+    return true;
+}
+
+typedef struct hull_pair {
+    scaled_pair scaled;
+    v4d_hull hulls[2];
+    /// A box's volume is volumes[i] * 2^volume_exponents[i].
+    double volumes[2];
+    int volume_exponents[2];
+    int inner;           ///< the smaller
+    v4d_xyz inner_units; ///< in those of the larger
+    v4d_placement place;
+    bool same;
+    double share;
+    v4d_cut_solid shared; ///< unless they are the same
+} hull_pair;
+
+/// The power of two from the units of the smaller box's volume to those of the larger's.
+static V4D_SCALAR int ratio_exponent(const hull_pair *pair) {
+    return pair->volume_exponents[!pair->inner] - pair->volume_exponents[pair->inner];
+}
+
+/// False if the smaller box is so much the longer along an axis that next to nothing of it is
+/// shared.
+static V4D_SCALAR bool place_inner(hull_pair *pair) {
+    const int inner = pair->inner;
+    const exponents steps =
+        exponents_between(pair->scaled.units[!inner], pair->scaled.units[inner]);
+    pair->inner_units = powers_of_two(steps);
+    pair->place.origin = v4d_xyz_step((v4d_xyz){0}, inner ? 1 : -1, pair->scaled.offsets[!inner]);
+    for (int a = 0; a < 3; a++) {
+        if (steps.of[a] > NEGLIGIBLE_BITS) {
+            return false;
+        }
+        pair->place.axes[a] = times(pair->hulls[inner].axes[a], pair->inner_units);
+    }
+    return true;
+}
+
+/// False if they share nothing.
+static V4D_SCALAR bool relate(const v4d_corners *first, const v4d_corners *second,
+                              hull_pair *pair) {
+    if (!scale_pair(first, second, &pair->scaled)) {
+        return false;
+    }
+    for (int i = 0; i < 2; i++) {
+        if (!v4d_build_hull(&pair->scaled.boxes[i], &pair->hulls[i])) {
+            return false;
+        }
+        const int *units = pair->scaled.units[i].of;
+        pair->volumes[i] = pair->hulls[i].volume * pair->hulls[i].frame_volume;
+        pair->volume_exponents[i] =
+            units[0] + units[1] + units[2] + 3 * pair->scaled.shrink_exponent;
+    }
+    pair->same = v4d_same_corners(first, second);
+    const int step = pair->volume_exponents[1] - pair->volume_exponents[0];
+    const int inner = pair->inner = !pair->same && ldexp(pair->volumes[1], step) < pair->volumes[0];
+    if (!place_inner(pair)) {
+        return false;
+    }
+    pair->share = pair->same ? 1
+                             : v4d_cut_hull(&pair->hulls[inner], &pair->hulls[!inner], &pair->place,
+                                            &pair->shared);
+    return pair->share > 0;
+}
+
+V4D_SCALAR v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second) {
+    V4D_BULKY hull_pair pair;
+    if (!relate(first, second, &pair)) {
+        return (v4d_overlap){0};
+    }
+    const double shared = pair.share * pair.volumes[pair.inner];
+    // These three are in the units of the larger.
+    const double larger = pair.volumes[!pair.inner];
+    const double inside = ldexp(shared, -ratio_exponent(&pair));
+    const double outside = ldexp(pair.volumes[pair.inner] - shared, -ratio_exponent(&pair));
+    return (v4d_overlap){
+        .volume = ldexp(shared, pair.volume_exponents[pair.inner]),
+        .iou = pair.same ? 1 : inside / (larger + outside),
+        .iof = pair.inner == 0 ? pair.share : inside / larger,
+    };
+}
+
+/// Takes slopes from a hull's frame, where it has its own volume, to the coordinates that it was
+/// built from, where it counts as 1. They are then multiplied by `factors`.
+static V4D_SCALAR void from_hull_frame(const v4d_hull *hull, v4d_xyz factors, v4d_corners *slopes) {
+    const double factor = 1 / hull->volume;
+    for (v4d_xyz *slope = slopes->at; slope < slopes->at + V4D_CORNERS; slope++) {
+        v4d_xyz sum = v4d_xyz_step((v4d_xyz){0}, factor * slope->x, hull->inverse_axes[0]);
+        sum = v4d_xyz_step(sum, factor * slope->y, hull->inverse_axes[1]);
+        *slope = times(v4d_xyz_step(sum, factor * slope->z, hull->inverse_axes[2]), factors);
+    }
+}
+
+/// Sets all but the gradients, which are to be by coordinates in the smaller box's units.
+static V4D_SCALAR void find_sizes(const hull_pair *pair, v4d_overlap_mode mode,
+                                  v4d_hull_slopes *slopes) {
+    const int inner = pair->inner;
+    // At such ratios, a result that depends on the ratio is proportional to its reciprocal.
+    const int excess =
+        ratio_exponent(pair) > 2 * NEGLIGIBLE_BITS ? ratio_exponent(pair) - 2 * NEGLIGIBLE_BITS : 0;
+    const double ratio =
+        ldexp(pair->volumes[!inner] / pair->volumes[inner], ratio_exponent(pair) - excess);
+    *slopes = (v4d_hull_slopes){
+        .smaller = inner,
+        .share = pair->share,
+        .ratio = pair->same ? 1 : ratio,
+        .smaller_volume = pair->volumes[inner],
+    };
+    const int exponent = mode == V4D_INTERSECTION        ? pair->volume_exponents[inner]
+                         : mode == V4D_IOF && inner == 0 ? 0
+                                                         : -excess;
+    for (int axis = 0; axis < 3; axis++) {
+        slopes->exponents[axis] =
+            exponent - pair->scaled.units[inner].of[axis] - pair->scaled.shrink_exponent;
+    }
+}
+
+V4D_SCALAR bool v4d_hull_overlap_slopes(const v4d_corners *first, const v4d_corners *second,
+                                        v4d_overlap_mode mode, v4d_hull_slopes *slopes) {
+    V4D_BULKY hull_pair pair;
+    if (!relate(first, second, &pair)) {
+        return false;
+    }
+    find_sizes(&pair, mode, slopes);
+    const int inner = pair.inner;
+    // If no plane cut it, the smaller is the shared solid, and their gradients must cancel exactly.
+    const bool nested = !pair.same && pair.shared.face_count == pair.hulls[inner].face_count;
+    if (!pair.same && !nested) {
+        v4d_cut_slopes(&pair.shared, &pair.hulls[inner], &pair.hulls[!inner], &pair.place,
+                       &slopes->shared[inner], &slopes->shared[!inner]);
+    }
+    const v4d_xyz ones = {1, 1, 1};
+    for (int i = 0; i < 2; i++) {
+        v4d_volume_slopes(&pair.hulls[i], &slopes->own[i]);
+        from_hull_frame(&pair.hulls[i], i == inner ? ones : pair.inner_units, &slopes->own[i]);
+        from_hull_frame(&pair.hulls[inner], ones, &slopes->shared[i]);
+        for (int corner = 0; pair.same && corner < V4D_CORNERS; corner++) {
+            slopes->shared[i].at[corner] =
+                v4d_xyz_step((v4d_xyz){0}, 0.5, slopes->own[i].at[corner]);
+        }
+    }
+    if (nested) {
+        slopes->shared[inner] = slopes->own[inner];
+    }
+    return true;
+}

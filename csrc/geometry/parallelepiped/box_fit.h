@@ -1,0 +1,271 @@
+// Reads eight corners as a parallelepiped where that costs no accuracy, and relates two such boxes.
+#pragma once
+
+#include "geometry/parallelepiped/parallelepiped.h"
+
+#include <float.h>
+#include <stdbool.h>
+
+typedef struct v4d_fitted_box {
+    /// The centre is anchor + shape.centre. Far from the origin, that sum would be rounded.
+    v4d_point3 anchor;
+    v4d_parallelepiped shape;
+    /// A bound on the volume that lies in only one of the hull and the fit, as a share of theirs.
+    /// V4D_NO_FIT if the box has to be read as a hull.
+    vreal bend;
+} v4d_fitted_box;
+
+#define V4D_NO_FIT 1e30
+
+typedef struct v4d_fit {
+    v4d_fitted_box box;
+    vmask flat; ///< a parallelepiped with an edge of no length
+} v4d_fit;
+
+/// The rows of the inverse of the matrix whose columns are `axes`. Returns its determinant.
+V4D_INLINE vreal v4d_invert_axes(const v4d_point3 axes[3], v4d_point3 rows[3]) {
+#pragma GCC unroll 8
+    for (int a = 0; a < 3; a++) {
+        rows[a] = v4d_cross(axes[(a + 1) % 3], axes[(a + 2) % 3]);
+    }
+    vreal determinant = v4d_dot(rows[0], axes[0]);
+    vreal reciprocal = 1 / determinant;
+#pragma GCC unroll 8
+    for (int a = 0; a < 3; a++) {
+        rows[a] = v4d_scale(rows[a], reciprocal);
+    }
+    return determinant;
+}
+
+/// Makes the third axis one that runs along z, y or x, if any does. Pairs of boxes that stand on
+/// the same ground then come out upright in one another's frames.
+V4D_INLINE void v4d_put_vertical_last(v4d_point3 axes[3]) {
+    vreal best = v_splat(0);
+#pragma GCC unroll 8
+    for (int a = 2; a >= 0; a--) {
+        v4d_point3 axis = axes[a];
+        vreal rank = v_select((axis.y == 0) & (axis.z == 0), v_splat(1), v_splat(0));
+        rank = v_select((axis.x == 0) & (axis.z == 0), v_splat(2), rank);
+        rank = v_select((axis.x == 0) & (axis.y == 0), v_splat(3), rank);
+        axes[a] = v4d_choose(rank > best, axes[2], axis);
+        axes[2] = v4d_choose(rank > best, axis, axes[2]);
+        best = v_max(best, rank);
+    }
+}
+
+/// 16-bit corners count as float32. Their own spacing would excuse errors of percents.
+V4D_INLINE real v4d_corner_epsilon(bool float64) {
+    return float64 ? DBL_EPSILON : FLT_EPSILON;
+}
+
+/// Least squares, for corners in the order that v4d_find_corner_order gives. `ulps` is the spacing
+/// of the input's numbers at the largest x, y and z.
+V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
+    // A Walsh-Hadamard transform: term 0 is the centre, terms 1, 2 and 4 are the axes, and the
+    // other four are what no parallelepiped has.
+    v4d_point3 terms[8];
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) {
+        terms[i] = v4d_scale(v4d_subtract(corners[i], corners[0]), v_splat(0.125));
+    }
+#pragma GCC unroll 8
+    for (int bit = 1; bit < 8; bit *= 2) {
+#pragma GCC unroll 8
+        for (int i = 0; i < 8; i++) {
+            if (i & bit) {
+                v4d_point3 near = terms[i - bit];
+                terms[i - bit] = v4d_add(terms[i], near);
+                terms[i] = v4d_subtract(terms[i], near);
+            }
+        }
+    }
+    v4d_fit fit = {.box = {corners[0], {terms[0], {terms[1], terms[2], terms[4]}}, v_splat(0)}};
+    v4d_point3 *axes = fit.box.shape.axes;
+    const v4d_point3 bends[4] = {terms[3], terms[5], terms[6], terms[7]};
+
+    v4d_point3 rows[3];
+    v4d_invert_axes(axes, rows);
+    vreal bend = v_splat(0);
+    vreal shortest = v4d_dot(axes[0], axes[0]);
+    vreal longest = shortest;
+    vreal steepest = v_splat(0);
+#pragma GCC unroll 8
+    for (int a = 0; a < 3; a++) {
+        // The root mean square height of the hull over this axis's two faces.
+        vreal squares = v_splat(0);
+#pragma GCC unroll 8
+        for (int k = 0; k < 4; k++) {
+            squares += v4d_dot(rows[a], bends[k]) * v4d_dot(rows[a], bends[k]);
+        }
+        bend += v_sqrt(squares * (1.0 / 3));
+        shortest = v_min(shortest, v4d_dot(axes[a], axes[a]));
+        longest = v_max(longest, v4d_dot(axes[a], axes[a]));
+        steepest = v_max(steepest, v4d_dot(rows[a], rows[a]));
+    }
+    vmask rounded = v_splat(0) == 0;
+#pragma GCC unroll 8
+    for (int k = 0; k < 4; k++) {
+        v4d_point3 size = v4d_magnitudes(bends[k]);
+        rounded &= (size.x <= ulps.x) & (size.y <= ulps.y) & (size.z <= ulps.z);
+    }
+
+    // A pair's IoU moves by at most the sum of the two bends, so each box may use under half of
+    // the promised accuracy: 1e-5, or 4 ulp / shortest edge if it is rounding that bent it.
+    // `shortest` is the square of half that edge.
+    vreal ulp = v4d_largest_magnitude(ulps);
+    vmask accurate = (bend < 4e-6) | (rounded & (bend * v_sqrt(shortest) < 0.9 * ulp));
+    // Products of a few lengths must not overflow, nor may shear leave the volume to rounding.
+    vmask tame = (shortest > 1e-80) & (longest < 1e80) & (steepest * shortest < 1e12);
+    fit.box.bend = v_select(accurate & tame & (bend < 0.1), bend, v_splat(V4D_NO_FIT));
+    fit.flat =
+        rounded & ((v4d_largest_magnitude(axes[0]) == 0) | (v4d_largest_magnitude(axes[1]) == 0) |
+                   (v4d_largest_magnitude(axes[2]) == 0));
+    v4d_put_vertical_last(axes);
+    return fit;
+}
+
+typedef struct v4d_fitted_overlap {
+    vreal share; ///< of the smaller box
+    vreal volume, iou, iof;
+    vmask needs_hulls; ///< lanes that the fits can't answer
+    vmask concentric;  ///< lanes in which the two may be one box
+} v4d_fitted_overlap;
+
+V4D_INLINE v4d_point3 v4d_transform(const v4d_point3 rows[3], v4d_point3 point) {
+    return (v4d_point3){v4d_dot(rows[0], point), v4d_dot(rows[1], point), v4d_dot(rows[2], point)};
+}
+
+V4D_INLINE vreal v4d_fitted_volume(const v4d_fitted_box *box) {
+    const v4d_point3 *axes = box->shape.axes;
+    return 8 * v_abs(v4d_dot(v4d_cross(axes[0], axes[1]), axes[2]));
+}
+
+V4D_INLINE vreal v4d_fitted_size(const v4d_fitted_box *box) {
+    const v4d_point3 *axes = box->shape.axes;
+    return 2 * v_max(v_max(v4d_largest_magnitude(axes[0]), v4d_largest_magnitude(axes[1])),
+                     v4d_largest_magnitude(axes[2]));
+}
+
+V4D_INLINE vreal v4d_fitted_aspect(const v4d_fitted_box *box) {
+    vreal size = v4d_fitted_size(box);
+    return size * size * size / v4d_fitted_volume(box);
+}
+
+V4D_INLINE v4d_point3 v4d_between_centres(const v4d_fitted_box *a, const v4d_fitted_box *b) {
+    return v4d_add(v4d_subtract(b->anchor, a->anchor),
+                   v4d_subtract(b->shape.centre, a->shape.centre));
+}
+
+/// The larger box, in the frame in which the smaller is the cube [-1, 1]^3. That way round, the
+/// shared volume is accurate relative to the smaller, and the arguments' order doesn't matter.
+V4D_INLINE void v4d_larger_in_smaller(const v4d_fitted_box *a, const v4d_fitted_box *b,
+                                      vmask a_smaller, v4d_parallelepiped *larger) {
+    v4d_point3 frame[3];
+    v4d_point3 rows[3];
+#pragma GCC unroll 8
+    for (int k = 0; k < 3; k++) {
+        frame[k] = v4d_choose(a_smaller, a->shape.axes[k], b->shape.axes[k]);
+    }
+    v4d_invert_axes(frame, rows);
+    v4d_point3 offset = v4d_between_centres(a, b);
+    larger->centre =
+        v4d_transform(rows, v4d_scale(offset, v_select(a_smaller, v_splat(1), v_splat(-1))));
+#pragma GCC unroll 8
+    for (int k = 0; k < 3; k++) {
+        larger->axes[k] =
+            v4d_transform(rows, v4d_choose(a_smaller, b->shape.axes[k], a->shape.axes[k]));
+    }
+}
+
+/// Rounding in v4d_parallelepiped_overlap grows with the box's reach. Here it is still under 1e-7.
+V4D_INLINE vmask v4d_reaches_too_far(const v4d_parallelepiped *p) {
+    return v_max(v_max(v4d_largest_magnitude(p->axes[0]), v4d_largest_magnitude(p->axes[1])),
+                 v4d_largest_magnitude(p->axes[2])) > 1e7;
+}
+
+/// In some lanes, moves the faces that are far from the cube closer. The overlap stays the same.
+V4D_INLINE void v4d_crop_to_cube(v4d_parallelepiped *p, vmask lanes) {
+    v4d_point3 rows[3];
+    v4d_invert_axes(p->axes, rows);
+    v4d_point3 centre = {0};
+    for (int a = 0; a < 3; a++) {
+        // In units of this axis, and from the cube's centre.
+        const vreal middle = v4d_dot(rows[a], p->centre);
+        const vreal reach = 2 * (v_abs(rows[a].x) + v_abs(rows[a].y) + v_abs(rows[a].z));
+        const vreal low = v_clamp(middle - 1, reach);
+        const vreal high = v_clamp(middle + 1, reach);
+        centre = v4d_add(centre, v4d_scale(p->axes[a], 0.5 * (low + high)));
+        p->axes[a] = v4d_choose(lanes, v4d_scale(p->axes[a], 0.5 * (high - low)), p->axes[a]);
+    }
+    p->centre = v4d_choose(lanes, centre, p->centre);
+}
+
+/// What is known of a pair before its shared volume is.
+typedef struct v4d_fitted_pair {
+    vreal volume_a, volume_b;
+    vmask overlapping;
+    vmask tilted; ///< overlapping, and with no common vertical
+    vmask needs_hulls, concentric;
+} v4d_fitted_pair;
+
+/// The first step of v4d_overlap_fitted_boxes. `share` is right for all but the tilted lanes, whose
+/// own is v4d_parallelepiped_overlap of `larger`.
+V4D_INLINE void v4d_relate_fitted_boxes(const v4d_fitted_box *a, const v4d_fitted_box *b,
+                                        v4d_fitted_pair *pair, v4d_parallelepiped *larger,
+                                        vreal *share) {
+    pair->volume_a = v4d_fitted_volume(a);
+    pair->volume_b = v4d_fitted_volume(b);
+    v4d_larger_in_smaller(a, b, pair->volume_a <= pair->volume_b, larger);
+
+    // A hull stays within 4 * bend of its fit. Where the fits overlap by less than that, the hulls
+    // may be apart, and that must give exactly 0.
+    vreal bend = v_max(a->bend, b->bend);
+    vreal aspect = v_max(v4d_fitted_aspect(a), v4d_fitted_aspect(b));
+    v4d_separation separation =
+        v4d_separate_from_cube(larger, v4d_touching_share(aspect), 4 * bend);
+    vmask unfitted = bend == V4D_NO_FIT;
+    vmask upright = v4d_parallelepiped_upright(larger);
+    pair->overlapping = ~(separation.nearly_apart | unfitted);
+    pair->tilted = pair->overlapping & ~upright;
+    pair->needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart);
+    if (v_any(pair->tilted) && v_any(pair->tilted & v4d_reaches_too_far(larger))) {
+        // Cropping helps with a speck, but in a needle's frame even the cropped box is vast.
+        v4d_crop_to_cube(larger, pair->tilted & v4d_reaches_too_far(larger));
+        const vmask vast = pair->tilted & v4d_reaches_too_far(larger);
+        pair->overlapping &= ~vast;
+        pair->tilted &= ~vast;
+        pair->needs_hulls |= vast;
+    }
+    pair->concentric =
+        v4d_largest_magnitude(v4d_between_centres(a, b)) < 1e-12 * v4d_fitted_size(a);
+    *share = v_any(pair->overlapping & upright) ? v4d_upright_overlap(larger) : v_splat(0);
+}
+
+/// The last step.
+V4D_INLINE v4d_fitted_overlap v4d_overlap_of_pair(const v4d_fitted_pair *pair, vreal share) {
+    const vreal zero = v_splat(0);
+    vreal smaller = v_min(pair->volume_a, pair->volume_b);
+    vreal larger = v_max(pair->volume_a, pair->volume_b);
+    share = v_min(share, v_splat(1));
+    vreal shared = smaller * share;
+    return (v4d_fitted_overlap){
+        .share = v_select(pair->overlapping, share, zero),
+        .volume = v_select(pair->overlapping, shared, zero),
+        .iou = v_select(pair->overlapping, shared / (larger + (smaller - shared)), zero),
+        .iof = v_select(pair->overlapping, shared / pair->volume_a, zero),
+        .needs_hulls = pair->needs_hulls,
+        .concentric = pair->concentric,
+    };
+}
+
+V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
+                                                       const v4d_fitted_box *b) {
+    v4d_fitted_pair pair;
+    v4d_parallelepiped larger;
+    vreal share;
+    v4d_relate_fitted_boxes(a, b, &pair, &larger, &share);
+    if (v_any(pair.tilted)) {
+        share = v_select(pair.tilted, v4d_parallelepiped_overlap(&larger), share);
+    }
+    return v4d_overlap_of_pair(&pair, share);
+}

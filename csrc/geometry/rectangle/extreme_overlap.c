@@ -1,0 +1,351 @@
+// The shared area and its gradients for rotated boxes of any two sizes and aspect ratios.
+//
+// A box is where two slabs cross, so a pair has four slabs. The two of them that cross in the least
+// area become the square [-1, 1]^2, with coordinates (s, t). In that frame the other two slabs are
+// at least as wide as the square, so clipping it by them loses no digits. Only their edges are
+// measured. As in flows.h, the square's own flows follow because moving all four slabs by one
+// affine map just scales the area.
+#include "geometry/rectangle/rectangle_offset.h"
+#include "geometry/rectangle/unbounded.h"
+
+#include <math.h>
+#include <stdbool.h>
+#include <string.h>
+
+/// Slabs 0 and 1 span the first box's width and height, and slabs 2 and 3 the second's.
+enum { SLABS = 4 };
+
+/// The terms of an affine function of the square's coordinates.
+enum { TERM_S, TERM_T, TERM_ONE, TERMS };
+
+typedef struct slab {
+    unbounded half_width;
+    /// A point's distance from the slab's middle line.
+    unbounded distance[TERMS];
+    /// The rest is only for the slabs that clip. This is the larger of the distance's two rates.
+    unbounded rate;
+    /// The slab is where sign * (normal[0] s + normal[1] t) <= limits[sign > 0], for both signs.
+    double normal[2], limits[2];
+} slab;
+
+typedef struct slab_pair {
+    slab slabs[SLABS];
+    /// The slabs along s and t, and the two that clip.
+    int square[2], clipping[2];
+    unbounded unit_area; ///< of the square's coordinates
+} slab_pair;
+
+/// The cross product of the normals of slabs i and j, given the turn from box to box.
+static V4D_SCALAR double cross_of_normals(int i, int j, double sine, double cosine) {
+    const double normals[SLABS][2] = {{1, 0}, {0, 1}, {cosine, -sine}, {sine, cosine}};
+    return i / 2 == j / 2 ? j - i : normals[i][0] * normals[j][1] - normals[i][1] * normals[j][0];
+}
+
+static V4D_SCALAR void choose_square(slab_pair *pair, double sine, double cosine) {
+    // The last two of each row are the slabs that are left.
+    const int choices[6][SLABS] = {{0, 1, 2, 3}, {2, 3, 0, 1}, {0, 2, 1, 3},
+                                   {0, 3, 1, 2}, {1, 2, 0, 3}, {1, 3, 0, 2}};
+    for (int choice = 0; choice < 6; choice++) {
+        const int *order = choices[choice];
+        const double cross = cross_of_normals(order[0], order[1], sine, cosine);
+        const unbounded area = u_quotient(
+            u_product(pair->slabs[order[0]].half_width, pair->slabs[order[1]].half_width),
+            u_scaled(fabs(cross), 0));
+        if (choice == 0 || (cross != 0 && u_exceeds(pair->unit_area, area))) {
+            pair->unit_area = area;
+            for (int k = 0; k < 2; k++) {
+                pair->square[k] = order[k];
+                pair->clipping[k] = order[2 + k];
+            }
+        }
+    }
+}
+
+/// Completes a slab that clips, whose distance's rates are set. `offsets` has, for each slab, the
+/// distance of the other box's centre times 2^shift.
+static V4D_SCALAR void place_slab(slab_pair *pair, int index, const twofold offsets[SLABS],
+                                  int shift) {
+    slab *own = &pair->slabs[index];
+    unbounded *distance = own->distance;
+    unbounded last_digits = u_scaled(0, 0);
+    if (pair->square[0] / 2 == pair->square[1] / 2) {
+        // The square is the other box, which may be a speck on this slab's edge.
+        distance[TERM_ONE] = u_scaled(offsets[index].high, -shift);
+        last_digits = u_scaled(offsets[index].low, -shift);
+    } else {
+        // At this box's centre the distance is 0, and so is one of the square's coordinates.
+        const int axis = pair->square[0] / 2 == index / 2 ? TERM_T : TERM_S;
+        const int other = pair->square[axis];
+        const unbounded centre =
+            u_quotient(u_scaled(-offsets[other].high, -shift), pair->slabs[other].half_width);
+        distance[TERM_ONE] = u_product(distance[axis], centre);
+    }
+    own->rate = u_abs(distance[u_exceeds(distance[TERM_T], distance[TERM_S]) ? TERM_T : TERM_S]);
+    for (int k = 0; k < 2; k++) {
+        const double sign = k ? 1 : -1;
+        const unbounded room =
+            u_difference(u_difference(own->half_width, u_times(sign, distance[TERM_ONE])),
+                         u_times(sign, last_digits));
+        // Beyond 2, a line misses the square.
+        own->limits[k] = fmin(fmax(u_to_double(u_quotient(room, own->rate)), -4.0), 4.0);
+        own->normal[k] = u_to_double(u_quotient(distance[k], own->rate));
+    }
+}
+
+/// False if the boxes are far apart.
+static V4D_SCALAR bool find_slabs(const double a[], const double b[], slab_pair *pair) {
+    twofold offsets[SLABS];
+    const int shift = offset_in_first(a, b, offsets);
+    offset_in_first(b, a, offsets + 2);
+    for (int i = 0; i < SLABS; i++) {
+        if (!isfinite(offsets[i].high + offsets[i].low)) {
+            return false;
+        }
+        const double *box = i < 2 ? a : b;
+        pair->slabs[i].half_width = u_scaled(box[V4D_WIDTH + i % 2], -1);
+    }
+    double sine = 0;
+    double cosine = 0;
+    relative_turn(a[V4D_DEGREES], b[V4D_DEGREES], &sine, &cosine);
+    choose_square(pair, sine, cosine);
+    const int *square = pair->square;
+    const unbounded cross = u_scaled(cross_of_normals(square[0], square[1], sine, cosine), 0);
+    for (int i = 0; i < SLABS; i++) {
+        const double crosses[2] = {cross_of_normals(i, square[1], sine, cosine),
+                                   cross_of_normals(square[0], i, sine, cosine)};
+        for (int k = 0; k < 2; k++) {
+            pair->slabs[i].distance[k] = u_product(u_quotient(u_scaled(crosses[k], 0), cross),
+                                                   pair->slabs[square[k]].half_width);
+        }
+        pair->slabs[i].distance[TERM_ONE] = u_scaled(0, 0);
+    }
+    for (int k = 0; k < 2; k++) {
+        place_slab(pair, pair->clipping[k], offsets, shift);
+    }
+    return true;
+}
+
+/// A cut adds a vertex to a convex polygon. There is room for more, which rounding may add.
+enum { MOST_VERTICES = 12, SIDE_OF_SQUARE = -1 };
+
+typedef struct polygon {
+    int count;
+    double vertices[MOST_VERTICES][2];
+    /// The line of the edge that leaves each vertex, as 2 * its place in `clipping` + (sign > 0).
+    signed char lines[MOST_VERTICES];
+} polygon;
+
+static V4D_SCALAR void add_vertex(polygon *p, double s, double t, int line) {
+    if (p->count < MOST_VERTICES) {
+        p->vertices[p->count][0] = s;
+        p->vertices[p->count][1] = t;
+        p->lines[p->count++] = (signed char)line;
+    }
+}
+
+/// Keeps the points with normal_s * s + normal_t * t <= limit.
+static V4D_SCALAR void cut_polygon(polygon *p, double normal_s, double normal_t, double limit,
+                                   int line) {
+    const polygon whole = *p;
+    double heights[MOST_VERTICES];
+    for (int v = 0; v < whole.count; v++) {
+        heights[v] = normal_s * whole.vertices[v][0] + normal_t * whole.vertices[v][1] - limit;
+    }
+    p->count = 0;
+    for (int v = 0; v < whole.count; v++) {
+        const int next = (v + 1) % whole.count;
+        const double *from = whole.vertices[v];
+        const double *to = whole.vertices[next];
+        if (heights[v] <= 0) {
+            add_vertex(p, from[0], from[1], whole.lines[v]);
+        }
+        if ((heights[v] <= 0) != (heights[next] <= 0)) {
+            const double part = heights[v] / (heights[v] - heights[next]);
+            add_vertex(p, from[0] + part * (to[0] - from[0]), from[1] + part * (to[1] - from[1]),
+                       heights[v] <= 0 ? line : whole.lines[v]);
+        }
+    }
+}
+
+/// `margin` widens the first box's slabs that clip, and narrows the second's.
+static V4D_SCALAR void clip_square(const slab_pair *pair, double margin, polygon *p) {
+    p->count = 0;
+    for (int corner = 0; corner < 4; corner++) {
+        add_vertex(p, corner == 1 || corner == 2 ? 1 : -1, corner < 2 ? -1 : 1, SIDE_OF_SQUARE);
+    }
+    for (int line = 0; line < 4; line++) {
+        const int index = pair->clipping[line / 2];
+        const slab *cutter = &pair->slabs[index];
+        const double sign = line % 2 ? 1 : -1;
+        cut_polygon(p, sign * cutter->normal[0], sign * cutter->normal[1],
+                    cutter->limits[line % 2] + (index < 2 ? margin : -margin), line);
+    }
+}
+
+/// The shared area in the square's coordinates. It is 0 for boxes that only touch.
+static V4D_SCALAR double clipped_area(const slab_pair *pair) {
+    polygon p;
+    clip_square(pair, 0, &p);
+    double twice = 0;
+    for (int v = 0; v < p.count; v++) {
+        const double *from = p.vertices[v];
+        const double *to = p.vertices[(v + 1) % p.count];
+        twice += (from[0] + to[0]) * (to[1] - from[1]);
+    }
+    return twice > 1e-12 ? 0.5 * twice : 0;
+}
+
+static V4D_SCALAR unbounded area_of_box(const double box[]) {
+    return u_product(u_scaled(box[V4D_WIDTH], 0), u_scaled(box[V4D_HEIGHT], 0));
+}
+
+V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_RECTANGLE_FIELDS],
+                                                const double b[V4D_RECTANGLE_FIELDS],
+                                                v4d_overlap_mode mode) {
+    slab_pair pair;
+    if (!find_slabs(a, b, &pair)) {
+        return 0;
+    }
+    const unbounded shared = u_times(clipped_area(&pair), pair.unit_area);
+    return mode == V4D_IOF ? fmin(u_to_double(u_quotient(shared, area_of_box(a))), 1.0)
+                           : u_to_double(shared);
+}
+
+/// Derivatives of the shared area, in the square's coordinates, by the motions of one slab.
+typedef struct slab_flows {
+    /// By moving it across itself, at a speed of s, t or 1.
+    unbounded moving[TERMS];
+    /// By widening it in proportion, and the same less the area. Either may be nothing beside the
+    /// other, so neither is worked out from the other where that would cancel.
+    unbounded widening, excess;
+} slab_flows;
+
+/// Integrates s, t and 1 along the polygon's edges, for each of the four lines that clip.
+static V4D_SCALAR void integrate_edges(const slab_pair *pair, double integrals[4][TERMS]) {
+    memset(integrals, 0, 4 * sizeof integrals[0]);
+    // Where sides of both boxes lie in one line, each margin gives the edge to one of them.
+    for (int round = 0; round < 2; round++) {
+        polygon p;
+        clip_square(pair, round ? 1e-14 : -1e-14, &p);
+        for (int v = 0; v < p.count; v++) {
+            if (p.lines[v] != SIDE_OF_SQUARE) {
+                const double *from = p.vertices[v];
+                const double *to = p.vertices[(v + 1) % p.count];
+                // The normal's larger component is 1, so this is half the length over its norm.
+                const double weight = 0.5 * fmax(fabs(to[0] - from[0]), fabs(to[1] - from[1]));
+                double *sums = integrals[p.lines[v]];
+                sums[TERM_S] += weight * 0.5 * (from[0] + to[0]);
+                sums[TERM_T] += weight * 0.5 * (from[1] + to[1]);
+                sums[TERM_ONE] += weight;
+            }
+        }
+    }
+}
+
+static V4D_SCALAR void find_flows(const slab_pair *pair, unbounded area, slab_flows flows[SLABS]) {
+    double integrals[4][TERMS];
+    integrate_edges(pair, integrals);
+    for (int line = 0; line < 4; line += 2) {
+        const slab *cutter = &pair->slabs[pair->clipping[line / 2]];
+        slab_flows *own = &flows[pair->clipping[line / 2]];
+        const double *lower = integrals[line];
+        const double *upper = integrals[line + 1];
+        for (int term = 0; term < TERMS; term++) {
+            own->moving[term] = u_quotient(u_scaled(upper[term] - lower[term], 0), cutter->rate);
+        }
+        own->widening = u_times(upper[TERM_ONE] + lower[TERM_ONE],
+                                u_quotient(cutter->half_width, cutter->rate));
+        own->excess = u_difference(own->widening, area);
+    }
+    for (int axis = 0; axis < 2; axis++) {
+        slab_flows *own = &flows[pair->square[axis]];
+        for (int term = 0; term < TERMS; term++) {
+            unbounded sum = u_scaled(0, 0);
+            for (int k = 0; k < 2; k++) {
+                const int index = pair->clipping[k];
+                sum = u_difference(
+                    sum, u_product(pair->slabs[index].distance[axis], flows[index].moving[term]));
+            }
+            if (term == axis) {
+                own->excess = sum;
+                own->widening = sum = u_sum(sum, area);
+            }
+            own->moving[term] = u_quotient(sum, pair->slabs[pair->square[axis]].half_width);
+        }
+    }
+}
+
+/// The derivative by turning a box, in radians. Each of its slabs then moves at a speed that is
+/// the distance from the other one's middle.
+static V4D_SCALAR unbounded turning_flow(const slab slabs[2], const slab_flows flows[2]) {
+    unbounded sum = u_scaled(0, 0);
+    for (int term = 0; term < TERMS; term++) {
+        sum = u_sum(sum, u_difference(u_product(flows[0].moving[term], slabs[1].distance[term]),
+                                      u_product(flows[1].moving[term], slabs[0].distance[term])));
+    }
+    return sum;
+}
+
+/// The derivatives of a result by the shared area, and by each box's relative growth.
+typedef struct result_slopes {
+    unbounded shared, growth[2];
+} result_slopes;
+
+/// IoF's slope by the first box's growth is left out, as `excess` has it.
+static V4D_SCALAR result_slopes slopes_of_result(const double a[], const double b[],
+                                                 unbounded shared, v4d_overlap_mode mode) {
+    const unbounded zero = u_scaled(0, 0);
+    const unbounded one = u_scaled(1, 0);
+    const unbounded areas[2] = {area_of_box(a), area_of_box(b)};
+    if (mode != V4D_IOU) {
+        return (result_slopes){mode == V4D_IOF ? u_quotient(one, areas[0]) : one, {zero, zero}};
+    }
+    const unbounded both = u_sum(areas[0], areas[1]);
+    const unbounded united = u_difference(both, shared);
+    // At its peak the IoU has no slope, and rounding must not give it one.
+    const bool at_peak = u_to_double(u_quotient(shared, united)) > 1 - 1e-13;
+    const unbounded factor = at_peak ? zero : u_quotient(one, u_product(united, united));
+    const unbounded by_area = u_times(-1, u_product(factor, shared));
+    return (result_slopes){u_product(factor, both),
+                           {u_product(by_area, areas[0]), u_product(by_area, areas[1])}};
+}
+
+V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_RECTANGLE_FIELDS],
+                                                const double b[V4D_RECTANGLE_FIELDS],
+                                                v4d_overlap_mode mode, double slope,
+                                                double gradients[2][V4D_RECTANGLE_NUMBERS]) {
+    memset(gradients, 0, 2 * sizeof gradients[0]);
+    slab_pair pair;
+    if (!find_slabs(a, b, &pair)) {
+        return;
+    }
+    const double area = clipped_area(&pair);
+    if (area == 0) {
+        return;
+    }
+    slab_flows all_flows[SLABS];
+    find_flows(&pair, u_scaled(area, 0), all_flows);
+    const result_slopes by = slopes_of_result(a, b, u_times(area, pair.unit_area), mode);
+    const unbounded by_flow = u_product(by.shared, pair.unit_area);
+    for (int i = 0; i < 2; i++) {
+        const double *box = i ? b : a;
+        const slab_flows *flows = &all_flows[i ? 2 : 0];
+        const unbounded along = u_product(by_flow, flows[0].moving[TERM_ONE]);
+        const unbounded across = u_product(by_flow, flows[1].moving[TERM_ONE]);
+        unbounded gradient[V4D_RECTANGLE_NUMBERS];
+        gradient[V4D_X] = u_sum(u_times(box[V4D_COSINE], along), u_times(box[V4D_SINE], across));
+        gradient[V4D_Y] =
+            u_difference(u_times(box[V4D_COSINE], across), u_times(box[V4D_SINE], along));
+        for (int k = 0; k < 2; k++) {
+            const unbounded flow = mode == V4D_IOF && i == 0 ? flows[k].excess : flows[k].widening;
+            gradient[V4D_WIDTH + k] = u_quotient(u_sum(u_product(by_flow, flow), by.growth[i]),
+                                                 u_scaled(box[V4D_WIDTH + k], 0));
+        }
+        gradient[V4D_DEGREES] =
+            u_times(RADIANS_PER_DEGREE.high,
+                    u_product(by_flow, turning_flow(&pair.slabs[i ? 2 : 0], flows)));
+        for (int field = 0; field < V4D_RECTANGLE_NUMBERS; field++) {
+            gradients[i][field] = u_to_double(u_product(u_scaled(slope, 0), gradient[field]));
+        }
+    }
+}

@@ -1,0 +1,11 @@
+// Orders boxes along a Z-curve, so that those close in the order are close in space.
+#pragma once
+
+#include "runtime/sort.h"
+#include "runtime/view.h"
+
+/// Fills `order` with the boxes' indices. Rotated boxes (2 axes) go by their centres and 3D boxes
+/// (3 axes) by their first corners. `order` and `spare` have an item for each box.
+/// If `ids` has data, the boxes go by those first, and each item's key is its id.
+void v4d_z_order(const v4d_view *boxes, int axes, const v4d_view *ids, v4d_keyed *order,
+                 v4d_keyed *spare);

@@ -1,0 +1,92 @@
+// Brings attention's levels into one table on the device, and bounds them there.
+#pragma once
+
+#include "ops/attention/attention.h"
+#include "simd/cuda/real.cuh"
+
+namespace {
+
+struct Level {
+    real width, height;
+    lane_int start;
+    bool fits; ///< if not, it has no pixels
+};
+
+constexpr int LEVELS_AT_ONCE = 16;
+
+/// One number of each level. Those on the CPU travel in the launch's own arguments, which a CUDA
+/// graph keeps and a copy from pageable memory would wait for.
+struct LevelNumbers {
+    const char *on_device;
+    int64_t stride;
+    v4d_dtype dtype;
+    int64_t given[LEVELS_AT_ONCE];
+
+    static LevelNumbers of(const v4d_view &table, bool on_cpu, int column, int64_t first,
+                           int64_t count) {
+        LevelNumbers numbers{nullptr, table.strides[0], table.dtype, {}};
+        if (table.data) {
+            const char *data = table.data + first * table.strides[0] + column * table.strides[1];
+            numbers.on_device = on_cpu ? nullptr : data;
+            for (int64_t i = 0; on_cpu && i < count; i++) {
+                numbers.given[i] = v4d_read_integer(data + i * numbers.stride, table.dtype);
+            }
+        }
+        return numbers;
+    }
+
+    [[nodiscard]] __device__ int64_t at(int level) const {
+        return on_device ? v4d_read_integer(on_device + level * stride, dtype) : given[level];
+    }
+};
+
+struct LevelBatch {
+    LevelNumbers heights, widths, starts;
+    bool has_starts;
+    int64_t first, count, pixels;
+};
+
+/// A thread to each level. Entry `first + count` of the table gets only its start.
+__global__ void __launch_bounds__(LEVELS_AT_ONCE) bound_levels(LevelBatch batch, Level *table) {
+    __shared__ v4d_level levels[LEVELS_AT_ONCE];
+    const int own = thread_in_block();
+    if (own < batch.count) {
+        levels[own] = {batch.heights.at(own), batch.widths.at(own), batch.starts.at(own)};
+    }
+    __syncthreads();
+    if (own != 0) {
+        return;
+    }
+    table += batch.first;
+    int64_t end = batch.first == 0 ? 0 : table->start;
+    for (int i = 0; i < batch.count; i++) {
+        v4d_level level = levels[i];
+        level.start = batch.has_starts ? level.start : end;
+        const bool fits = v4d_level_fits(level, batch.pixels);
+        if (!fits || level.height == 0 || level.width == 0) {
+            level = {0, 0, end};
+        }
+        table[i] = {static_cast<real>(level.width), static_cast<real>(level.height),
+                    static_cast<lane_int>(level.start), fits};
+        end = level.start + level.height * level.width;
+    }
+    table[batch.count].start = static_cast<lane_int>(end);
+}
+
+inline const Level *queue_levels(Queue &queue, const v4d_attention_problem &p) {
+    Level *table = queue.scratch<Level>(p.level_count + 1);
+    for (int64_t first = 0; first < p.level_count && !queue.failed(); first += LEVELS_AT_ONCE) {
+        const int64_t count = v4d_min(LEVELS_AT_ONCE, p.level_count - first);
+        const LevelBatch batch{LevelNumbers::of(p.shapes, p.shapes_on_cpu, 0, first, count),
+                               LevelNumbers::of(p.shapes, p.shapes_on_cpu, 1, first, count),
+                               LevelNumbers::of(p.starts, p.starts_on_cpu, 0, first, count),
+                               p.starts.data != nullptr,
+                               first,
+                               count,
+                               p.pixels};
+        queue.launch(bound_levels, 1, LEVELS_AT_ONCE, batch, table);
+    }
+    return table;
+}
+
+} // namespace

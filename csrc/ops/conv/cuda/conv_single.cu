@@ -1,0 +1,14 @@
+// Deformable convolution in single precision.
+#define V4D_SINGLE_PRECISION
+
+#include "ops/conv/cuda/conv.cuh"
+
+namespace {
+
+void run(v4d_call *call, const v4d_conv_problem &problem) {
+    (problem.needs_double ? conv_double : conv)(call, problem);
+}
+
+const Registration registration("conv", with_problem<v4d_conv_problem, run>);
+
+} // namespace

@@ -1,0 +1,197 @@
+// The sparse join. Both sets are ordered by frame and then along a Z-curve. The second becomes a
+// tree, in which the first is looked up chunk by chunk; what that finds is then put in order.
+#include "ops/join/join.h"
+#include "ops/join/cpu/search.h"
+
+#include "geometry/z_order.h"
+#include "runtime/free_memory.h"
+#include "runtime/scratch.h"
+#include "runtime/threads.h"
+
+#include <inttypes.h>
+
+static void find_order(const void *argument, int64_t set, int worker) {
+    const join_job *job = argument;
+    v4d_z_order(&job->problem->boxes[set], job->first.family->axes, &job->problem->frames[set],
+                job->orders[set], job->spares[worker]);
+}
+
+static bool prepare_sets(v4d_call *call, join_job *job) {
+    const int64_t counts[2] = {job->problem->boxes[0].shape[0], job->problem->boxes[1].shape[0]};
+    const int workers =
+        v4d_workers(call, v4d_min(counts[0], counts[1]) < V4D_THREADED_SORT_ITEMS ? 1 : 2);
+    for (int i = 0; i < 2; i++) {
+        job->orders[i] = v4d_scratch(call, counts[i], sizeof(v4d_keyed));
+        job->spares[i] = i < workers
+                             ? v4d_scratch(call, v4d_max(counts[0], counts[1]), sizeof(v4d_keyed))
+                             : NULL;
+    }
+    if (v4d_failed(call)) {
+        return false;
+    }
+    const box_family *family = family_of(job->problem->kind);
+    job->first = (box_set){family, &job->problem->boxes[0], job->orders[0], .count = counts[0]};
+    job->second = (box_set){family, &job->problem->boxes[1], .order = job->orders[1]};
+    v4d_parallel_for(call, workers, 2, find_order, job);
+    // They have served, and one has room for this.
+    job->starts = (int64_t *)job->spares[0];
+    return V4D_CPU(prepare_boxes)(call, &job->second) &&
+           V4D_CPU(build_box_tree)(call, &job->second, &job->tree);
+}
+
+/// Goes over the chunks that have no matches yet. False if a worker's buffer was too small.
+static bool run_pass(v4d_call *call, join_job *job, join_pass pass) {
+    job->pass = pass;
+    v4d_parallel_for(call, job->workers, job->chunks, search_chunk, job);
+    bool finished = true;
+    for (int worker = 0; worker < job->workers; worker++) {
+        finished &= !job->buffers[worker].full;
+        job->buffers[worker].full = false;
+    }
+    return finished;
+}
+
+/// Counts the pairs that are not yet collected, and says whether there are at most `most`.
+static bool count_rest(v4d_call *call, join_job *job, join_pass pass, int64_t most) {
+    job->most = most;
+    *job->counted = 0;
+    run_pass(call, job, pass);
+    return *job->counted <= most;
+}
+
+/// Collects the rest, after their exact count.
+static bool collect_counted(v4d_call *call, join_job *job) {
+    // A batch is only collected if all of it would fit, so each chunk gets that much to spare.
+    v4d_keyed *memory =
+        v4d_scratch(call, *job->counted + job->chunks * BATCH_PAIRS, sizeof(v4d_keyed));
+    job->rooms = (v4d_keyed **)v4d_scratch(call, job->chunks + 1, sizeof(v4d_keyed *));
+    if (v4d_failed(call)) {
+        return false;
+    }
+    job->rooms[0] = memory;
+    for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
+        job->rooms[chunk + 1] =
+            job->rooms[chunk] + (job->matches[chunk] ? 0 : job->totals[chunk] + BATCH_PAIRS);
+    }
+    return run_pass(call, job, COLLECT_MATCHES);
+}
+
+typedef enum outlook { PLENTY_OF_ROOM, JUST_ENOUGH_ROOM, NO_ROOM } outlook;
+
+/// Finds out whether the whole result will fit in memory, without taking any.
+static outlook look_ahead(v4d_call *call, join_job *job) {
+    const int64_t result_bytes =
+        (int64_t)sizeof(int64_t[2]) + v4d_float_bytes(job->problem->iou_dtype);
+    const int64_t match_bytes = sizeof(v4d_keyed);
+    int64_t collected = 0;
+    for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
+        collected += job->matches[chunk] ? job->totals[chunk] : 0;
+    }
+    const int64_t free_bytes = v4d_free_memory();
+    const int64_t spare_bytes = free_bytes - collected * result_bytes;
+    // Buffers that double may add up to four times what they hold.
+    if (count_rest(call, job, COUNT_CANDIDATES, spare_bytes / (4 * match_bytes + result_bytes))) {
+        return PLENTY_OF_ROOM;
+    }
+    if (count_rest(call, job, COUNT_MATCHES, spare_bytes / (match_bytes + result_bytes))) {
+        return JUST_ENOUGH_ROOM;
+    }
+    v4d_fail(call, V4D_OUT_OF_MEMORY,
+             "out of memory: the %" PRId64 " MB that are free can't hold over %" PRId64
+             " pairs. Give frames, a higher min_iou or fewer boxes",
+             free_bytes / 1000000, collected + v4d_max(job->most, 0));
+    return NO_ROOM;
+}
+
+/// Only the calling thread may allocate. So a worker whose buffer is full gives up, and the chunks
+/// that are left get another round, with twice the room.
+static bool search_all(v4d_call *call, join_job *job) {
+    job->buffers = v4d_scratch(call, job->workers, sizeof(match_buffer));
+    job->matches = (v4d_keyed **)v4d_scratch(call, job->chunks, sizeof(v4d_keyed *));
+    job->totals = v4d_scratch(call, job->chunks, sizeof(int64_t));
+    if (v4d_failed(call)) {
+        return false;
+    }
+    memset((void *)job->matches, 0, (size_t)job->chunks * sizeof(v4d_keyed *));
+    memset(job->buffers, 0, (size_t)job->workers * sizeof(match_buffer));
+    const int64_t boxes = job->first.count + job->second.count;
+    // Room for more pairs than this is only taken once it is known that all of them will fit.
+    int64_t unchecked = v4d_max(1 << 23, 4 * boxes);
+    for (int64_t room = boxes / job->workers + 4 * (int64_t)BATCH_PAIRS;; room *= 2) {
+        if (room * job->workers > unchecked) {
+            const outlook ahead = look_ahead(call, job);
+            if (ahead != PLENTY_OF_ROOM) {
+                return ahead == JUST_ENOUGH_ROOM && collect_counted(call, job);
+            }
+            unchecked = INT64_MAX;
+        }
+        v4d_keyed *memory = v4d_scratch(call, room, job->workers * (int64_t)sizeof(v4d_keyed));
+        if (!memory) {
+            return false;
+        }
+        for (int worker = 0; worker < job->workers; worker++, memory += room) {
+            job->buffers[worker] = (match_buffer){.next = memory, .end = memory + room};
+        }
+        if (run_pass(call, job, COLLECT_MATCHES)) {
+            return true;
+        }
+    }
+}
+
+static void write_chunk(const void *argument, int64_t task, int worker) {
+    (void)worker;
+    const join_job *job = argument;
+    const v4d_keyed *boxes = job->orders[0] + task * CHUNK_BOXES;
+    const int64_t count = v4d_min(CHUNK_BOXES, job->first.count - task * CHUNK_BOXES);
+    // First, and apart, so that the misses of these scattered reads and writes overlap.
+    v4d_range ranges[CHUNK_BOXES];
+    for (int64_t box = 0; box < count; box++) {
+        ranges[box] = (v4d_range){job->starts[boxes[box].index], job->starts[boxes[box].index + 1]};
+        __builtin_prefetch(job->pairs.data + ranges[box].begin * (int64_t)sizeof(int64_t[2]), 1);
+        __builtin_prefetch(job->iou.data + ranges[box].begin * job->iou.item_bytes, 1);
+    }
+    v4d_keyed *match = job->matches[task];
+    int64_t *pairs = (int64_t *)job->pairs.data;
+    for (int64_t box = 0; box < count; box++) {
+        const v4d_range range = ranges[box];
+        if (range.end - range.begin > 1) {
+            v4d_sort(match, (v4d_keyed *)(pairs + 2 * range.begin), range.end - range.begin);
+        }
+        for (int64_t at = range.begin; at < range.end; at++, match++) {
+            pairs[2 * at] = boxes[box].index;
+            pairs[2 * at + 1] = (int64_t)match->key;
+            double iou = 0;
+            memcpy(&iou, &match->index, sizeof iou);
+            v4d_write_float(job->iou.data + at * job->iou.item_bytes, job->iou.dtype, iou);
+        }
+    }
+}
+
+void V4D_CPU(join)(v4d_call *call, const void *argument) {
+    const v4d_join_problem *problem = argument;
+    _Atomic int64_t counted = 0;
+    join_job job = {.problem = problem, .counted = &counted};
+    v4d_view outputs[2];
+    const int64_t count = problem->boxes[0].shape[0];
+    if (count == 0 || problem->boxes[1].shape[0] == 0) {
+        call->reserve(call, 0, outputs);
+        return;
+    }
+    job.chunks = v4d_divide_up(count, CHUNK_BOXES);
+    job.workers = v4d_workers(call, job.chunks / 2);
+    if (!prepare_sets(call, &job) || !search_all(call, &job)) {
+        return;
+    }
+    int64_t total = 0;
+    for (int64_t box = 0; box < count; box++) {
+        const int64_t matches = job.starts[box];
+        job.starts[box] = total;
+        total += matches;
+    }
+    job.starts[count] = total;
+    if (call->reserve(call, total, outputs)) {
+        job.pairs = outputs[0];
+        job.iou = outputs[1];
+        v4d_parallel_for(call, job.workers, job.chunks, write_chunk, &job);
+    }
+}

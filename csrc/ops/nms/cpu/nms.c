@@ -1,0 +1,83 @@
+// Greedy suppression. A tree holds the boxes that are still undecided, so a kept box meets only its
+// neighbours among those, and no matrix of pairs is ever made.
+#include "ops/nms/nms.h"
+#include "ops/nms/cpu/sweep.h"
+
+#include "geometry/selection.h"
+#include "geometry/z_order.h"
+#include "runtime/scratch.h"
+#include "runtime/threads.h"
+
+static void rank_by_score(const v4d_view *scores, v4d_keyed *ranking, v4d_keyed *spare) {
+    for (int64_t box = 0; box < scores->shape[0]; box++) {
+        double score = v4d_read_float(scores->data + box * scores->strides[0], scores->dtype);
+        ranking[box] = (v4d_keyed){v4d_rank_key(score), box};
+    }
+    v4d_sort(ranking, spare, scores->shape[0]);
+}
+
+/// The boxes in two orders, which are found side by side.
+typedef struct orders {
+    const v4d_nms_problem *problem;
+    v4d_keyed *by_score, *by_place;
+    v4d_keyed *spares[2];
+} orders;
+
+static void find_order(const void *job, int64_t task, int worker) {
+    const orders *o = job;
+    if (task == 0) {
+        v4d_z_order(&o->problem->boxes, family_of(o->problem->kind)->axes, &o->problem->labels,
+                    o->by_place, o->spares[worker]);
+    } else {
+        rank_by_score(&o->problem->scores, o->by_score, o->spares[worker]);
+    }
+}
+
+static bool find_orders(v4d_call *call, orders *o, int64_t count) {
+    const int workers = v4d_workers(call, count < V4D_THREADED_SORT_ITEMS ? 1 : 2);
+    o->by_score = v4d_scratch(call, count, sizeof(v4d_keyed));
+    o->by_place = v4d_scratch(call, count, sizeof(v4d_keyed));
+    o->spares[0] = v4d_scratch(call, count, sizeof(v4d_keyed));
+    o->spares[1] = workers > 1 ? v4d_scratch(call, count, sizeof(v4d_keyed)) : NULL;
+    if (v4d_failed(call)) {
+        return false;
+    }
+    v4d_parallel_for(call, workers, 2, find_order, o);
+    // The scores' keys have served. Each ranked box's becomes its place.
+    uint64_t *place_of = (uint64_t *)o->spares[0];
+    for (int64_t place = 0; place < count; place++) {
+        place_of[o->by_place[place].index] = (uint64_t)place;
+    }
+    for (int64_t rank = 0; rank < count; rank++) {
+        o->by_score[rank].key = place_of[o->by_score[rank].index];
+    }
+    return true;
+}
+
+void V4D_CPU(nms)(v4d_call *call, const void *argument) {
+    const v4d_nms_problem *problem = argument;
+    const int64_t count = problem->boxes.shape[0];
+    v4d_view keep;
+    if (count == 0) {
+        call->reserve(call, 0, &keep);
+        return;
+    }
+    const box_family *family = family_of(problem->kind);
+    orders o = {.problem = problem};
+    if (!find_orders(call, &o, count)) {
+        return;
+    }
+    contest c;
+    c.set = (box_set){.family = family, .source = &problem->boxes, .order = o.by_place};
+    c.threshold = problem->threshold + v4d_rounding_allowance(problem->threshold);
+    c.labelled = problem->labels.data != NULL;
+    if (V4D_CPU(prepare_boxes)(call, &c.set) &&
+        V4D_CPU(build_box_tree)(call, &c.set, &c.undecided)) {
+        // The sorts are done with their spare memory.
+        int64_t *indices = (int64_t *)o.spares[0];
+        const int64_t kept = sweep(call, &c, o.by_score, indices);
+        if (call->reserve(call, kept, &keep)) {
+            memcpy(keep.data, indices, (size_t)kept * sizeof(int64_t));
+        }
+    }
+}

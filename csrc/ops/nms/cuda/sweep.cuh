@@ -1,0 +1,104 @@
+// Decides which boxes of one chunk are kept, given which of them would suppress which.
+#pragma once
+
+#include "geometry/cuda/ranking.cuh"
+
+namespace {
+
+using namespace v4d::cuda;
+
+using Word = unsigned long long;
+/// One word tells which of a box's words have a bit set.
+constexpr int WORD_BITS = 64, CHUNK_BOXES = WORD_BITS * WORD_BITS, SWEEP_THREADS = 512;
+
+/// What is known of one box of a chunk.
+struct Threats {
+    Word dropped; ///< by a box of an earlier chunk
+    Word used_words;
+    Word rivals[WORD_BITS]; ///< the earlier boxes of its own chunk that drop it if they are kept
+};
+
+/// The boxes that have been kept so far.
+struct Kept {
+    int64_t *count, *ranks, *indices;
+};
+
+__device__ inline Word bit_of(int64_t box) {
+    return Word{1} << (box % WORD_BITS);
+}
+
+enum class Fate : uint8_t { KEEP, DROP, WAIT };
+
+__device__ inline Fate fate_of(const Threats &box, const Word *kept, const Word *open) {
+    Fate fate = Fate::KEEP;
+    for (Word words = box.used_words; words; words &= words - 1) {
+        const int word = v4d_lowest_bit(words);
+        if (box.rivals[word] & kept[word]) {
+            return Fate::DROP;
+        }
+        fate = box.rivals[word] & open[word] ? Fate::WAIT : fate;
+    }
+    return fate;
+}
+
+/// Each round decides every box whose rivals allow it, so there are as many rounds as links in the
+/// longest chain of rivals: a few, where a sweep in order would take a step for each box.
+__device__ inline void decide(const Threats *threats, int64_t count, Word *kept, Word *open) {
+    __shared__ Fate fates[CHUNK_BOXES];
+    for (bool waiting = true; waiting;) {
+        for (const int64_t box : block_items(count)) {
+            const bool is_open = open[box / WORD_BITS] & bit_of(box);
+            fates[box] = is_open ? fate_of(threats[box], kept, open) : Fate::DROP;
+        }
+        __syncthreads();
+        waiting = false;
+        for (const int64_t word : block_items(v4d_divide_up(count, WORD_BITS))) {
+            for (Word boxes = open[word]; boxes; boxes &= boxes - 1) {
+                const int bit = v4d_lowest_bit(boxes);
+                const Fate fate = fates[word * WORD_BITS + bit];
+                kept[word] |= fate == Fate::KEEP ? bit_of(bit) : 0;
+                open[word] &= fate == Fate::WAIT ? ~Word{0} : ~bit_of(bit);
+            }
+            waiting = waiting || open[word];
+        }
+        waiting = __syncthreads_or(waiting);
+    }
+}
+
+/// One block. Appends to `all` what it keeps of the boxes from rank `begin` on.
+__global__ void __launch_bounds__(SWEEP_THREADS)
+    sweep(const Threats *threats, const Ranked *order, int64_t begin, int64_t count, Kept all) {
+    __shared__ Word kept[WORD_BITS];
+    __shared__ Word open[WORD_BITS];
+    __shared__ int64_t places[WORD_BITS];
+    for (const int64_t word : block_items(WORD_BITS)) {
+        kept[word] = open[word] = 0;
+    }
+    __syncthreads();
+    for (const int64_t box : block_items(count)) {
+        if (!threats[box].dropped) {
+            atomicOr(open + box / WORD_BITS, bit_of(box));
+        }
+    }
+    __syncthreads();
+    decide(threats, count, kept, open);
+    if (thread_in_block() == 0) {
+        int64_t total = begin == 0 ? 0 : *all.count;
+        for (int word = 0; word < WORD_BITS; word++) {
+            places[word] = total;
+            total += __popcll(kept[word]);
+        }
+        *all.count = total;
+    }
+    __syncthreads();
+    for (const int64_t box : block_items(count)) {
+        const Word word = kept[box / WORD_BITS];
+        if (word & bit_of(box)) {
+            const int64_t place = places[box / WORD_BITS] + __popcll(word & (bit_of(box) - 1));
+            all.ranks[place] = begin + box;
+            all.indices[place] = order[begin + box].index;
+        }
+    }
+}
+
+} // namespace

@@ -1,0 +1,103 @@
+// Non-maximum suppression: the description, and the functions of the C API.
+#include "ops/nms/nms.h"
+
+#include "geometry/box_kinds.h"
+#include "ops/list.h"
+
+enum { KIND = 1, BOXES, SCORES, THRESHOLD, LABELS, KEEP, BUFFER };
+
+static const v4d_op ops[] = {
+    {.name = "nms_rotated",
+     .family = &v4d_nms_family,
+     .inputs = {BOXES, SCORES, THRESHOLD, LABELS},
+     .outputs = {KEEP},
+     .defaults = 1,
+     .onnx = {"NMSRotated", .inputs = {BOXES, SCORES, THRESHOLD, LABELS}}},
+    {.name = "nms_3d",
+     .family = &v4d_nms_family,
+     .inputs = {BOXES, SCORES, THRESHOLD, LABELS},
+     .outputs = {KEEP},
+     .defaults = 1,
+     .presets = {[KIND] = V4D_3D_BOXES},
+     .onnx = {"NMS3D", .inputs = {BOXES, SCORES, THRESHOLD, LABELS}}},
+    {0},
+};
+
+static void run(v4d_request *request) {
+    const v4d_nms_problem problem = {
+        .kind = (v4d_box_kind)request->values[KIND].integer,
+        .boxes = request->views[BOXES],
+        .scores = request->views[SCORES],
+        .labels = request->views[LABELS],
+        .threshold = request->values[THRESHOLD].number,
+    };
+    request->kernel(&request->call, &problem);
+}
+
+const v4d_family v4d_nms_family = {
+    .name = "nms",
+    .arguments =
+        {
+            [KIND] = V4D_BOX_KIND_ARGUMENT,
+            [BOXES] = V4D_BOXES_ARGUMENT("boxes", "N", KIND),
+            [SCORES] = {"scores", .shape = {"N", "with one for each box"}},
+            [THRESHOLD] = {"iou_threshold", V4D_FLOAT, .refuses_nan = true},
+            [LABELS] = {"labels", .dtypes = V4D_ANY_INTEGER, .like = SCORES, .optional = true},
+            [KEEP] = {"keep", .dtypes = V4D_INDICES, .shape = {.sizes = "?"}, .written = true},
+            // A caller of the C API supplies room for every box, of which KEEP becomes the start.
+            [BUFFER] = {"keep", .dtypes = V4D_INDICES, .like = SCORES, .written = true},
+        },
+    .ops = ops,
+    .run = run,
+    .cpu = {V4D_EACH_ISA(nms)},
+    .cuda = true,
+};
+
+static void start(v4d_request *request, const v4d_host *host, v4d_box_kind kind,
+                  const DLTensor *boxes, const DLTensor *scores, const DLTensor *labels) {
+    v4d_start(request, &ops[kind == V4D_3D_BOXES], host);
+    request->values[KIND].integer = kind;
+    request->values[BOXES].tensor = boxes;
+    request->values[SCORES].tensor = scores;
+    request->values[LABELS].tensor = labels;
+}
+
+static bool take_start_of_buffer(v4d_request *request, int position, const DLTensor *outline,
+                                 const DLTensor **tensor) {
+    (void)position;
+    (void)outline;
+    DLTensor *keep = request->context;
+    *keep = *request->values[BUFFER].tensor;
+    keep->shape = &V4D_SIZE(request, '?');
+    request->values[BUFFER].tensor = NULL; // Or the two would be refused for overlapping.
+    *tensor = keep;
+    return true;
+}
+
+v4d_status v4d_nms(const v4d_host *host, v4d_box_kind kind, const DLTensor *boxes,
+                   const DLTensor *scores, const DLTensor *labels, double iou_threshold,
+                   DLTensor *keep, int64_t *kept) {
+    v4d_request request;
+    start(&request, host, kind, boxes, scores, labels);
+    request.values[THRESHOLD].number = iou_threshold;
+    request.values[BUFFER].tensor = keep;
+    request.new_output = take_start_of_buffer;
+    request.context = &(DLTensor){0};
+    if (v4d_is_given(&request, "keep", keep) && v4d_is_given(&request, "kept", kept) &&
+        v4d_run(&request).code == V4D_OK) {
+        *kept = V4D_SIZE(&request, '?');
+    }
+    return request.call.status;
+}
+
+v4d_status v4d_nms_rotated(const v4d_host *host, const DLTensor *boxes, const DLTensor *scores,
+                           double iou_threshold, DLTensor *keep, int64_t *kept) {
+    return v4d_nms(host, V4D_ROTATED_BOXES, boxes, scores, NULL, iou_threshold, keep, kept);
+}
+
+v4d_status v4d_check_nms(v4d_box_kind kind, const DLTensor *boxes, const DLTensor *scores,
+                         const DLTensor *labels) {
+    v4d_request request;
+    start(&request, NULL, kind, boxes, scores, labels);
+    return v4d_check(&request);
+}

@@ -1,0 +1,13 @@
+// Non-maximum suppression: what the kernels are given.
+#pragma once
+
+#include "runtime/instruction_set.h"
+
+/// The kernel reserves its one output, the indices to keep, once it has counted them.
+typedef struct v4d_nms_problem {
+    v4d_box_kind kind;
+    v4d_view boxes, scores, labels;
+    double threshold;
+} v4d_nms_problem;
+
+v4d_kernel V4D_EACH_ISA(nms);

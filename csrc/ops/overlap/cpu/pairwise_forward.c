@@ -1,0 +1,236 @@
+// The matrix of all pairs, tile by tile: zero it, find the pairs whose bounds meet, and measure
+// those.
+#include "geometry/cpu/box_set.h"
+#include "ops/overlap/cpu/passes.h"
+
+#include "runtime/integers.h"
+#include "runtime/threads.h"
+
+// A tile's column bounds stay in L1, and its part of the output in L2.
+enum { TILE_COLUMNS = 1024, TILE_PAIRS = 1 << 15, TILES_PER_THREAD = 8 };
+
+enum { SHORTEST_RUN = 16, STREAMED_BOXES = 8192 };
+
+enum { ROWS, COLUMNS, NEITHER };
+
+typedef struct iou_job {
+    const v4d_overlap_problem *problem;
+    box_set sets[2];
+    /// A set of which each box is in one tile only. The tiles prepare it, a chunk at a time.
+    int streamed;
+    int64_t tile_size[2], tiles_across;
+} iou_job;
+
+/// Ranges of two sets, by ROWS and COLUMNS.
+typedef struct tile {
+    const box_set *sets[2];
+    int64_t begin[2], end[2];
+    /// The index in the matrix of the pair of the sets' first boxes.
+    int64_t origin;
+} tile;
+
+static void zero_tile(const v4d_view *matrix, const tile *t) {
+    char *start =
+        matrix->data + t->begin[ROWS] * matrix->strides[0] + t->begin[COLUMNS] * matrix->item_bytes;
+    const int64_t width = (t->end[COLUMNS] - t->begin[COLUMNS]) * matrix->item_bytes;
+    const int64_t height = t->end[ROWS] - t->begin[ROWS];
+    if (width == matrix->strides[0]) {
+        memset(start, 0, (size_t)(width * height));
+        return;
+    }
+    for (int64_t row = 0; row < height; row++) {
+        memset(start + row * matrix->strides[0], 0, (size_t)width);
+    }
+}
+
+static void scatter(const v4d_view *matrix, int64_t origin, const pair_batch *batch,
+                    const double *values) {
+    const int64_t width = matrix->shape[1];
+    const int count = batch->count;
+    if (matrix->dtype == V4D_FLOAT32) {
+        float *to = (float *)matrix->data + origin;
+        for (int pair = 0; pair < count; pair++) {
+            to[batch->first[pair] * width + batch->second[pair]] = (float)values[pair];
+        }
+    } else {
+        double *to = (double *)matrix->data + origin;
+        for (int pair = 0; pair < count; pair++) {
+            to[batch->first[pair] * width + batch->second[pair]] = values[pair];
+        }
+    }
+}
+
+static void flush(const v4d_overlap_problem *problem, const tile *t, pair_batch *batch) {
+    if (batch->count == 0) {
+        return;
+    }
+    t->sets[ROWS]->family->measure(t->sets[ROWS], t->sets[COLUMNS], batch);
+    scatter(&problem->result, t->origin, batch, batch->value);
+    if (problem->volume.data) {
+        scatter(&problem->volume, t->origin, batch, batch->volume);
+    }
+    batch->count = 0;
+}
+
+static void flush_runs(const tile *t, run_list *runs) {
+    if (runs->count > 0) {
+        t->sets[ROWS]->family->measure_runs(t->sets[ROWS], t->sets[COLUMNS], runs);
+        runs->count = 0;
+    }
+}
+
+/// Four at a time, whether there are so many or not: the processor then foresees the loop's end.
+V4D_INLINE int queue_hits(pair_batch *batch, int count, int64_t row, int64_t column,
+                          uint64_t hits) {
+    const int total = count + __builtin_popcountll(hits);
+    do {
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++, count++, hits &= hits - 1) {
+            batch->first[count] = row;
+            batch->second[count] = column + __builtin_ctzll(hits | (uint64_t)1 << 63);
+        }
+    } while (hits);
+    return total;
+}
+
+/// Goes down a run of columns. Where a row meets most of them, it is quicker to skip the queue.
+V4D_INLINE void scan_run(const v4d_overlap_problem *problem, const tile *t, int axes,
+                         int64_t column, int64_t length, pair_batch *batch) {
+    const v4d_view *matrix = &problem->result;
+    const box_set rows = *t->sets[ROWS];
+    const bounds_list columns = t->sets[COLUMNS]->bounds;
+    const bool has_runs = rows.family->measure_runs && batch->wanted == PAIR_IOU;
+    const int64_t most = has_runs ? v4d_max(length * 3 / 4, SHORTEST_RUN) : INT64_MAX;
+    run_list runs;
+    runs.column = column;
+    runs.length = length;
+    runs.dtype = matrix->dtype;
+    runs.count = 0;
+    for (int64_t first = t->begin[ROWS]; first < t->end[ROWS]; first += RUN_ROWS) {
+        const int64_t height = v4d_min(t->end[ROWS] - first, RUN_ROWS);
+        uint64_t hits[RUN_ROWS];
+        uint64_t met = 0;
+        for (int64_t i = 0; i < height; i++) {
+            const probe box = probe_of(&rows, axes, first + i);
+            hits[i] = scan_bounds(&columns, axes, &box, column, length);
+            met |= (uint64_t)(hits[i] != 0) << i;
+        }
+        for (; met; met &= met - 1) {
+            const int64_t i = __builtin_ctzll(met);
+            const int64_t row = first + i;
+            if (__builtin_popcountll(hits[i]) >= most) {
+                runs.rows[runs.count] = row;
+                runs.hits[runs.count] = hits[i];
+                runs.results[runs.count++] =
+                    matrix->data +
+                    (t->origin + row * matrix->shape[1] + column) * matrix->item_bytes;
+                continue;
+            }
+            batch->count = queue_hits(batch, batch->count, row, column, hits[i]);
+            if (batch->count > BATCH_PAIRS - RUN_PAIRS) {
+                flush(problem, t, batch);
+            }
+        }
+        flush_runs(t, &runs);
+    }
+}
+
+V4D_INLINE void scan_tile(const v4d_overlap_problem *problem, const tile *t, int axes) {
+    pair_batch batch;
+    batch.count = 0;
+    batch.wanted = (pair_value)problem->mode;
+    int64_t column = t->begin[COLUMNS];
+    // Whole runs on their own, so that they get unrolled loops.
+    for (; column + RUN_PAIRS <= t->end[COLUMNS]; column += RUN_PAIRS) {
+        scan_run(problem, t, axes, column, RUN_PAIRS, &batch);
+    }
+    if (column < t->end[COLUMNS]) {
+        scan_run(problem, t, axes, column, t->end[COLUMNS] - column, &batch);
+    }
+    flush(problem, t, &batch);
+}
+
+static void measure_tile(const v4d_overlap_problem *problem, const tile *t) {
+    if (t->sets[ROWS]->family->axes == 2) {
+        scan_tile(problem, t, 2);
+    } else {
+        scan_tile(problem, t, 3);
+    }
+}
+
+static void stream_tile(const iou_job *job, const tile *whole) {
+    const int side = job->streamed;
+    box_chunk chunk;
+    tile part = *whole;
+    part.sets[side] = &chunk.set;
+    part.begin[side] = 0;
+    for (int64_t box = whole->begin[side]; box < whole->end[side]; box += CHUNK_BOXES) {
+        V4D_CPU(prepare_chunk)(&job->sets[side], box, whole->end[side], &chunk);
+        part.end[side] = chunk.set.count;
+        part.origin = side == ROWS ? box * job->sets[COLUMNS].count : box;
+        measure_tile(job->problem, &part);
+    }
+}
+
+static void run_tile(const void *argument, int64_t task, int worker) {
+    (void)worker;
+    const iou_job *job = argument;
+    const int64_t place[2] = {task / job->tiles_across, task % job->tiles_across};
+    tile t = {.sets = {&job->sets[ROWS], &job->sets[COLUMNS]}};
+    for (int side = ROWS; side <= COLUMNS; side++) {
+        t.begin[side] = place[side] * job->tile_size[side];
+        t.end[side] = v4d_min(t.begin[side] + job->tile_size[side], job->sets[side].count);
+    }
+    zero_tile(&job->problem->result, &t);
+    if (job->problem->volume.data) {
+        zero_tile(&job->problem->volume, &t);
+    }
+    if (job->streamed == NEITHER) {
+        measure_tile(job->problem, &t);
+    } else {
+        stream_tile(job, &t);
+    }
+}
+
+static void plan_tiles(iou_job *job, int threads) {
+    const int64_t counts[2] = {job->sets[ROWS].count, job->sets[COLUMNS].count};
+    const int64_t fair_share = counts[ROWS] * counts[COLUMNS] / TILES_PER_THREAD / threads;
+    const int64_t pairs =
+        v4d_min(v4d_max(fair_share, job->sets[ROWS].family->task_pairs), TILE_PAIRS);
+    const int longer = counts[ROWS] < counts[COLUMNS] ? COLUMNS : ROWS;
+    // A box's record can depend on its place in a chunk, so neither may depend on the threads.
+    if (counts[longer] >= STREAMED_BOXES && counts[!longer] <= TILE_PAIRS / CHUNK_BOXES) {
+        job->streamed = longer;
+        job->tile_size[!longer] = counts[!longer];
+        job->tile_size[longer] = v4d_round_up(v4d_divide_up(pairs, counts[!longer]), CHUNK_BOXES);
+    } else {
+        job->streamed = NEITHER;
+        // Whole scans, so that none reaches into the next tile.
+        job->tile_size[COLUMNS] = v4d_round_up(v4d_min(pairs, TILE_COLUMNS), RUN_PAIRS);
+        job->tile_size[ROWS] =
+            v4d_divide_up(pairs, v4d_min(job->tile_size[COLUMNS], counts[COLUMNS]));
+    }
+    job->tiles_across = v4d_divide_up(counts[COLUMNS], job->tile_size[COLUMNS]);
+}
+
+void V4D_CPU(pairwise_forward)(v4d_call *call, const v4d_overlap_problem *problem) {
+    const box_family *family = family_of(problem->kind);
+    const int64_t rows = problem->result.shape[0];
+    const int64_t columns = problem->result.shape[1];
+    if (rows * columns == 0) {
+        return;
+    }
+    iou_job job = {
+        .problem = problem,
+        .sets = {{.family = family, .source = &problem->boxes[0], .count = rows},
+                 {.family = family, .source = &problem->boxes[1], .count = columns}},
+    };
+    plan_tiles(&job, call->host.threads);
+    for (int side = ROWS; side <= COLUMNS; side++) {
+        if (side != job.streamed && !V4D_CPU(prepare_boxes)(call, &job.sets[side])) {
+            return;
+        }
+    }
+    const int64_t tasks = job.tiles_across * v4d_divide_up(rows, job.tile_size[ROWS]);
+    v4d_parallel_for(call, v4d_workers(call, tasks), tasks, run_tile, &job);
+}

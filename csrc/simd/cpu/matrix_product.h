@@ -1,0 +1,85 @@
+// The matrix product that convolution's three passes share.
+#pragma once
+
+#include "simd/cpu/real.h"
+
+// 6 rows of 2 vectors: 12 sums, 2 loads and 1 broadcast fill 15 of AVX2's 16 registers.
+enum { PRODUCT_ROWS = 6, PANEL_VECTORS = 2, PANEL = PANEL_VECTORS * LANES };
+
+/// c = a b, or c += a b. Strides are in elements. `a` and `c` are row-major. `b` comes in panels
+/// of PANEL columns. Columns are read and written up to a whole vector.
+typedef struct product {
+    const real *a, *b;
+    real *c;
+    int64_t a_stride, b_stride, b_panel_stride, c_stride;
+    int64_t rows, depth, columns;
+    bool add;
+} product;
+
+V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, real *c, int rows,
+                              int vectors) {
+    const int64_t a_stride = p->a_stride;
+    const int64_t b_stride = p->b_stride;
+    const int64_t c_stride = p->c_stride;
+    const int64_t depth = p->depth;
+    const bool add = p->add;
+    vreal sums[PRODUCT_ROWS][PANEL_VECTORS];
+#pragma GCC unroll 6
+    for (int64_t r = 0; r < rows; r++) {
+        __builtin_prefetch(c + r * c_stride);
+        sums[r][0] = sums[r][1] = v_splat(0);
+    }
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; k++) {
+        vreal columns[PANEL_VECTORS];
+        for (int64_t v = 0; v < vectors; v++) {
+            columns[v] = v_load(b + k * b_stride + v * LANES);
+        }
+#pragma GCC unroll 6
+        for (int64_t r = 0; r < rows; r++) {
+            vreal factor = v_splat(a[r * a_stride + k]);
+            for (int64_t v = 0; v < vectors; v++) {
+                sums[r][v] = v_add_product(sums[r][v], factor, columns[v]);
+            }
+        }
+    }
+#pragma GCC unroll 6
+    for (int64_t r = 0; r < rows; r++) {
+        for (int64_t v = 0; v < vectors; v++) {
+            real *to = c + r * c_stride + v * LANES;
+            v_store(to, add ? sums[r][v] + v_load(to) : sums[r][v]);
+        }
+    }
+}
+
+/// A few rows of `a` stay in L1 while the panels pass.
+V4D_INLINE void multiply_rows(const product *p, int64_t row, int rows) {
+    const real *a = p->a + row * p->a_stride;
+    const real *b = p->b;
+    real *c = p->c + row * p->c_stride;
+    int64_t left = p->columns;
+    for (; left > LANES; left -= PANEL, b += p->b_panel_stride, c += PANEL) {
+        multiply_tile(p, a, b, c, rows, PANEL_VECTORS);
+    }
+    if (left > 0) {
+        multiply_tile(p, a, b, c, rows, 1);
+    }
+}
+
+static __attribute__((noinline)) void multiply(const product *p) {
+    int64_t row = 0;
+    // Two rows are too few to hide the FMA's latency, so eight go as four and four.
+    for (; p->rows - row >= PRODUCT_ROWS && p->rows - row != 8; row += PRODUCT_ROWS) {
+        multiply_rows(p, row, PRODUCT_ROWS);
+    }
+    for (; p->rows - row >= 4; row += 4) {
+        multiply_rows(p, row, 4);
+    }
+    if (p->rows - row == 3) {
+        multiply_rows(p, row, 3);
+    } else if (p->rows - row == 2) {
+        multiply_rows(p, row, 2);
+    } else if (p->rows - row == 1) {
+        multiply_rows(p, row, 1);
+    }
+}

@@ -1,0 +1,145 @@
+"""Intersection over union of rotated and 3D boxes, and the losses that are built on it."""
+
+import math
+from typing import Any, Literal
+
+import torch
+import torch.fx
+from torch import Tensor
+
+from vis4d_ops._runtime.arrays import Array, call
+from vis4d_ops._runtime.batches import call_batched
+from vis4d_ops._runtime.checks import refuse_tangents
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
+from vis4d_ops._runtime.operators import define
+
+Mode = Literal["iou", "iof", "intersection"]
+LossMode = Literal["iou", "diou"]
+Reduction = Literal["none", "mean", "sum"]
+
+_CODES = DESCRIPTIONS["box_iou_3d"].choices("mode")
+_MODES = {mode: _CODES[mode] for mode in ("iou", "iof", "intersection")}
+_LOSS_MODES = {mode: _CODES[f"{mode}_loss"] for mode in ("iou", "diou")}
+_BOX_SHAPES = {"rotated": (5,), "3d": (8, 3)}
+# torch shares a sum of this many among its threads, and the result then depends on their number.
+_THREADED_SUM = 32768
+
+# A matrix's gradients are summed by atomic additions on a GPU, and those of aligned boxes are not.
+_OVERLAP = {
+    kind: define(f"box_iou_{kind}", uses_atomics=lambda *inputs: not inputs[3])
+    for kind in _BOX_SHAPES
+}
+_WITH_SLOPES = {kind: define(f"box_iou_{kind}_with_slopes") for kind in _BOX_SHAPES}
+
+# For the drop-in, whose results carry no gradient.
+box_iou_rotated_detached = define("box_iou_rotated_detached")
+box_volume_iou_3d = define("box_volume_iou_3d")
+
+
+def box_iou_rotated(
+    boxes1: Array, boxes2: Array, *, aligned: bool = False, mode: Mode = "iou"
+) -> Array:
+    """IoU of every pair of rotated boxes: (N, 5) and (M, 5) give (N, M). Differentiable once.
+
+    A box is (cx, cy, w, h, degrees), counter-clockwise with y down. An empty or non-finite box
+    overlaps nothing. The result is float64 if an input is, and otherwise float32.
+
+    Args:
+        aligned: pair box i with box i. Leading dimensions broadcast: (..., 5) gives (...).
+        mode: "iof" divides by the area of the box of `boxes1`, and "intersection" by nothing.
+    """
+    iou: Array = _overlap("rotated", boxes1, boxes2, aligned, mode)
+    return iou
+
+
+def box_iou_3d(boxes1: Array, boxes2: Array, *, aligned: bool = False, mode: Mode = "iou") -> Array:
+    """IoU of every pair of 3D boxes: (N, 8, 3) and (M, 8, 3) give (N, M). Differentiable once.
+
+    A box is the convex hull of its corners, which may come in any order. A flat or non-finite box
+    overlaps nothing. The result is float64 if an input is, and otherwise float32.
+
+    Args:
+        aligned: pair box i with box i. Leading dimensions broadcast: (..., 8, 3) gives (...).
+        mode: "iof" divides by the volume of the box of `boxes1`, and "intersection" by nothing.
+    """
+    iou: Array = _overlap("3d", boxes1, boxes2, aligned, mode)
+    return iou
+
+
+def iou_loss_rotated(
+    boxes1: Array, boxes2: Array, reduction: Reduction = "none", *, mode: LossMode = "iou"
+) -> Array:
+    """1 - IoU of box i and box i, as (..., 5). Leading dimensions broadcast. Differentiable once.
+
+    Args:
+        reduction: "none", "mean" or "sum". The mean of no boxes is 0.
+        mode: "diou" adds the squared distance between the centres, over the squared diagonal of
+            the axis-aligned box round both. That still pulls on boxes that don't overlap.
+    """
+    loss: Array = _loss("rotated", boxes1, boxes2, reduction, mode)
+    return loss
+
+
+def iou_loss_3d(
+    boxes1: Array, boxes2: Array, reduction: Reduction = "none", *, mode: LossMode = "iou"
+) -> Array:
+    """As `iou_loss_rotated`, for corners (..., 8, 3). A box's centre is the mean of its corners."""
+    loss: Array = _loss("3d", boxes1, boxes2, reduction, mode)
+    return loss
+
+
+def _check_choice(function: str, name: str, value: Any, choices: Any) -> None:
+    if value not in choices:
+        raise RuntimeError(f"{function}: {name} must be one of {list(choices)}, got {value!r}")
+
+
+def _overlap(kind: str, boxes1: Any, boxes2: Any, aligned: bool, mode: str) -> Any:
+    function = f"box_iou_{kind}"
+    _check_choice(function, "mode", mode, _MODES)
+    if aligned:
+        return _aligned_overlap(function, kind, boxes1, boxes2, _MODES[mode])
+    refuse_tangents(function, boxes1, boxes2)
+    return call(_OVERLAP[kind], boxes1, boxes2, False, _MODES[mode])
+
+
+# FX can't follow the broadcasting, so it keeps this and the loss as single calls.
+@torch.fx.wrap
+def _aligned_overlap(function: str, kind: str, boxes1: Any, boxes2: Any, mode: int) -> Any:
+    refuse_tangents(function, boxes1, boxes2)
+    batched = [("boxes1", boxes1, _BOX_SHAPES[kind]), ("boxes2", boxes2, _BOX_SHAPES[kind])]
+    wanted = _will_use_slopes(boxes1), _will_use_slopes(boxes2)
+    if any(wanted):
+        return call_batched(function, _WITH_SLOPES[kind], batched, mode, *wanted)
+    return call_batched(function, _OVERLAP[kind], batched, True, mode)
+
+
+def _will_use_slopes(boxes: Any) -> bool:
+    """Whether the forward pass should save its gradients. Only the CPU's backward pass reads them.
+
+    Never in jit.trace, where sizes are tensors, because its graph must not depend on the grad mode.
+    """
+    if not (isinstance(boxes, Tensor) and boxes.requires_grad and torch.is_grad_enabled()):
+        return False
+    return boxes.is_cpu and boxes.dim() > 0 and not isinstance(boxes.shape[0], Tensor)
+
+
+@torch.fx.wrap
+def _loss(kind: str, boxes1: Any, boxes2: Any, reduction: str, mode: str) -> Any:
+    function = f"iou_loss_{kind}"
+    _check_choice(function, "reduction", reduction, ("none", "mean", "sum"))
+    _check_choice(function, "mode", mode, _LOSS_MODES)
+    losses = _aligned_overlap(function, kind, boxes1, boxes2, _LOSS_MODES[mode])
+    if reduction == "none":
+        return losses
+    if not isinstance(losses, Tensor):
+        return losses.sum() / (1 if reduction == "sum" else max(math.prod(losses.shape), 1))
+    count: Any = losses.numel()  # In jit.trace it is a tensor.
+    # A graph must serve every number of boxes, so nothing in it may branch on that number.
+    traced = torch.compiler.is_compiling() or not isinstance(count, int)
+    in_order = not traced and losses.is_cpu and count >= _THREADED_SUM
+    total = losses.flatten().cumsum(0)[-1].clone() if in_order else losses.sum()
+    if reduction == "sum":
+        return total
+    if not traced:
+        return total / max(count, 1)
+    return total / (count if isinstance(count, Tensor) else total.new_full((), count)).clamp(min=1)
