@@ -20,7 +20,7 @@ except ImportError as _error:
         "not as Git LFS pointers, from the same kind of system with a C library that is no newer"
     ) from None
 
-from . import nn
+from . import _pickles, nn
 from ._ops import flops as _flops
 from ._ops.attention import ms_deform_attn
 from ._ops.conv import deform_conv2d
@@ -50,3 +50,5 @@ __all__ = [
     "overlapping_pairs_3d",
     "overlapping_pairs_rotated",
 ]
+
+_pickles.register(__name__)
