@@ -1,14 +1,19 @@
-// Runs the functions of vis4d_ops.h on a GPU. The kernels are a library of their own, which has the
-// CUDA runtime built in and loads without a driver.
+// To run a function of vis4d_ops.h on a GPU, get the kernels from v4d_cuda_open, fill in a
+// v4d_cuda_host, and point `host->cuda` at it. The kernels are a separate library, which has the
+// CUDA runtime linked in and loads even without a driver.
 //
-// When a call's host has `cuda` set:
-// - Every tensor is on that device, except that attention's level tables may be on the CPU.
-// - The work is queued on the stream, and the call returns without waiting. Only NMS waits, for its
-//   count. A call that fails with V4D_DEVICE_ERROR may have written part of its outputs.
-// - The levels can be checked only if their tables are all on the CPU. Otherwise one that leaves
-//   `value` is not read, and makes the output and its own samples' gradients NaN.
-// - Three gradients are summed by atomic additions, so their last bits vary from run to run: those
-//   of attention's value, of convolution's input, and of the boxes of a matrix of pairs.
+// When `host->cuda` is set:
+// - Every tensor must be on that device, except that attention's `spatial_shapes` and
+//   `level_start_index` may be on the CPU.
+// - The call queues its work on the stream and returns without waiting. Only NMS waits, to get the
+//   number of kept boxes.
+// - A call that fails with V4D_DEVICE_ERROR may have written part of its outputs.
+// - Attention's levels are checked only if `spatial_shapes` and any `level_start_index` are on the
+//   CPU. Otherwise, a level that reaches outside `value` is not read, and the output and the
+//   gradients of that level's samples become NaN.
+// - Three gradients are summed with atomic additions, so their last bits vary from run to run:
+//   those of attention's value, of convolution's input, and of the boxes of an overlap that is not
+//   `aligned`.
 // - v4d_overlapping_pairs is not supported.
 #ifndef VIS4D_OPS_CUDA_H
 #define VIS4D_OPS_CUDA_H
@@ -21,14 +26,15 @@ extern "C" {
 
 typedef struct v4d_cuda_kernels v4d_cuda_kernels;
 
-/// The release that the kernels are of. Calls refuse those of another.
+/// Returns the release of the CUDA kernels. The operators refuse kernels from a different release.
 V4D_API const char *v4d_cuda_version(void);
 
-/// Gets the kernels, or says why they can't run on this device or driver. The result is the same
-/// for every device, and lasts as long as the library is loaded.
+/// Sets `*kernels`, or returns why the kernels can't run on this device or driver. The pointer is
+/// the same for every device, and stays valid as long as the library is loaded.
 V4D_API v4d_status v4d_cuda_open(int device, const v4d_cuda_kernels **kernels);
 
-/// Zero-initialise it and set what you need. The callbacks run on the calling thread.
+/// The device, stream and memory for a call. Zero-initialise it and set what you need. The
+/// callbacks run on the calling thread.
 typedef struct v4d_cuda_host {
     const v4d_cuda_kernels *kernels;
     int device;
@@ -36,18 +42,19 @@ typedef struct v4d_cuda_host {
     void *stream;
     /// Passed to the callbacks.
     void *context;
-    /// Device memory for use on the stream, aligned to 16 bytes, or NULL if there is none. Sizes
-    /// are multiples of 16. It is released while its work is still queued, and may then be reused
-    /// on that stream only. Set both or neither. Default: cudaMallocAsync.
+    /// `allocate` returns device memory for use on the stream, aligned to 16 bytes, or NULL if it
+    /// is out of memory. Sizes are multiples of 16. `release` is called while work that uses the
+    /// memory is still queued, so the memory may then be reused only on the same stream. Set both
+    /// callbacks or neither. Default: cudaMallocAsync.
     void *(*allocate)(void *context, size_t bytes);
     void (*release)(void *context, void *memory);
-    /// Queues c = a b, or with `add` c += a b, for a batch of matrices: (g, m, k) and (g, k, n)
-    /// give (g, m, n). All are float32 or all float64. None is empty, each has a stride of 1 along
-    /// its rows or columns, and each starts where an allocation does. False on failure.
-    /// Convolution needs it.
+    /// Queues a batched matrix product, which convolution requires: c = a b, or c += a b if `add`
+    /// is true. a is (g, m, k), b is (g, k, n) and c is (g, m, n). They are all float32 or all
+    /// float64, and never empty. Each has a stride of 1 along its rows or its columns, and starts
+    /// at the beginning of an allocation. Returns false on failure.
     bool (*multiply)(void *context, const DLTensor *a, const DLTensor *b, DLTensor *c, bool add);
-    /// The most that convolution puts in one buffer, unless a single image or pixel takes more.
-    /// Default: 128 MiB.
+    /// The size limit of each of convolution's scratch buffers. It is exceeded only if a single
+    /// image or pixel needs more. Default: 128 MiB.
     int64_t chunk_bytes;
 } v4d_cuda_host;
 
