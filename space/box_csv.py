@@ -4,89 +4,48 @@ import csv
 import io
 import json
 import re
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from detections import COLUMNS, MAX_BOXES, BoxFileError, Detections, first_fault, summary_rows
-from numpy.typing import NDArray
+from column_names import has_a_name, meaning
+from csv_table import NUMBER, Table
+from detections import COLUMNS, MAX_BOXES, BoxFileError, first_fault, summary_rows
 
 _MAX_COLUMNS, _MAX_ROWS = 100, 2 * MAX_BOXES
-_NAMES = {
-    "cx": "cx x xc centerx centrex xcenter xcentre xctr ctrx",
-    "cy": "cy y yc centery centrey ycenter ycentre yctr ctry",
-    "w": "w width l length",  # A 3D box then has two columns for w, and is refused.
-    "h": "h height",
-    "angle": "angle a theta rotation deg degrees",
-    "score": "score scores conf confidence prob probability",
-}
-_COLUMN_OF = {name: column for column, names in _NAMES.items() for name in names.split()}
-# Radians are left out on purpose: such a column must not pass for one of degrees.
-_DECORATION = re.compile(r"(?<=[a-z])[^a-z]+(px|pixels|[cm]?m|deg|degrees)[^a-z]*$|[^a-z0-9]")
-_NUMBER = re.compile(r"\s*[-+\u2212]?([0-9]+([.,][0-9]+|\.)?|[.,][0-9]+)([eE][-+]?[0-9]+)?\s*")
-_MAY_BE_THOUSANDS = re.compile(r"\s*[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # A spreadsheet's #DIV/0! is no comment.
+_WORD_AND_UNIT = re.compile(r"\w[^\s,;|]*(?: +[(\[]\w+[)\]])?")
+_MAY_BE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SUMMARY_LABEL = re.compile(r"(?i)(grand |sub)?totals?|sum|average|mean|median|m(in|ax)(imum)?")
-# A formula can also start after a separator, where a spreadsheet of another locale ends the cell.
-_FORMULA_START = re.compile(r'^(?=[\t\r]|\s*[=+\-@])|(?<=[,;\t\r\n])(?="?[=+\-@])')
 _EXPECTED = f"{', '.join(COLUMNS)}, for 2D boxes with the angle in degrees"
+_NAME_THEM = f"Name all columns in one line above the boxes: {_EXPECTED}. Or delete this line."
 _PAST_LIMIT = f"the file is past the limit of {MAX_BOXES:,} boxes or {_MAX_COLUMNS} columns."
 
 
 class _Row:
     def __init__(self, line: int, cells: list[str], delimiter: str) -> None:
-        self.line, self.cells = line, cells
+        self.line, self.cells, self.text = line, cells, delimiter.join(cells)
         self.filled = [cell.strip() for cell in cells if cell.strip()]
-        self.numeric = [k for k, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
-        # Spaces split prose into many cells, so there only numbers tell a box from a comment.
-        is_prose = len(self.numeric if delimiter == " " else self.filled) < 5
-        self.is_comment = is_prose and bool(_COMMENT.match(self.filled[0]))
-        self.names = cells[1:] if delimiter == " " and cells[0] == "#" else cells
-        if len(self.filled) < 5:  # numpy.savetxt writes a header as typed, whatever the delimiter.
-            self.names = re.findall(r"\w[^\s,;|]*", " ".join(cells))[:_MAX_COLUMNS]
+        self.numeric = [k for k, cell in enumerate(cells) if NUMBER.fullmatch(cell)]
+        self.is_comment = bool(_COMMENT.match(self.filled[0]))
+        self.has_columns = len(self.filled) >= 6 and (delimiter != " " or " " in "".join(cells))
+        # numpy.savetxt writes a header as it was typed, so its names may be words of one cell.
+        self.names = cells if self.has_columns else _WORD_AND_UNIT.findall(self.text)
 
     def meanings(self) -> list[str]:
-        return [_COLUMN_OF.get(_DECORATION.sub("", name[:40].lower()), "") for name in self.names]
+        return [meaning(name) for name in self.names[:_MAX_COLUMNS]]
 
     def count_known(self) -> int:
         return len(set(self.meanings()) & set(COLUMNS))
 
+    def may_be_header(self) -> bool:
+        is_prose = len(self.names) < 6 or (self.is_comment and not self.has_columns)
+        return has_a_name(self.text) or not is_prose
+
     def error(self, problem: str) -> BoxFileError:
-        text = " | ".join(self.cells)
-        return BoxFileError(f"Line {self.line}: {problem} The line reads “{text:.100}”.")
+        return BoxFileError(f"Line {self.line}: {problem} The line reads “{self.text:.100}”.")
 
 
-@dataclass(frozen=True)
-class _Table(Detections):
-    header: _Row | None
-    rows: list[_Row]
-    columns: list[int]
-    delimiter: str
-    encoding: str
-
-    def describe(self, index: int) -> str:
-        row = self.rows[index]
-        others = [cell for k, cell in enumerate(row.cells) if k not in self.columns and cell]
-        return ", ".join([f"line {row.line}", *others])[:70]
-
-    def save(self, indices: NDArray[np.int64], folder: Path) -> Path:
-        kept = ([self.header] if self.header else []) + [self.rows[k] for k in indices]
-        path = folder / "kept.csv"
-        with path.open("w", encoding=self.encoding, errors="surrogateescape", newline="") as file:
-            writer = csv.writer(file, delimiter=self.delimiter)
-            writer.writerows(map(_as_text, row.cells) for row in kept)
-        return path
-
-
-def _as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a cell. Numbers stay as they are."""
-    return cell if _NUMBER.fullmatch(cell) else _FORMULA_START.sub("'", cell)
-
-
-def _is_data(cells: list[str]) -> bool:
-    """A title may hold a number or two, but it holds some text as well."""
-    numbers = len(list(filter(_NUMBER.fullmatch, cells)))
-    return numbers >= 3 or numbers == len(cells) == 2
+def _numbers_in(cells: list[str]) -> int:
+    return sum(bool(NUMBER.fullmatch(cell.lstrip("#"))) for cell in cells)
 
 
 def _read_rows(data: bytes, encoding: str) -> tuple[list[_Row], str]:
@@ -97,7 +56,7 @@ def _read_rows(data: bytes, encoding: str) -> tuple[list[_Row], str]:
         text = data.decode(encoding, "surrogateescape")
         # Decimal commas and titles mislead csv.Sniffer, so take what yields most rows of numbers.
         sample = text[:20_000].replace('"', "").splitlines()
-        delimiter = max(",;\t| ", key=lambda mark: sum(_is_data(s.split(mark)) for s in sample))
+        delimiter = max(",;\t| ", key=lambda d: sum(_numbers_in(s.split(d)) >= 5 for s in sample))
         lines = io.StringIO(text, newline="")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         for cells in reader:
@@ -112,90 +71,90 @@ def _read_rows(data: bytes, encoding: str) -> tuple[list[_Row], str]:
 
 
 def _split(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
-    """The header, if there is one, and the rows of boxes, without titles and comments."""
-    first = next((row for row in rows if _is_data(row.filled) and not row.is_comment), None)
+    """The header, if there is one, and the boxes. Other lines are left out where that is safe."""
+    for row in rows:
+        if row.is_comment and _numbers_in(row.names) >= 6:
+            raise row.error("this may be a comment or a box. Delete the line, or remove its #.")
+    first = next((row for row in rows if len(row.numeric) >= 5 and not row.is_comment), None)
     if first is None:
         raise BoxFileError(f"The file has no boxes. Upload a CSV or a .npy of {_EXPECTED}.")
     if first.filled == list("012345"):
         raise first.error("pandas numbers unnamed columns like this. Delete it, or write names.")
-    above, width = rows[: rows.index(first)], len(first.cells)
-    # A line with a word for each column may be a header, even if we know none of its names.
-    headers = [row for row in above if row.count_known() >= 3 or 6 <= len(row.names) <= width]
-    header = max(headers, key=lambda r: (r.count_known(), not r.is_comment, r.line), default=None)
-    below = rows[rows.index(header or first) :]
-    below = [row for row in below if header is None or row.cells != header.cells]
-    for row in below:
-        if len(row.names) == width and not row.numeric and row.count_known() >= 3:
-            raise row.error("a file has one header, above all rows of numbers. Move or delete it.")
-    boxes = [row for row in below if not row.is_comment]
-    marked = [row for row in boxes if _COMMENT.match(row.filled[0])]
-    # Where every box starts like #12, that is how they are labeled.
-    if marked and not all(re.match(r"#\S", row.filled[0]) for row in boxes):
-        raise marked[0].error("this may be a comment or a box. Delete the line, or remove its #.")
+    headers = [row for row in rows if row.line < first.line and row.may_be_header()]
+    header = max(headers, key=lambda row: (row.count_known(), not row.is_comment), default=None)
+    top = header or next(row for row in rows if row.numeric and not row.is_comment)
+    rest = [row for row in rows if header is None or row.cells != header.cells]
+    boxes = [row for row in rest if row.line >= top.line and not row.is_comment]
+    for row in (row for row in rest if row.is_comment or row.line < top.line):
+        is_rival = header is None or sorted(row.meanings()) == sorted(header.meanings())
+        if (is_rival or first.line < row.line < boxes[-1].line) and row.may_be_header():
+            raise row.error(f"this may be a misplaced or a second header. {_NAME_THEM}")
     return header, boxes
 
 
-def _find_columns(header: _Row | None, rows: list[_Row]) -> list[int]:
+def _fits(row: _Row, model: list[str]) -> bool:
+    """A cell too many or too few shifts the others into the wrong columns, unless it is empty."""
+    return not "".join(row.cells[len(model) :] + model[len(row.cells) :]).strip()
+
+
+def _find_columns(header: _Row | None, rows: list[_Row]) -> tuple[list[int], list[str]]:
+    """Where the six numbers are, and the cells that each row must match in number."""
     if header is None:
-        counts = np.bincount([k for row in rows for k in row.numeric])
-        columns = [k for k, count in enumerate(counts) if 2 * count >= len(rows)]
-        if len(columns) != len(COLUMNS):
-            raise rows[0].error(f"without a header, give just six numbers: {_EXPECTED}.")
-        return columns
+        model = max(rows, key=lambda row: len(row.numeric))
+        if len(model.numeric) != len(COLUMNS):
+            raise model.error(f"without a header, give just six numbers: {_EXPECTED}.")
+        return model.numeric, model.cells
     meanings = header.meanings()
     for column in COLUMNS:
         if meanings.count(column) != 1:
-            fix = f"Name the columns {_EXPECTED}. If the line is a title, delete it."
-            raise header.error(f"expected one {column}, got {meanings.count(column)}. {fix}")
-    return [meanings.index(column) for column in COLUMNS]
+            raise header.error(f"expected one {column}, got {meanings.count(column)}. {_NAME_THEM}")
+    if not any(_fits(row, header.names) for row in rows):
+        counts = f"{len(header.names)} names for {len(rows[0].cells)} columns"
+        raise header.error(f"the header has {counts}. Write one name for each, and nothing else.")
+    return [meanings.index(column) for column in COLUMNS], header.names
 
 
-def _read_numbers(rows: list[_Row], columns: list[int], model: list[str]) -> NDArray[np.float64]:
-    width = 1 + max(*columns, *(k for k, cell in enumerate(model) if cell.strip()))
+def _read_numbers(
+    rows: list[_Row], columns: list[int], model: list[str], delimiter: str
+) -> list[float]:
     for row in rows:
-        # A cell too many or too few shifts the others into the wrong columns.
-        if len(row.cells) < width or "".join(row.cells[len(model) :]).strip():
-            raise row.error(f"expected {width} cells, one for each column, got {len(row.cells)}.")
+        if not _fits(row, model):
+            raise row.error(f"expected {len(model)} cells, got {len(row.cells)}. Fix or delete it.")
         for name, k in zip(COLUMNS, columns, strict=True):
             if k not in row.numeric:
                 raise row.error(f"{name} must be a number like 1234.5, got “{row.cells[k]:.40}”.")
-    cells = (row.cells[k].strip() for row in rows for k in columns)
-    numbers = [float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for cell in cells]
-    return np.reshape(numbers, (-1, len(COLUMNS)))
-
-
-def _refuse_thousands(rows: list[_Row], columns: list[int], delimiter: str) -> None:
-    """1,500 has decimals only if the other numbers show that the comma is the decimal mark."""
-    cells = [row.cells[k] for row in rows for k in columns]
-    certain = "".join(cell for cell in cells if not _MAY_BE_THOUSANDS.fullmatch(cell))
-    marks = set(certain) & set(".,") or ({"."} if delimiter != ";" else set())
-    decimal_mark = marks.pop() if len(marks) == 1 else None
+    cells = [row.cells[k].strip() for row in rows for k in columns]
+    # 1,500 has decimals only if the other numbers show that the comma is the decimal mark.
+    clear = "".join(cell for cell in cells if not _MAY_BE_THOUSANDS.fullmatch(cell))
+    marks = set(clear) & set(".,") or ({"."} if delimiter != ";" else set())
     for k, cell in enumerate(cells):
-        if not (decimal_mark and decimal_mark in cell) and _MAY_BE_THOUSANDS.fullmatch(cell):
+        if _MAY_BE_THOUSANDS.fullmatch(cell) and marks != {cell[-4]}:
             fix = "Use no separator for thousands, or other than three decimals."
-            raise rows[k // len(columns)].error(f"“{cell}” may have decimals or thousands. {fix}")
+            raise rows[k // len(COLUMNS)].error(f"“{cell}” may have decimals or thousands. {fix}")
+    return [float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for cell in cells]
 
 
-def parse(data: bytes) -> Detections:
+def parse(data: bytes) -> Table:
     encoding = json.detect_encoding(data)
     rows, delimiter = _read_rows(data, encoding)
-    header, body = _split(rows)
-    if len(body) > MAX_BOXES:
-        raise body[MAX_BOXES].error(_PAST_LIMIT)
-    columns = _find_columns(header, body)
-    values = _read_numbers(body, columns, header.names if header else body[0].cells)
-    _refuse_thousands(body, columns, delimiter)
+    header, boxes = _split(rows)
+    if len(boxes) > MAX_BOXES:
+        raise boxes[MAX_BOXES].error(_PAST_LIMIT)
+    columns, model = _find_columns(header, boxes)
+    values = np.reshape(_read_numbers(boxes, columns, model, delimiter), (-1, len(COLUMNS)))
     if fault := first_fault(values):
-        raise body[fault[0]].error(fault[1])
-    sources = ", ".join(header.names[k].strip()[:40] if header else str(k + 1) for k in columns)
-    reading = f"Read columns {sources} as {', '.join(COLUMNS)}."
-    if skipped := len(rows) - len(body) - bool(header):
-        reading += f" Lines left out as titles or comments: {skipped:,}."
+        raise boxes[fault[0]].error(fault[1])
     certain, possible = summary_rows(values)
-    for row, is_summary in zip(body, certain, strict=True):
+    for row, is_summary in zip(boxes, certain, strict=True):
         if is_summary or _SUMMARY_LABEL.fullmatch(row.filled[0].rstrip(":")):
             fix = "Delete it, or upload a .npy if it is a box."
             raise row.error(f"this looks like a total or an average of other rows. {fix}")
+    sources = ", ".join(model[k].strip()[:40] if header else str(k + 1) for k in columns)
+    reading = f"Read columns {sources} as {', '.join(COLUMNS)}."
+    if skipped := len(rows) - len(boxes) - bool(header):
+        reading += f" Lines left out as titles or comments: {skipped:,}."
     if possible.any():
-        reading += f" Line {body[possible.argmax()].line} may be a total or average, not a box."
-    return _Table(values, reading, header, body, columns, delimiter, encoding)
+        reading += f" Line {boxes[possible.argmax()].line} may be a total or average, not a box."
+    cells = [(row.line, row.cells) for row in boxes]
+    names = header.cells if header else None
+    return Table(values, reading, names, cells, columns, delimiter, encoding)

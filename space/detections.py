@@ -43,18 +43,16 @@ def first_fault(values: NDArray[np.float64]) -> tuple[int, str] | None:
 
 
 def summary_rows(values: NDArray[np.float64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Which rows certainly, and which possibly, total or average those above, below or both."""
-    # A spreadsheet rounds what it saves, so each number may be off by one in its last digit.
-    digit = np.select([values.round(k) == values for k in range(4)], [1, 0.1, 0.01, 0.001], 1e-4)
-    above, index = values.cumsum(axis=0) - values, np.arange(len(values))[:, None]
-    below = values.sum(axis=0) - values - above
-    possible = np.zeros(len(values), bool)
-    for total, count in [(above, index), (below, index[::-1]), (above + below, index[-1])]:
-        is_total = np.isclose(values, total, atol=digit * np.sqrt(count))
-        is_average = np.isclose(values, total / np.maximum(count, 1), atol=digit)
-        possible |= ((is_total | is_average) & (count >= 2)).all(axis=1)
-    # Repeated and evenly spaced boxes match by chance. A row far from its neighbors hardly does.
-    padded = np.pad(values, [(1, 1), (0, 0)], "reflect")
-    neighbors = np.stack([padded[:-2], padded[2:], (padded[:-2] + padded[2:]) / 2])
-    chance = (digit / np.maximum(digit, np.abs(values - neighbors).min(axis=0))).prod(axis=1)
-    return possible & (chance * len(values) < 0.01), possible
+    """Which rows certainly, and which possibly, total or average those above, or all others."""
+    # A spreadsheet rounds what it saves, and the errors add up in a total.
+    rounding = np.select([values.round(k) == values for k in range(2)], [0.5, 0.05], 0.01)
+    above, index = values.cumsum(axis=0) - values, np.arange(len(values))
+    is_total, is_average = np.zeros((2, len(values)), bool)
+    for total, count in [(above, index), (values.sum(axis=0) - values, index[-1:])]:
+        is_total |= np.isclose(values, total, rtol=0.02, atol=0.01).all(axis=1) & (count >= 2)
+        mean = total / np.maximum(count, 1)[:, None]
+        is_average |= (np.abs(values - mean) <= rounding).all(axis=1) & (count >= 2)
+    # Among repeated or evenly spaced boxes, a real one can be the average of the others.
+    step = values - np.roll(values, 1, axis=0)
+    is_regular = (step == 0).any(axis=1) | np.isclose(step, np.roll(step, -1, axis=0)).all(axis=1)
+    return is_total | (is_average & ~is_regular), is_average

@@ -22,9 +22,9 @@ import vis4d_ops
 _SCENES = {f"{cars * car_park.GUESSES_PER_CAR:,}": cars for cars in (45, 245, 6_250)}
 _FILE_RULES = f"""
 A CSV or an (N, 6) `.npy` of **cx, cy, w, h, angle, score**, up to **{box_file.MAX_MEGABYTES} MB**
-and **{MAX_BOXES:,} boxes**. The angle is in degrees, counter-clockwise with y down. With a header,
-which may be a `#` comment, columns may come in any order. Other columns are carried along, and all
-boxes compete, whatever their label.
+and **{MAX_BOXES:,} boxes**. The angle is in degrees, counter-clockwise with y down. With a header
+of one line, which may be a `#` comment, columns may come in any order. Other columns are carried
+along, and all boxes compete, whatever their label.
 """
 
 

@@ -73,7 +73,6 @@ SAME = {
     "comments": "# by hand\n" + PLAIN.replace("0.9\n", "0.9\n# doubtful\n"),
     "comments without a space": "#by hand\n" + PLAIN.replace("0.9\n", "0.9\n#doubtful, 2 of 3\n"),
     "legend": HEADER + "# cx cy w h in pixels and angle in degrees with a score\n" + BODY,
-    "labels with #": labeled("#1", "#2", "#ff0000"),
     "# in a later column": each_line(lambda line: f"{line},#1").replace("0.9,#1", "0.9,car"),
     "column named #": labeled(1, 2, 3).replace("label", "#"),
     "comments with numbers": saved(np.savetxt, VALUES, header="frame 12", footer="3 boxes"),
@@ -86,6 +85,9 @@ SAME = {
     "minus sign": PLAIN.replace("-", "\N{MINUS SIGN}"),
     "savetxt": saved(np.savetxt, VALUES),
     "savetxt, aligned": saved(np.savetxt, VALUES, fmt="%12.4f", header="cx  cy  w  h angle score"),
+    "quoted names, spaces": '"Center X" "Center Y" w h angle score\n' + BODY.replace(",", " "),
+    "legend on top": "# Boxes as cx cy w h angle score\n" + PLAIN,
+    "title with names": "Boxes with a score over 0.5\n" + PLAIN + "# w and h in px\n",
     "savetxt, appended": "".join(f"# {HEADER}{line}\n" for line in BODY.splitlines()),
     "npy": saved(np.save, VALUES),
     "npy, big-endian by columns": saved(np.save, np.asfortranarray(VALUES, ">f8")),
@@ -110,6 +112,45 @@ def test_savetxts_header_is_read_by_its_names(read, tmp_path, delimiter, between
     np.testing.assert_array_equal(detections.values, VALUES)
     download = detections.save(np.arange(3), tmp_path)
     np.testing.assert_array_equal(box_file.read(download).values, VALUES)
+
+
+BOX = [0.9, 10, 20, 4, 2, 30]
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", ";", "\t"])
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("score\ncx\ncy\nw\nh\nangle", "expected one cx, got 0.* in one line"),
+        ("score/cx/cy/w/h/angle", "expected one cx, got 0"),
+        ("score:cx:cy:w:h:angle", "expected one cx, got 0"),
+        ("score, xywha", "expected one cx, got 0"),
+        ("p xywha", "expected one cx, got 0"),
+        ("columns: score bx by bw bh yaw", "expected one cx, got 0"),
+        ("cx/cy/w/h/angle_rad/score", "expected one cx, got 0"),
+        ("columns: score cx cy w h angle", "the header has 7 names for 6 columns"),
+        ("cx cy w h angle (rad) score", "expected one angle, got 0.* in degrees"),
+    ],
+)
+def test_a_comment_with_unclear_names_is_blamed(read, delimiter, header, cause):
+    with pytest.raises(BoxFileError, match=f"Line 1: {cause}"):
+        read(saved(np.savetxt, [BOX], delimiter=delimiter, header=header))
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", ";", "\t"])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"header": "cx (px) cy (px) w (px) h (px) angle (deg) score"}, BOX),
+        ({"header": "score cx [px] cy [px] w [px] h [px] angle [deg]"}, [*BOX[1:], BOX[0]]),
+        ({"header": "Detections from model v2 on val"}, BOX),
+        ({"header": "This is a test on 1920x1080 images"}, BOX),
+        ({"footer": "made by run 3, seed 1, epoch 5, lr 0.1, ok"}, BOX),
+    ],
+)
+def test_savetxts_units_and_plain_comments_are_read(read, delimiter, options, expected):
+    detections = read(saved(np.savetxt, [BOX], delimiter=delimiter, **options))
+    np.testing.assert_array_equal(detections.values, [expected])
 
 
 def test_the_visitor_is_told_the_columns_and_what_was_left_out(read):
@@ -180,12 +221,22 @@ REFUSED = {
     "commented row, spaces": ("1 2 3 4 5 6\n# 1 2 3 4 5 7\n", "Line 2: this may be a comment"),
     "commented label": (labeled("car", "# car", "bus"), "Line 3: this may be a comment"),
     "commented label, no space": (labeled("#car", "car", "bus"), "Line 2: this may be a comment"),
+    "labels with #": (labeled("#1", "#2", "#ff0000"), "Line 2: .* comment or a box.* remove its #"),
     "all commented": (labeled("# car", "# car", "# bus"), "Line 2: this may be a comment"),
     "spreadsheet errors": (PLAIN + "#N/A," * 5 + "0.5\n", "Line 5: cx must .* “#N/A”"),
     "commented radians": ("# cx cy w h angle_rad score\n" + BODY, "Line 1: expected one angle"),
     "commented unknown names": ("# Wert mx my b hoch Winkel\n" + BODY, "Line 1: expected one cx"),
-    "commented name too many": ("# id score cx cy w h angle\n" + BODY, "Line 2: expected 7 cells"),
-    "second header": (PLAIN + "# score cx cy w h angle\n" + BODY, "Line 5: a file has one header"),
+    "commented name too many": ("# id score cx cy w h angle\n" + BODY, "Line 1: .* 7 names for 6"),
+    "second header": (PLAIN + "# score cx cy w h angle\n" + BODY, "Line 5: .* a second header"),
+    "two headers on top": (
+        f"# {HEADER}# score cx cy w h angle\n{BODY}",
+        "Line 2: .* second header",
+    ),
+    "names between boxes": (PLAIN + "# score, xywha\n" + BODY, "Line 5: .* a second header"),
+    "names in a footer": (BODY + "# score cx cy w h angle\n", "Line 4: .* a misplaced"),
+    "unknown names": ("Wert,Ost,Nord,breit,hoch,Winkel\n" + BODY, "Line 1: expected one cx"),
+    "title with a number": ("Exported,2024\n" + BODY, "Line 1: expected 6 cells.* delete it"),
+    "first row of NaN": ("nan " * 6 + "\n1 2 3 4 5 6\n", "Line 1: .* delete this line"),
     "total": (
         labeled("car", "bus", "Summe", body="1,2,3,4,5,0.75\n2,2,3,4,5,0.5\n3,4,6,8,10,1.25"),
         "Line 4: .* a total or an average",
@@ -200,6 +251,7 @@ REFUSED = {
     "bare decimal comma": (PLAIN + "1,2,3,4,5,0,6\n", "Line 5: expected 6 cells.* got 7"),
     "no scores": ("1,2,3,4,5\n", "Line 1: without a header, give just six numbers"),
     "index or label": ("0,1,2,3,4,5,0.5\n", "Line 1: without a header, give just six numbers"),
+    "a label that is a number": ("a,1,2,3,4,5,6\n7,1,2,3,4,5,6\n", "Line 2: without a header"),
     "pandas' numbers": ("0,1,2,3,4,5\n" + BODY, "Line 1: pandas numbers unnamed columns"),
     "corners": ("x1,y1,x2,y2,angle,score\n" + BODY, "Line 1: expected one cx, got 0"),
     "radians": (PLAIN.replace("angle", "angle (rad)"), "Line 1: expected one angle.* degrees"),
