@@ -1,22 +1,22 @@
-// Bilinear samples of a map that is zero outside, and their derivatives.
+// Bilinear sampling of a map that is zero outside its bounds, and the sample's derivatives.
 #pragma once
 
 #include "simd/lanes.h"
 
-/// The pixels round a sample, in the order top left, top right, bottom left, bottom right.
+/// A sample's taps are the four pixels around it: top left, top right, bottom left, bottom right.
 enum { V4D_TAPS = 4 };
 
-/// Where a sample falls along one axis.
-typedef struct v4d_placement {
-    vreal pixel;    ///< the one at or before it
-    vreal fraction; ///< of the way to the next
-    vmask inside;   ///< beyond -1 and before the size; false for NaN
-} v4d_placement;
+/// A sample's position along one axis.
+typedef struct v4d_position {
+    vreal pixel;    ///< the position, rounded down
+    vreal fraction; ///< the position minus `pixel`
+    vmask inside;   ///< -1 < position < size, so false for NaN
+} v4d_position;
 
-/// Places location * size - 0.5 as double arithmetic would. In float the fraction is taken from
-/// the unrounded product: else it would lose the digits of the size, and a sample just short of a
-/// grid line would get the derivative from beyond it.
-V4D_INLINE v4d_placement v4d_place(vreal location, vreal size) {
+/// Finds the position location * size - 0.5 as double arithmetic would. In float, the fraction
+/// comes from the unrounded product. Otherwise it would lose as many digits as `size` has, and a
+/// sample just before a grid line would get the derivative from the other side of that line.
+V4D_INLINE v4d_position v4d_locate(vreal location, vreal size) {
     const vreal zero = v_splat(0);
     const bool single = sizeof(real) == 4;
     vreal position = v_fma(location, size, zero) - (real)0.5;
@@ -25,19 +25,18 @@ V4D_INLINE v4d_placement v4d_place(vreal location, vreal size) {
     vreal back = v_select(offset < 0, v_splat(1), zero);
     vreal pixel = nearest - back;
     vmask past_start = single ? v_fma(location, size, v_splat((real)0.5)) > 0 : position > -1;
-    return (v4d_placement){pixel, offset + back, past_start & (pixel < size)};
+    return (v4d_position){pixel, offset + back, past_start & (pixel < size)};
 }
 
-/// Places pixel + offset without rounding their sum, so the fraction keeps the offset's digits.
-V4D_INLINE v4d_placement v4d_place_offset(vreal pixel, vreal offset, vreal size) {
+/// Finds the position pixel + offset. The sum is never rounded, so the fraction loses no digits.
+V4D_INLINE v4d_position v4d_locate_offset(vreal pixel, vreal offset, vreal size) {
     vreal nearest = v_round(offset);
     vreal whole = nearest - v_select(offset < nearest, v_splat(1), v_splat(0));
-    return (v4d_placement){pixel + whole, offset - whole,
-                           (offset > -1 - pixel) & (pixel + whole < size)};
+    return (v4d_position){pixel + whole, offset - whole,
+                          (offset > -1 - pixel) & (pixel + whole < size)};
 }
 
-/// Which of the four pixels are on the map.
-V4D_INLINE void v4d_taps_on_map(v4d_placement x, v4d_placement y, vreal width, vreal height,
+V4D_INLINE void v4d_taps_on_map(v4d_position x, v4d_position y, vreal width, vreal height,
                                 vmask on_map[V4D_TAPS]) {
     vmask inside = x.inside & y.inside;
     vmask top = inside & (y.pixel >= 0);
@@ -60,16 +59,16 @@ V4D_INLINE void v4d_tap_weights(vreal x, vreal y, vreal scale, vreal weights[V4D
 }
 
 typedef struct v4d_interpolation {
-    vreal value, along_x, along_y;
+    vreal value, d_dx, d_dy;
 } v4d_interpolation;
 
-/// The sample at fractions x and y, and its slopes per pixel.
+/// The sample at fractions x and y, and its derivatives with respect to x and y, in pixels.
 V4D_INLINE v4d_interpolation v4d_interpolate(const vreal taps[V4D_TAPS], vreal x, vreal y) {
     vreal top = (1 - x) * taps[0] + x * taps[1];
     vreal bottom = (1 - x) * taps[2] + x * taps[3];
     return (v4d_interpolation){
         .value = (1 - y) * top + y * bottom,
-        .along_x = (1 - y) * (taps[1] - taps[0]) + y * (taps[3] - taps[2]),
-        .along_y = bottom - top,
+        .d_dx = (1 - y) * (taps[1] - taps[0]) + y * (taps[3] - taps[2]),
+        .d_dy = bottom - top,
     };
 }

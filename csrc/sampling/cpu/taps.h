@@ -1,6 +1,6 @@
-// Bilinear samples of channels-last maps, for attention and convolution. A block of samples goes
-// through three steps: each tap's pixel and weight, in vectors; the address of each tap's row of
-// channels; and then whole rows, with FMA.
+// Bilinear sampling of channels-last maps, in which a "row" is one pixel's channels. A block of
+// samples goes through three steps: set_taps finds each tap's pixel and weight, address_taps finds
+// the address of its row, and sum_rows adds up the weighted rows.
 #pragma once
 
 #include "runtime/integers.h"
@@ -9,10 +9,10 @@
 
 #include "sampling/bilinear.h"
 
-// A block's arrays take a quarter of L1, and leave the rest to the pixels.
+// With this size, a block's arrays take a quarter of L1 and leave the rest to the map's rows.
 enum { BLOCK_SAMPLES = 64 };
 
-/// The loops over rows hold so many vectors of channels in registers.
+/// The loops over rows keep this many vectors of channels in registers.
 enum { ROW_VECTORS = 4, ROW_STEP = ROW_VECTORS * LANES };
 
 typedef struct tap_block {
@@ -22,50 +22,50 @@ typedef struct tap_block {
     vreal fractions[BLOCK_SAMPLES / LANES][2];
 } tap_block;
 
-/// Whole numbers below 2^22 in float or 2^51 in double, as integers.
+/// Converts whole numbers to integers. They must be below 2^22 in float, or 2^51 in double.
 V4D_INLINE vint to_integers(vreal x) {
     return (vint)(x + V4D_ROUNDER) - (vint)v_splat(V4D_ROUNDER);
 }
 
-V4D_INLINE vreal only_where(vmask mask, vreal x) {
+V4D_INLINE vreal zero_unless(vmask mask, vreal x) {
     return (vreal)(mask & (vmask)x);
 }
 
-/// Each lane's map: its size, and the index of its first pixel.
+/// The map that each lane samples: its size, and the index of its first pixel.
 typedef struct lane_maps {
     vreal width, height;
     vint start;
 } lane_maps;
 
 /// Fills vector `v` of a block. The samples are multiplied by `scale`.
-V4D_INLINE void set_taps(tap_block *block, int64_t v, lane_maps maps, v4d_placement x,
-                         v4d_placement y, vreal scale) {
+V4D_INLINE void set_taps(tap_block *block, int64_t v, lane_maps maps, v4d_position x,
+                         v4d_position y, vreal scale) {
     v4d_taps_on_map(x, y, maps.width, maps.height, block->on_map[v]);
     vmask inside = x.inside & y.inside;
     vint row = to_integers(maps.width);
-    vint top_left = maps.start + to_integers(only_where(inside, y.pixel)) * row +
-                    to_integers(only_where(inside, x.pixel));
+    vint top_left = maps.start + to_integers(zero_unless(inside, y.pixel)) * row +
+                    to_integers(zero_unless(inside, x.pixel));
     block->pixels[v][0] = top_left;
     block->pixels[v][1] = top_left + row;
 
     vreal weights[V4D_TAPS];
-    block->fractions[v][0] = only_where(inside, x.fraction);
-    block->fractions[v][1] = only_where(inside, y.fraction);
-    v4d_tap_weights(block->fractions[v][0], block->fractions[v][1], only_where(inside, scale),
+    block->fractions[v][0] = zero_unless(inside, x.fraction);
+    block->fractions[v][1] = zero_unless(inside, y.fraction);
+    v4d_tap_weights(block->fractions[v][0], block->fractions[v][1], zero_unless(inside, scale),
                     weights);
     for (int tap = 0; tap < V4D_TAPS; tap++) {
         v_store(block->weights[tap] + v * LANES, weights[tap]);
     }
 }
 
-/// Rows at equal steps, and the stand-ins for taps that are off the map.
+/// The row of pixel i is at first + i * stride. A tap that is off the map uses its `off_map` row.
 typedef struct row_table {
     const char *first;
     int64_t stride;
     const real *off_map[V4D_TAPS];
 } row_table;
 
-/// Addresses are computed in vectors, so they are kept as integers.
+/// The address of each tap's row. They are integers because they are computed in vectors.
 typedef struct tap_rows {
     _Alignas(V4D_CACHE_LINE) uint64_t at[V4D_TAPS][BLOCK_SAMPLES];
 } tap_rows;
@@ -76,41 +76,36 @@ V4D_INLINE real *row_of(const tap_rows *rows, int tap, int64_t sample) {
 
 typedef uint64_t vaddress __attribute__((vector_size(V4D_VECTOR_BYTES)));
 
-V4D_INLINE vint64 widen(vint x, int part) {
-#ifdef V4D_SINGLE_PRECISION
-    return v_widen_half(x, part);
-#else
-    (void)part;
-    return x;
-#endif
+V4D_INLINE vint64 widen(vint x, int half) {
+    return sizeof(real) == 4 ? v_widen_half((vint32)x, half) : (vint64)x;
 }
 
-/// A tap that is off the map gets a stand-in row and not a weight of 0, which would not stop a
-/// NaN or an infinity in whatever row it pointed at.
+/// A tap that is off the map gets a substitute row. A weight of 0 would not be enough, because 0
+/// times a NaN or an infinity in the row that it pointed at is NaN.
 V4D_INLINE void address_taps(const tap_block *block, int64_t vectors, row_table table,
                              tap_rows *rows) {
     const uint64_t stride = (uint64_t)table.stride;
     for (int64_t v = 0; v < vectors; v++) {
 #pragma GCC unroll 2
-        for (int part = 0; part < LANES / DOUBLE_LANES; part++) {
+        for (int half = 0; half < LANES / DOUBLE_LANES; half++) {
             vaddress left[2];
             for (int side = 0; side < 2; side++) {
-                left[side] = (vaddress)widen(block->pixels[v][side], part) * stride +
+                left[side] = (vaddress)widen(block->pixels[v][side], half) * stride +
                              (uint64_t)(uintptr_t)table.first;
             }
 #pragma GCC unroll 4
             for (int tap = 0; tap < V4D_TAPS; tap++) {
-                vaddress on_map = (vaddress)widen(block->on_map[v][tap], part);
+                vaddress on_map = (vaddress)widen(block->on_map[v][tap], half);
                 vaddress row = left[tap / 2] + tap % 2 * stride;
                 row = (on_map & row) | (~on_map & (uint64_t)(uintptr_t)table.off_map[tap]);
-                memcpy(rows->at[tap] + v * LANES + (int64_t)part * DOUBLE_LANES, &row, sizeof row);
+                memcpy(rows->at[tap] + v * LANES + (int64_t)half * DOUBLE_LANES, &row, sizeof row);
             }
         }
     }
 }
 
-/// The sum of samples [begin, end), for some vectors of channels. There are two sets of sums:
-/// 8 chains keep two FMA units of latency 4 busy, and with 4 weights fill 12 of AVX2's registers.
+/// Sums samples [begin, end) for some vectors of channels. Two sets of sums make 8 independent
+/// chains, which keep two FMA units of latency 4 busy. With 4 weights, they fill 12 AVX2 registers.
 V4D_INLINE void sum_vectors(const tap_block *block, const tap_rows *rows, int64_t begin,
                             int64_t end, int64_t channel, int vectors, bool add, real *output) {
     vreal sums[2][ROW_VECTORS];
@@ -134,12 +129,12 @@ V4D_INLINE void sum_vectors(const tap_block *block, const tap_rows *rows, int64_
     }
 }
 
-/// The same for `length` channels, a whole number of vectors.
+/// Sums samples [begin, end) for `length` channels, which must be a multiple of LANES.
 V4D_INLINE void sum_rows(const tap_block *block, const tap_rows *rows, int64_t begin, int64_t end,
                          int64_t length, bool add, real *output) {
     int64_t channel = 0;
     if (length >= ROW_STEP) {
-        // On its own, because loads without an index register are cheaper.
+        // The first iteration is peeled off, because loads without an index register are cheaper.
         sum_vectors(block, rows, begin, end, 0, ROW_VECTORS, add, output);
         for (channel = ROW_STEP; channel + ROW_STEP <= length; channel += ROW_STEP) {
             sum_vectors(block, rows, begin, end, channel, ROW_VECTORS, add, output);

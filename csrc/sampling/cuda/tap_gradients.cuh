@@ -1,4 +1,4 @@
-// The gradients of bilinear samples, to the map and to the samples' places.
+// The backward pass of bilinear samples: the gradients of the map and of the positions.
 #pragma once
 
 #include "sampling/cuda/taps.cuh"
@@ -10,35 +10,35 @@
 
 namespace {
 
-/// Adds each tap's dot product with the gradient, over the whole team, to its owner's `dots`.
+/// Sums each tap's dot product with the gradient over the team, and adds it to `dots` of `owner`.
 template <v4d_dtype DTYPE>
 __device__ __forceinline__ void add_dots(const Team &team, int owner, const Taps &taps,
                                          const Rows<DTYPE> &rows, const Channels<DTYPE> &gradient,
                                          real dots[V4D_TAPS]) {
-    real parts[V4D_TAPS] = {};
+    real partial[V4D_TAPS] = {};
 #pragma unroll
     for (int tap = 0; tap < V4D_TAPS; tap++) {
         const Channels<DTYPE> row = rows.at(taps.pixels[tap]);
 #pragma unroll
         for (int i = 0; i < Channels<DTYPE>::COUNT; i++) {
-            parts[tap] += row.at[i] * gradient.at[i];
+            partial[tap] += row.at[i] * gradient.at[i];
         }
     }
     for (int step = team.size / 2; step > 0; step /= 2) {
 #pragma unroll
         for (int tap = 0; tap < V4D_TAPS; tap++) {
-            parts[tap] += __shfl_xor_sync(WHOLE_WARP, parts[tap], step);
+            partial[tap] += __shfl_xor_sync(WHOLE_WARP, partial[tap], step);
         }
     }
 #pragma unroll
     for (int tap = 0; tap < V4D_TAPS; tap++) {
-        dots[tap] += team.lane == owner ? parts[tap] : 0;
+        dots[tap] += team.lane == owner ? partial[tap] : 0;
     }
 }
 
-/// The channels that a thread adds to in the map's gradient. They are not those that it loads:
-/// each of the team's additions should cover one run of memory, however wide the card's are.
-template <v4d_dtype DTYPE> struct Spreader {
+/// Adds to the map's gradient with atomics. A thread adds to other channels than it loads, so that
+/// the team's simultaneous additions are contiguous in memory, whatever the atomics' WIDTH is.
+template <v4d_dtype DTYPE> struct Scatter {
     static constexpr int COUNT = Channels<DTYPE>::COUNT;
 #ifdef V4D_VECTOR_ATOMICS
     static constexpr int WIDTH = COUNT % 4 == 0 ? 4 : 1;
@@ -46,18 +46,18 @@ template <v4d_dtype DTYPE> struct Spreader {
     static constexpr int WIDTH = 1;
 #endif
 
-    real *sums; ///< at the team's first channel of pixel 0
+    real *sums; ///< the map's gradient, at the team's first channel of pixel 0
     int64_t stride;
-    int channels; ///< that the team has
+    int channels; ///< how many channels the team covers
     const Team &team;
 
-    /// Counted from the team's first.
+    /// This thread's i-th channel, counted from the team's first channel.
     [[nodiscard]] __device__ int channel(int i) const {
         return (i / WIDTH * team.size + team.lane) * WIDTH + i % WIDTH;
     }
 
-    __device__ __forceinline__ void spread(const Taps &taps,
-                                           const Channels<DTYPE> &gradient) const {
+    __device__ __forceinline__ void add_to_taps(const Taps &taps,
+                                                const Channels<DTYPE> &gradient) const {
 #pragma unroll
         for (int tap = 0; tap < V4D_TAPS; tap++) {
 #pragma unroll

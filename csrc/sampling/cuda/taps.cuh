@@ -1,5 +1,6 @@
-// Bilinear samples of rows of channels. A team of threads has the channels of one item. Each member
-// places one of the item's samples, and all then use that, through shared memory.
+// Bilinear sampling of channels-last maps, in which a "row" is one pixel's channels. A "team" is up
+// to a warp of threads that divide the channels of one output among them. In each round, every
+// thread locates one of the output's samples, and then the whole team uses all of those samples.
 #pragma once
 
 #include "simd/cuda/real.cuh"
@@ -11,27 +12,27 @@ namespace {
 #include "sampling/bilinear.h"
 
 constexpr int SAMPLING_THREADS = 256;
-/// Blocks to a multiprocessor: 80 registers a thread for three, and 128 for two. Left to itself,
-/// the assembler spills a few to fit in more. For sm_100 to sm_110 it needs just over 80.
+/// Blocks per multiprocessor: 3 allow 80 registers per thread, and 2 allow 128. Without this bound,
+/// ptxas spills registers to fit more blocks. The forward pass needs over 80 on sm_100 to sm_110.
 #if defined(V4D_SINGLE_PRECISION) && (__CUDA_ARCH__ < 1000 || __CUDA_ARCH__ >= 1200)
 constexpr int FORWARD_BLOCKS = 3;
 #else
 constexpr int FORWARD_BLOCKS = 2;
 #endif
 constexpr int BACKWARD_BLOCKS = 2;
-/// Stands for rows of any dtype and strides, which are read a channel at a time.
+/// The DTYPE for rows of any dtype and strides. These are read one channel at a time.
 constexpr v4d_dtype ANY_ROWS = V4D_OTHER_DTYPE;
 
-/// The channels that a thread has: 16 bytes of them, if the rows' dtype is known.
+/// One thread's channels of a row: 16 bytes of them, or a single channel for ANY_ROWS.
 template <v4d_dtype DTYPE> struct Channels {
     static constexpr int BYTES = DTYPE == V4D_FLOAT64 ? 8 : DTYPE == V4D_FLOAT32 ? 4 : 2;
     static constexpr int COUNT = DTYPE == ANY_ROWS ? 1 : 16 / BYTES;
-    using Item =
+    using Element =
         std::conditional_t<BYTES == 8, double, std::conditional_t<BYTES == 4, float, uint16_t>>;
 
     real at[COUNT];
 
-    /// Zeros, and no read, unless `wanted`.
+    /// If `wanted` is false, this reads nothing and returns zeros.
     static __device__ __forceinline__ Channels load(const char *from, v4d_dtype dtype,
                                                     bool wanted) {
         Channels result;
@@ -39,11 +40,11 @@ template <v4d_dtype DTYPE> struct Channels {
             result.at[0] = wanted ? read_real(from, dtype) : 0;
         } else {
             const uint4 bits = wanted ? __ldg(reinterpret_cast<const uint4 *>(from)) : uint4{};
-            Item items[COUNT];
-            memcpy(items, &bits, sizeof bits);
+            Element elements[COUNT];
+            memcpy(elements, &bits, sizeof bits);
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
-                result.at[i] = read_real(items + i, DTYPE);
+                result.at[i] = read_real(elements + i, DTYPE);
             }
         }
         return result;
@@ -53,22 +54,22 @@ template <v4d_dtype DTYPE> struct Channels {
         if constexpr (DTYPE == ANY_ROWS) {
             write_real(to, dtype, at[0]);
         } else {
-            Item items[COUNT];
+            Element elements[COUNT];
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
-                write_real(items + i, DTYPE, at[i]);
+                write_real(elements + i, DTYPE, at[i]);
             }
             uint4 bits;
-            memcpy(&bits, items, sizeof bits);
+            memcpy(&bits, elements, sizeof bits);
             *static_cast<uint4 *>(to) = bits;
         }
     }
 };
 
-/// Enough threads for so many channels, up to a warp.
-inline int team_size_for(int64_t channels, int each) {
+/// The smallest power of two of threads that covers the channels, but at most a warp.
+inline int team_size_for(int64_t channels, int per_thread) {
     int size = 1;
-    while (size < WARP && int64_t{size} * each < channels) {
+    while (size < WARP && int64_t{size} * per_thread < channels) {
         size *= 2;
     }
     return size;
@@ -76,12 +77,12 @@ inline int team_size_for(int64_t channels, int each) {
 
 struct alignas(16) Taps {
     real weights[V4D_TAPS];
-    lane_int pixels[V4D_TAPS]; ///< negative off the map
+    lane_int pixels[V4D_TAPS]; ///< negative for a tap that is off the map
 };
 
 struct Sample {
     Taps taps;
-    real x, y; ///< its fractions of a pixel
+    real x, y; ///< the fractional part of the position
     real scale;
     bool inside;
 
@@ -89,7 +90,7 @@ struct Sample {
         return {{{}, {-1, -1, -1, -1}}, 0, 0, 0, false};
     }
 
-    static __device__ __forceinline__ Sample at(v4d_placement x, v4d_placement y, real width,
+    static __device__ __forceinline__ Sample at(v4d_position x, v4d_position y, real width,
                                                 real height, lane_int start, real scale) {
         Sample sample = none();
         if (v_any(x.inside & y.inside)) {
@@ -110,44 +111,46 @@ struct Sample {
         return sample;
     }
 
-    /// From its taps' dot products with its gradient: the gradients of its scale, x and y.
-    [[nodiscard]] __device__ v4d_interpolation slopes(const real dots[V4D_TAPS]) const {
+    /// The gradients of the scale, x and y, from the taps' dot products with the sample's gradient.
+    [[nodiscard]] __device__ v4d_interpolation gradients(const real dots[V4D_TAPS]) const {
         const v4d_interpolation found = v4d_interpolate(dots, x, y);
-        return inside ? v4d_interpolation{found.value, scale * found.along_x, scale * found.along_y}
+        return inside ? v4d_interpolation{found.value, scale * found.d_dx, scale * found.d_dy}
                       : v4d_interpolation{};
     }
 };
 
+/// `lane` is the thread's index in its team, and `number` is the team's index in its block.
 struct Team {
     int size, lane, number;
 
-    explicit __device__ Team(int members)
-        : size(members), lane(thread_in_block() & (members - 1)),
-          number(thread_in_block() / members) {}
+    explicit __device__ Team(int threads)
+        : size(threads), lane(thread_in_block() & (threads - 1)),
+          number(thread_in_block() / threads) {}
 
-    /// The taps of each member's sample, good until the next call. The whole warp takes part.
-    [[nodiscard]] __device__ const Taps *share(const Taps &own) const {
-        __shared__ Taps placed[SAMPLING_THREADS];
+    /// Returns the taps that each of the team's threads passed in. They stay valid until the next
+    /// call. Every thread of the warp must call this.
+    [[nodiscard]] __device__ const Taps *exchange(const Taps &own) const {
+        __shared__ Taps slots[SAMPLING_THREADS];
         __syncwarp();
-        placed[thread_in_block()] = own;
+        slots[thread_in_block()] = own;
         __syncwarp();
-        return placed + (thread_in_block() - lane);
+        return slots + (thread_in_block() - lane);
     }
 
-    /// How many of so many samples the team places at once, from `first` on.
-    [[nodiscard]] __device__ int batch(int64_t first, int64_t count) const {
+    /// How many of `count` samples the round that starts at sample `first` handles.
+    [[nodiscard]] __device__ int round_size(int64_t first, int64_t count) const {
         return static_cast<int>(v4d_min(size, count - first));
     }
 };
 
-/// One thread's channels in each pixel of a map. It has none if it is not `active`.
+/// One thread's channels of every row of a map. A thread that is not `active` reads zeros.
 template <v4d_dtype DTYPE> struct Rows {
     const char *data;
     int64_t stride;
     v4d_dtype dtype;
     bool active;
 
-    /// A tap that is off the map is not read: a weight of 0 would not stop a NaN.
+    /// A tap that is off the map is not read, because a weight of 0 times a NaN would be NaN.
     [[nodiscard]] __device__ __forceinline__ Channels<DTYPE> at(lane_int pixel) const {
         const bool wanted = active && pixel >= 0;
         return Channels<DTYPE>::load(wanted ? data + pixel * stride : data, dtype, wanted);

@@ -1,6 +1,5 @@
 // Attention in double precision.
 
-#include "ops/attention/attention.h"
 #include "ops/attention/cpu/backward.h"
 #include "ops/attention/cpu/forward.h"
 

@@ -1,7 +1,6 @@
 // Attention in single precision.
 #define V4D_SINGLE_PRECISION
 
-#include "ops/attention/attention.h"
 #include "ops/attention/cpu/backward.h"
 #include "ops/attention/cpu/forward.h"
 

@@ -4,11 +4,11 @@
 #include "ops/attention/cpu/rows.h"
 #include "runtime/threads.h"
 
-enum { FORWARD_TASK_SAMPLES = 2048, FORWARD_TASKS_PER_THREAD = 2, PREFETCH_QUERIES = 8 };
+enum { FORWARD_TASK_SAMPLES = 2048, FORWARD_TASKS_PER_THREAD = 2 };
 
 typedef struct forward_worker {
-    real *buffer; ///< for the rows
-    real *sums;   ///< of one query
+    real *buffer; ///< packed or gathered rows of `value`
+    real *sums;   ///< the output of one query
     int64_t packed_head;
 } forward_worker;
 
@@ -38,7 +38,7 @@ static void run_forward_task(const void *argument, int64_t task, int worker_inde
     sample_block block = {0};
     tap_rows rows;
     while (next_block(&job->samples, &span, query_end)) {
-        place_samples(&job->samples, span, &block);
+        locate_samples(&job->samples, span, &block);
         find_value_rows(&problem->value, &job->rows, table, &block, span, worker->buffer, &rows);
         for (int64_t q = 0; q < span.queries; q++) {
             int64_t ahead = v4d_min(span.query + q + PREFETCH_QUERIES, query_end - 1);

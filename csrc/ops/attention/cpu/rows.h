@@ -1,16 +1,16 @@
-// Where attention finds its rows of channels. The inner loops see only whole vectors of the working
-// precision, whatever the dtype, strides and channel count of `value`.
+// Provides the rows of `value`, each of which is one pixel's channels in one head. The inner loops
+// see only whole vectors in the working precision, whatever the dtype, strides and channel count.
 #pragma once
 
 #include "ops/attention/cpu/samples.h"
 
 typedef enum row_source {
-    /// Read where they are.
+    /// The rows are read directly from `value`.
     ROWS_IN_PLACE,
-    /// A worker first copies its whole head. In `value` a head's rows lie a multiple of a large
-    /// power of two apart, which leaves most of the cache unused.
+    /// A worker first copies its whole head to contiguous rows. In `value`, a head's row stride is
+    /// a multiple of a large power of two, so the rows would use only a few of the cache's sets.
     ROWS_PACKED,
-    /// Copied tap by tap: for few samples of rows that can't be read in place.
+    /// Each tap's row is copied when needed. This is for few samples that can't be read in place.
     ROWS_GATHERED,
 } row_source;
 
@@ -26,17 +26,18 @@ static bool usable_in_place(const v4d_view *value) {
            value->shape[3] % LANES == 0;
 }
 
-static bool repays_packing(const v4d_view *value, int64_t samples) {
+/// Whether there are enough samples to pay for copying the whole head.
+static bool worth_packing(const v4d_view *value, int64_t samples) {
     const int64_t pixels = value->shape[1];
     return samples > (usable_in_place(value) ? 2 * pixels : pixels / V4D_TAPS);
 }
 
-/// `samples` is how many a worker takes of one head. False if there is no memory.
+/// `samples` is how many samples one worker takes from one head. Returns false if memory runs out.
 static bool plan_rows(v4d_call *call, const v4d_attention_problem *problem, int64_t samples,
                       row_plan *plan) {
     bool in_place = usable_in_place(&problem->value);
     plan->length = v4d_round_up(problem->channels, LANES);
-    if (repays_packing(&problem->value, samples)) {
+    if (worth_packing(&problem->value, samples)) {
         plan->source = ROWS_PACKED;
         plan->buffer_rows = problem->pixels;
     } else {
@@ -64,7 +65,7 @@ V4D_INLINE void load_row(real *to, int64_t length, const char *from, const v4d_v
     load_reals(to, from, view->dtype, stride, channels);
 }
 
-enum { PREFETCH_ROWS = 48 };
+enum { PREFETCH_ROWS = 48, PREFETCH_QUERIES = 8 };
 
 static void pack_head(const v4d_view *source, const row_plan *plan, block_span span, real *buffer) {
     const v4d_view value = *source;
@@ -79,7 +80,7 @@ static void pack_head(const v4d_view *source, const row_plan *plan, block_span s
     }
 }
 
-/// Where a head's rows are, once it has been packed if the plan says so.
+/// The table of a head's rows. With ROWS_PACKED, pack_head must have put them in `buffer`.
 static row_table value_table(const v4d_view *value, const row_plan *plan, block_span span,
                              const real *buffer) {
     bool packed = plan->source == ROWS_PACKED;

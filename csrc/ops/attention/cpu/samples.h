@@ -1,14 +1,15 @@
-// Splits attention's samples into blocks, and reads and places them.
+// Splits attention's samples into blocks, reads their locations and weights, and finds their taps.
 #pragma once
 
 #include "ops/attention/attention.h"
 #include "sampling/cpu/taps.h"
 #include "simd/cpu/convert.h"
 
-/// A block is some queries of one head, or part of one query that has more samples than fit.
+/// The samples in one block. They are those of several whole queries of one head or, if a query has
+/// more than BLOCK_SAMPLES, some of that query's.
 typedef struct block_span {
     int64_t image, head, query, queries;
-    int64_t sample, samples; ///< of each query
+    int64_t sample, samples; ///< the range of samples within each query
 } block_span;
 
 typedef struct sample_block {
@@ -16,18 +17,18 @@ typedef struct sample_block {
     real locations[2 * BLOCK_SAMPLES], weights[BLOCK_SAMPLES];
 } sample_block;
 
-/// What all blocks of a call share.
 typedef struct sample_plan {
     const v4d_attention_problem *problem;
-    int64_t samples; ///< of one query and head
+    int64_t samples; ///< per query and head
     int64_t block_queries;
-    bool dense; ///< a query's locations and weights are each one run
-    /// The level of each sample of a query, repeated to fill a block.
+    bool dense; ///< whether one query's locations and weights are contiguous
+    /// The size and first pixel of each sample's level, for one query. The arrays repeat that
+    /// sequence to fill whole blocks.
     real *widths, *heights;
     lane_int *starts;
 } sample_plan;
 
-/// For a problem with at least one sample. False if there is no memory.
+/// The problem must have at least one sample. Returns false if memory runs out.
 static bool plan_samples(v4d_call *call, const v4d_attention_problem *problem, sample_plan *plan) {
     const int64_t samples = problem->level_count * problem->points;
     const int64_t length = v4d_round_up(samples, BLOCK_SAMPLES);
@@ -52,7 +53,7 @@ static bool plan_samples(v4d_call *call, const v4d_attention_problem *problem, s
     return true;
 }
 
-/// Steps through the blocks up to `query_end`, from a span of no queries and no samples.
+/// Advances to the next block before `query_end`. Start with `queries` and `samples` at 0.
 V4D_INLINE bool next_block(const sample_plan *plan, block_span *span, int64_t query_end) {
     span->sample += span->samples;
     if (span->sample == plan->samples) {
@@ -70,7 +71,7 @@ V4D_INLINE char *samples_of(const v4d_view *view, block_span span, int64_t query
            span.head * view->strides[2];
 }
 
-/// The same in the output or its gradient, in which heads and channels are one axis.
+/// The start of one query and head in the output or its gradient, which merge heads and channels.
 V4D_INLINE char *output_of(const v4d_attention_problem *problem, block_span span, int64_t query) {
     const v4d_view *view = &problem->output;
     return view->data + span.image * view->strides[0] + query * view->strides[1] +
@@ -101,13 +102,13 @@ static void read_strided_samples(const v4d_attention_problem *problem, block_spa
     }
 }
 
-V4D_INLINE void read_dense_samples(const v4d_view *view, int64_t numbers, block_span span,
+V4D_INLINE void read_dense_samples(const v4d_view *view, int64_t per_sample, block_span span,
                                    real *to) {
     const v4d_dtype dtype = view->dtype;
     const int64_t item_bytes = view->item_bytes;
     const int64_t stride = view->strides[1];
-    const int64_t count = span.samples * numbers;
-    const char *from = samples_of(view, span, span.query) + span.sample * numbers * item_bytes;
+    const int64_t count = span.samples * per_sample;
+    const char *from = samples_of(view, span, span.query) + span.sample * per_sample * item_bytes;
     for (int64_t q = 0; q < span.queries; q++) {
         load_reals(to + q * count, from + q * stride, dtype, item_bytes, count);
     }
@@ -117,8 +118,8 @@ V4D_INLINE int64_t vectors_in(block_span span) {
     return v4d_divide_up(span.queries * span.samples, LANES);
 }
 
-/// Fills a block that has been zeroed once. Lanes past the span get harmless leftovers.
-V4D_INLINE void place_samples(const sample_plan *plan, block_span span, sample_block *block) {
+/// Lanes past the span keep old numbers, which is harmless if `block` was zeroed before first use.
+V4D_INLINE void locate_samples(const sample_plan *plan, block_span span, sample_block *block) {
     if (plan->dense) {
         read_dense_samples(&plan->problem->locations, 2, span, block->locations);
         read_dense_samples(&plan->problem->weights, 1, span, block->weights);
@@ -135,12 +136,12 @@ V4D_INLINE void place_samples(const sample_plan *plan, block_span span, sample_b
         vreal y;
         v_unzip(v_load(block->locations + 2 * at), v_load(block->locations + 2 * at + LANES), &x,
                 &y);
-        set_taps(&block->taps, v, maps, v4d_place(x, maps.width), v4d_place(y, maps.height),
+        set_taps(&block->taps, v, maps, v4d_locate(x, maps.width), v4d_locate(y, maps.height),
                  v_load(block->weights + at));
     }
 }
 
-/// Asks for what a query will read of the locations and weights, or of their gradients.
+/// Prefetches one query's locations and weights, or their gradients.
 V4D_INLINE void prefetch_samples(const v4d_view *locations, const v4d_view *weights,
                                  block_span span, int64_t query) {
     prefetch_run(samples_of(locations, span, query), 2 * span.samples * locations->item_bytes);

@@ -1,5 +1,5 @@
-// Deformable attention. An item is one query and head. A block has neighbouring queries of one
-// head, which sample the same rows and so find them in L1.
+// Deformable attention. A team of threads (see taps.cuh) handles one query and head. A block has
+// adjacent queries of one head, which tend to sample the same rows and so find them in L1.
 #pragma once
 
 #include "ops/attention/cuda/levels.cuh"
@@ -14,10 +14,9 @@ namespace {
 
 struct Query {
     int64_t image, query, head;
-    bool exists;
+    bool exists; ///< false for a team past the last query, which only joins in the warp's shuffles
 };
 
-/// A sample, with the size of its level.
 struct LevelSample {
     Sample sample;
     real width, height;
@@ -26,7 +25,7 @@ struct LevelSample {
 struct Attention {
     v4d_attention_problem p;
     const Level *levels;
-    real *sums; ///< of value's gradient
+    real *sums; ///< accumulates the gradient of `value`
     int team_size;
     int64_t samples, query_blocks;
 
@@ -41,12 +40,12 @@ struct Attention {
                 query < p.queries};
     }
 
-    /// The item's place in a contiguous result.
+    /// The index of a query and head in a contiguous tensor of (batch, queries, heads, ...).
     [[nodiscard]] __device__ int64_t index_of(Query q) const {
         return (q.image * p.queries + q.query) * p.heads + q.head;
     }
 
-    [[nodiscard]] __device__ __forceinline__ LevelSample place(Query q, int64_t sample) const {
+    [[nodiscard]] __device__ __forceinline__ LevelSample locate(Query q, int64_t sample) const {
         if (!q.exists || sample >= samples) {
             return {Sample::none(), 0, 0};
         }
@@ -54,19 +53,19 @@ struct Attention {
         const int64_t point = sample - number * p.points;
         const Level level = levels[number];
         if (!level.fits) {
-            LevelSample spoilt{Sample::none(), NAN, NAN};
-            spoilt.sample.taps.weights[0] = spoilt.sample.x = NAN;
-            spoilt.sample.inside = true;
-            return spoilt;
+            LevelSample invalid{Sample::none(), NAN, NAN};
+            invalid.sample.taps.weights[0] = invalid.sample.x = NAN;
+            invalid.sample.inside = true;
+            return invalid;
         }
-        const auto item = [&](const v4d_view &view) {
+        const auto element = [&](const v4d_view &view) {
             return view.data + q.image * view.strides[0] + q.query * view.strides[1] +
                    q.head * view.strides[2] + number * view.strides[3] + point * view.strides[4];
         };
-        const real x = read_real(item(p.locations), p.locations.dtype);
-        const real y = read_real(item(p.locations) + p.locations.strides[5], p.locations.dtype);
-        const real weight = read_real(item(p.weights), p.weights.dtype);
-        return {Sample::at(v4d_place(x, level.width), v4d_place(y, level.height), level.width,
+        const real x = read_real(element(p.locations), p.locations.dtype);
+        const real y = read_real(element(p.locations) + p.locations.strides[5], p.locations.dtype);
+        const real weight = read_real(element(p.weights), p.weights.dtype);
+        return {Sample::at(v4d_locate(x, level.width), v4d_locate(y, level.height), level.width,
                            level.height, level.start, weight),
                 level.width, level.height};
     }
@@ -94,16 +93,17 @@ __global__ void __launch_bounds__(SAMPLING_THREADS, FORWARD_BLOCKS) attend(Atten
     const Team team(job.team_size);
     for (const int64_t task : block_tasks(job.tasks())) {
         const Query query = job.query_of(task, team);
-        for (int64_t chunk = 0; chunk < job.p.channels; chunk += team.size * COUNT) {
-            const int64_t channel = chunk + team.lane * COUNT;
+        for (int64_t base = 0; base < job.p.channels; base += team.size * COUNT) {
+            const int64_t channel = base + team.lane * COUNT;
             const auto rows = job.rows_of<DTYPE>(query, channel);
             Channels<DTYPE> sum{};
             for (int64_t first = 0; first < job.samples; first += team.size) {
-                const Taps *shared = team.share(job.place(query, first + team.lane).sample.taps);
-                const int batch = team.batch(first, job.samples);
+                const Taps *team_taps =
+                    team.exchange(job.locate(query, first + team.lane).sample.taps);
+                const int count = team.round_size(first, job.samples);
 #pragma unroll 2
-                for (int member = 0; member < batch; member++) {
-                    const Taps taps = shared[member];
+                for (int k = 0; k < count; k++) {
+                    const Taps taps = team_taps[k];
                     rows.gather(taps, sum);
                 }
             }
@@ -117,29 +117,29 @@ __global__ void __launch_bounds__(SAMPLING_THREADS, FORWARD_BLOCKS) attend(Atten
     }
 }
 
-/// Takes the gradient of one chunk of channels back through a batch of samples.
+/// Backpropagates the team's channels from `base` on through one round of `count` samples.
 template <v4d_dtype DTYPE>
-__device__ __forceinline__ void spread_chunk(const Attention &job, const Team &team, Query query,
-                                             int64_t chunk, const Taps *shared, int batch,
-                                             real dots[V4D_TAPS]) {
+__device__ __forceinline__ void backprop_channels(const Attention &job, const Team &team,
+                                                  Query query, int64_t base, const Taps *team_taps,
+                                                  int count, real dots[V4D_TAPS]) {
     constexpr int64_t COUNT = Channels<DTYPE>::COUNT;
     const v4d_attention_problem &p = job.p;
-    const auto rows = job.rows_of<DTYPE>(query, chunk + team.lane * COUNT);
-    const Spreader<DTYPE> spreader{
-        job.sums + (query.image * p.pixels * p.heads + query.head) * p.channels + chunk,
-        p.heads * p.channels, static_cast<int>(v4d_min(team.size * COUNT, p.channels - chunk)),
+    const auto rows = job.rows_of<DTYPE>(query, base + team.lane * COUNT);
+    const Scatter<DTYPE> scatter{
+        job.sums + (query.image * p.pixels * p.heads + query.head) * p.channels + base,
+        p.heads * p.channels, static_cast<int>(v4d_min(team.size * COUNT, p.channels - base)),
         team};
     Channels<DTYPE> loaded;
-    Channels<DTYPE> spread;
+    Channels<DTYPE> scattered;
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        loaded.at[i] = job.gradient_at(query, chunk + team.lane * COUNT + i);
-        spread.at[i] = job.gradient_at(query, chunk + spreader.channel(i));
+        loaded.at[i] = job.gradient_at(query, base + team.lane * COUNT + i);
+        scattered.at[i] = job.gradient_at(query, base + scatter.channel(i));
     }
-    for (int member = 0; member < batch; member++) {
-        const Taps taps = shared[member];
-        add_dots(team, member, taps, rows, loaded, dots);
-        spreader.spread(taps, spread);
+    for (int k = 0; k < count; k++) {
+        const Taps taps = team_taps[k];
+        add_dots(team, k, taps, rows, loaded, dots);
+        scatter.add_to_taps(taps, scattered);
     }
 }
 
@@ -150,27 +150,27 @@ __global__ void __launch_bounds__(SAMPLING_THREADS, BACKWARD_BLOCKS)
     for (const int64_t task : block_tasks(job.tasks())) {
         const Query query = job.query_of(task, team);
         for (int64_t first = 0; first < job.samples; first += team.size) {
-            const LevelSample own = job.place(query, first + team.lane);
-            const Taps *shared = team.share(own.sample.taps);
+            const LevelSample own = job.locate(query, first + team.lane);
+            const Taps *team_taps = team.exchange(own.sample.taps);
             real dots[V4D_TAPS] = {};
-            for (int64_t chunk = 0; chunk < job.p.channels;
-                 chunk += team.size * int64_t{Channels<DTYPE>::COUNT}) {
-                spread_chunk<DTYPE>(job, team, query, chunk, shared, team.batch(first, job.samples),
-                                    dots);
+            for (int64_t base = 0; base < job.p.channels;
+                 base += team.size * int64_t{Channels<DTYPE>::COUNT}) {
+                backprop_channels<DTYPE>(job, team, query, base, team_taps,
+                                         team.round_size(first, job.samples), dots);
             }
             if (query.exists && first + team.lane < job.samples) {
                 const int64_t index = job.index_of(query) * job.samples + first + team.lane;
-                const v4d_interpolation slopes = own.sample.slopes(dots);
-                write_element(job.p.grad_weights, index, slopes.value);
-                write_element(job.p.grad_locations, 2 * index, own.width * slopes.along_x);
-                write_element(job.p.grad_locations, 2 * index + 1, own.height * slopes.along_y);
+                const v4d_interpolation grad = own.sample.gradients(dots);
+                write_element(job.p.grad_weights, index, grad.value);
+                write_element(job.p.grad_locations, 2 * index, own.width * grad.d_dx);
+                write_element(job.p.grad_locations, 2 * index + 1, own.height * grad.d_dy);
             }
         }
     }
 }
 
-/// Whether value's rows, and those of a contiguous result, come in aligned pieces of 16 bytes.
-inline bool has_wide_rows(const v4d_attention_problem &p, const void *result) {
+/// Whether the rows of `value` and of a contiguous `result` consist of aligned 16-byte pieces.
+inline bool has_aligned_rows(const v4d_attention_problem &p, const void *result) {
     const v4d_view &value = p.value;
     const int64_t steps =
         value.strides[0] | value.strides[1] | value.strides[2] | p.channels * value.item_bytes;
@@ -191,7 +191,7 @@ inline void launch_attention(Queue &queue, const v4d_attention_problem &p, const
                              real *sums) {
     const Attention job{p, levels, sums, 0, p.level_count * p.points, 0};
     const v4d_dtype dtype =
-        has_wide_rows(p, p.grad_value.data ? static_cast<void *>(sums) : p.output.data)
+        has_aligned_rows(p, p.grad_value.data ? static_cast<void *>(sums) : p.output.data)
             ? p.value.dtype
             : ANY_ROWS;
 #ifdef V4D_SINGLE_PRECISION
@@ -206,11 +206,11 @@ inline void launch_attention(Queue &queue, const v4d_attention_problem &p, const
 inline void attention(v4d_call *call, const v4d_attention_problem &p) {
     Queue queue(call);
     if (!p.backward) {
-        launch_attention(queue, p, queue_levels(queue, p), nullptr);
+        launch_attention(queue, p, build_level_table(queue, p), nullptr);
         return;
     }
     const Sums sums = Sums::take(queue, p.grad_value, p.batch * p.pixels * p.heads * p.channels);
-    const Level *levels = queue_levels(queue, p);
+    const Level *levels = build_level_table(queue, p);
     queue.zero(sums.data, sums.count);
     launch_attention(queue, p, levels, sums.data);
     store_sums(queue, sums, p.grad_value);

@@ -1,4 +1,4 @@
-// Brings attention's levels into one table on the device, and bounds them there.
+// Builds a table of attention's levels on the GPU, and checks there that each lies within `value`.
 #pragma once
 
 #include "ops/attention/attention.h"
@@ -9,45 +9,45 @@ namespace {
 struct Level {
     real width, height;
     lane_int start;
-    bool fits; ///< if not, it has no pixels
+    bool fits; ///< a level that doesn't fit is stored as empty, and its samples give NaN
 };
 
 constexpr int LEVELS_AT_ONCE = 16;
 
-/// One number of each level. Those on the CPU travel in the launch's own arguments, which a CUDA
-/// graph keeps and a copy from pageable memory would wait for.
-struct LevelNumbers {
+/// The heights, widths or starts of some levels. Values on the CPU are passed as kernel arguments,
+/// because a CUDA graph stores those, and because a copy from pageable memory would synchronise.
+struct LevelColumn {
     const char *on_device;
     int64_t stride;
     v4d_dtype dtype;
-    int64_t given[LEVELS_AT_ONCE];
+    int64_t from_cpu[LEVELS_AT_ONCE];
 
-    static LevelNumbers of(const v4d_view &table, bool on_cpu, int column, int64_t first,
-                           int64_t count) {
-        LevelNumbers numbers{nullptr, table.strides[0], table.dtype, {}};
+    static LevelColumn of(const v4d_view &table, bool on_cpu, int column, int64_t first,
+                          int64_t count) {
+        LevelColumn result{nullptr, table.strides[0], table.dtype, {}};
         if (table.data) {
             const char *data = table.data + first * table.strides[0] + column * table.strides[1];
-            numbers.on_device = on_cpu ? nullptr : data;
+            result.on_device = on_cpu ? nullptr : data;
             for (int64_t i = 0; on_cpu && i < count; i++) {
-                numbers.given[i] = v4d_read_integer(data + i * numbers.stride, table.dtype);
+                result.from_cpu[i] = v4d_read_integer(data + i * result.stride, table.dtype);
             }
         }
-        return numbers;
+        return result;
     }
 
     [[nodiscard]] __device__ int64_t at(int level) const {
-        return on_device ? v4d_read_integer(on_device + level * stride, dtype) : given[level];
+        return on_device ? v4d_read_integer(on_device + level * stride, dtype) : from_cpu[level];
     }
 };
 
 struct LevelBatch {
-    LevelNumbers heights, widths, starts;
+    LevelColumn heights, widths, starts;
     bool has_starts;
     int64_t first, count, pixels;
 };
 
-/// A thread to each level. Entry `first + count` of the table gets only its start.
-__global__ void __launch_bounds__(LEVELS_AT_ONCE) bound_levels(LevelBatch batch, Level *table) {
+/// Each thread reads one level. The entry after the last gets only a start, for the next launch.
+__global__ void __launch_bounds__(LEVELS_AT_ONCE) check_levels(LevelBatch batch, Level *table) {
     __shared__ v4d_level levels[LEVELS_AT_ONCE];
     const int own = thread_in_block();
     if (own < batch.count) {
@@ -73,18 +73,16 @@ __global__ void __launch_bounds__(LEVELS_AT_ONCE) bound_levels(LevelBatch batch,
     table[batch.count].start = static_cast<lane_int>(end);
 }
 
-inline const Level *queue_levels(Queue &queue, const v4d_attention_problem &p) {
+inline const Level *build_level_table(Queue &queue, const v4d_attention_problem &p) {
     Level *table = queue.scratch<Level>(p.level_count + 1);
     for (int64_t first = 0; first < p.level_count && !queue.failed(); first += LEVELS_AT_ONCE) {
         const int64_t count = v4d_min(LEVELS_AT_ONCE, p.level_count - first);
-        const LevelBatch batch{LevelNumbers::of(p.shapes, p.shapes_on_cpu, 0, first, count),
-                               LevelNumbers::of(p.shapes, p.shapes_on_cpu, 1, first, count),
-                               LevelNumbers::of(p.starts, p.starts_on_cpu, 0, first, count),
-                               p.starts.data != nullptr,
-                               first,
-                               count,
-                               p.pixels};
-        queue.launch(bound_levels, 1, LEVELS_AT_ONCE, batch, table);
+        const auto heights = LevelColumn::of(p.shapes, p.shapes_on_cpu, 0, first, count);
+        const auto widths = LevelColumn::of(p.shapes, p.shapes_on_cpu, 1, first, count);
+        const auto starts = LevelColumn::of(p.starts, p.starts_on_cpu, 0, first, count);
+        const bool has_starts = p.starts.data != nullptr;
+        const LevelBatch batch{heights, widths, starts, has_starts, first, count, p.pixels};
+        queue.launch(check_levels, 1, LEVELS_AT_ONCE, batch, table);
     }
     return table;
 }

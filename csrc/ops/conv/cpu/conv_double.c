@@ -1,6 +1,5 @@
 // Deformable convolution in double precision.
 
-#include "ops/conv/conv.h"
 #include "ops/conv/cpu/backward.h"
 #include "ops/conv/cpu/forward.h"
 

@@ -1,7 +1,6 @@
 // Deformable convolution in single precision.
 #define V4D_SINGLE_PRECISION
 
-#include "ops/conv/conv.h"
 #include "ops/conv/cpu/backward.h"
 #include "ops/conv/cpu/forward.h"
 

@@ -1,11 +1,11 @@
-// Convolution's forward pass. A task is a tile of pixels: block by block, it samples the input
-// and multiplies the samples, still in the cache, by the weights.
+// Convolution's forward pass. A task is a tile of output pixels. For each block of channels, it
+// samples the input and multiplies the samples by the weights while they are still in the cache.
 #pragma once
 
 #include "ops/conv/cpu/samples.h"
 
 typedef struct forward_worker {
-    tile_places places;
+    tile_taps located;
     real *samples;
     real *sums; ///< a row of TILE_PIXELS for each output channel
 } forward_worker;
@@ -13,16 +13,16 @@ typedef struct forward_worker {
 typedef struct forward_job {
     conv_plan plan;
     conv_maps input;
-    real *weights, *bias; ///< dense
+    real *weights, *bias; ///< contiguous, in the working precision
     int64_t tiles;
     forward_worker *workers;
 } forward_job;
 
-V4D_INLINE real *weights_of(const forward_job *job, block_part part) {
+V4D_INLINE real *weights_of(const forward_job *job, group_slice slice) {
     const conv_plan *plan = &job->plan;
-    const int64_t within_group = part.first - part.group * plan->group_inputs;
+    const int64_t within_group = slice.first - slice.group * plan->group_inputs;
     return job->weights +
-           (part.group * plan->group_outputs * plan->group_inputs + within_group) * plan->points;
+           (slice.group * plan->group_outputs * plan->group_inputs + within_group) * plan->points;
 }
 
 static void convert_weights(const void *argument, int64_t task, int worker) {
@@ -30,14 +30,14 @@ static void convert_weights(const void *argument, int64_t task, int worker) {
     const forward_job *job = argument;
     const conv_plan *plan = &job->plan;
     const channel_block block = block_at(plan, task);
-    for (block_part part = {0}; next_part(plan, block, &part);) {
+    for (group_slice slice = {0}; next_slice(plan, block, &slice);) {
         transfer_weights(
-            READ, plan, &plan->problem->weight, part,
-            matrix_of_reals(weights_of(job, part), plan->group_inputs * plan->points, 1));
+            READ, plan, &plan->problem->weight, slice,
+            matrix_of_reals(weights_of(job, slice), plan->group_inputs * plan->points, 1));
     }
 }
 
-/// Tiles are whole panels, and as equal as they can be.
+/// Divides the sub-batch's pixels into tiles of whole panels, as evenly as possible.
 static conv_tile forward_tile(const forward_job *job, int64_t task) {
     const int64_t pixels = job->input.images.images * job->plan.out_pixels;
     const int64_t panels = v4d_divide_up(pixels, PANEL);
@@ -63,20 +63,20 @@ static void run_forward_tile(const void *argument, int64_t task, int worker_inde
     for (int64_t index = 0; index < plan->blocks; index++) {
         const channel_block block = block_at(plan, index);
         if (index % plan->blocks_per_offset_group == 0) {
-            place_tile(plan, tile, block.offset_group, all_points(plan), &worker->places);
+            locate_tile(plan, tile, block.offset_group, all_points(plan), &worker->located);
         }
-        sample_tile(&job->input, tile, block, all_points(plan), &worker->places, samples);
-        for (block_part part = {0}; next_part(plan, block, &part);) {
+        sample_tile(&job->input, tile, block, all_points(plan), &worker->located, samples);
+        for (group_slice slice = {0}; next_slice(plan, block, &slice);) {
             multiply(&(product){
-                .a = weights_of(job, part),
+                .a = weights_of(job, slice),
                 .a_stride = plan->group_inputs * plan->points,
-                .b = samples_at(samples, part.depth_in_block, 0),
+                .b = samples_at(samples, slice.depth_in_block, 0),
                 .b_stride = samples.stride,
                 .b_panel_stride = samples.panel_stride,
-                .c = worker->sums + part.group * plan->group_outputs * TILE_PIXELS,
+                .c = worker->sums + slice.group * plan->group_outputs * TILE_PIXELS,
                 .c_stride = TILE_PIXELS,
                 .rows = plan->group_outputs,
-                .depth = part.depth,
+                .depth = slice.depth,
                 .columns = tile.pixels,
                 .add = true,
             });
@@ -92,7 +92,7 @@ static void conv_forward(v4d_call *call, const v4d_conv_problem *problem) {
     }
     forward_job job = {.plan = plan_conv(problem)};
     const conv_plan *plan = &job.plan;
-    const int workers = v4d_workers(call, plan->most_workers);
+    const int workers = v4d_workers(call, plan->max_workers);
     const v4d_view *weight = &problem->weight;
     const bool weights_ready = weight->dtype == REAL_DTYPE && v4d_is_dense(weight, 0, 4);
     job.weights = weights_ready
@@ -104,7 +104,7 @@ static void conv_forward(v4d_call *call, const v4d_conv_problem *problem) {
     job.workers = v4d_scratch(call, workers, sizeof(forward_worker));
     for (int worker = 0; worker < workers && !v4d_failed(call); worker++) {
         job.workers[worker] = (forward_worker){
-            .places = allocate_places(call, plan),
+            .located = allocate_taps(call, plan),
             .samples = v4d_scratch(call, plan->points,
                                    plan->row_length * (int64_t)sizeof(real[TILE_PIXELS])),
             .sums = v4d_scratch(call, problem->out_channels, sizeof(real[TILE_PIXELS])),
@@ -122,7 +122,7 @@ static void conv_forward(v4d_call *call, const v4d_conv_problem *problem) {
     } else {
         memset(job.bias, 0, (size_t)problem->out_channels * sizeof(real));
     }
-    for (slab images = {0}; next_slab(plan, &images);) {
+    for (image_range images = {0}; next_sub_batch(plan, &images);) {
         transfer_maps(call, &job.input, images);
         const int64_t pixels = images.images * plan->out_pixels;
         job.tiles = v4d_min(v4d_round_up(v4d_divide_up(pixels, TILE_PIXELS), workers),

@@ -1,17 +1,17 @@
-// Samples a tile of output pixels. Sampling wants channels in the lanes. The product wants pixels
-// there, which suits groups of any size and needs no reordered weights. So samples are transposed.
+// Samples the input for a tile of output pixels. Sampling has channels in the SIMD lanes. The
+// matrix product has pixels in its lanes, because that suits groups of any size and needs no
+// reordering of the weights. So the samples are transposed in between.
 #pragma once
 
 #include "ops/conv/cpu/maps.h"
 
 enum { TILE_PIXELS = BLOCK_SAMPLES };
 
-/// Up to TILE_PIXELS output pixels of a slab.
+/// Consecutive output pixels of the sub-batch that starts at `image`. A tile has up to TILE_PIXELS.
 typedef struct conv_tile {
     int64_t image, pixel, pixels;
 } conv_tile;
 
-/// Some of the kernel's points.
 typedef struct point_range {
     int64_t first, count;
 } point_range;
@@ -20,15 +20,15 @@ V4D_INLINE point_range all_points(const conv_plan *plan) {
     return (point_range){0, plan->points};
 }
 
-/// A tile's samples for one offset group.
-typedef struct tile_places {
+/// A tile's offsets, masks and taps, for one offset group.
+typedef struct tile_taps {
     real *offsets; ///< a row of TILE_PIXELS for each of the offset's channels
     real *masks;
-    tap_block *taps; ///< for each kernel point
-} tile_places;
+    tap_block *taps; ///< one block of taps per kernel point
+} tile_taps;
 
-static tile_places allocate_places(v4d_call *call, const conv_plan *plan) {
-    return (tile_places){
+static tile_taps allocate_taps(v4d_call *call, const conv_plan *plan) {
+    return (tile_taps){
         .offsets = v4d_scratch(call, 2 * plan->points, sizeof(real[TILE_PIXELS])),
         .masks = v4d_scratch(call, plan->points, sizeof(real[TILE_PIXELS])),
         .taps = v4d_scratch(call, plan->points, sizeof(tap_block)),
@@ -43,7 +43,8 @@ V4D_INLINE int64_t vectors_of(conv_tile tile) {
     return v4d_divide_up(tile.pixels, LANES);
 }
 
-/// For each pixel of a tile, its image's first input pixel and where its kernel starts.
+/// For each pixel of a tile: the top left corner of its kernel in the input, and the index of its
+/// image's first input pixel.
 typedef struct tile_origins {
     real x[TILE_PIXELS], y[TILE_PIXELS];
     lane_int start[TILE_PIXELS];
@@ -66,7 +67,7 @@ static void find_origins(const conv_plan *plan, conv_tile tile, tile_origins *or
             }
         }
     }
-    // Lanes past the tile are off the map.
+    // NaN puts the lanes past the end of the tile off the map.
     for (int64_t i = tile.pixels; i % LANES != 0; i++) {
         origins->x[i] = origins->y[i] = NAN;
         origins->start[i] = 0;
@@ -82,21 +83,21 @@ static void read_planes(const v4d_view *view, conv_tile tile, int64_t first, int
                     matrix_of_reals(rows, TILE_PIXELS, 1));
 }
 
-V4D_INLINE vreal mask_at(const conv_plan *plan, const tile_places *places, int64_t point,
+V4D_INLINE vreal mask_at(const conv_plan *plan, const tile_taps *located, int64_t point,
                          int64_t v) {
-    return plan->problem->mask.data ? v_load(places->masks + point * TILE_PIXELS + v * LANES)
+    return plan->problem->mask.data ? v_load(located->masks + point * TILE_PIXELS + v * LANES)
                                     : v_splat(1);
 }
 
-static void place_tile(const conv_plan *plan, conv_tile tile, int64_t offset_group,
-                       point_range points, const tile_places *places) {
+static void locate_tile(const conv_plan *plan, conv_tile tile, int64_t offset_group,
+                        point_range points, const tile_taps *located) {
     const v4d_conv_problem *problem = plan->problem;
     const int64_t plane = plan->points * offset_group + points.first;
     read_planes(&problem->offset, tile, 2 * plane, 2 * points.count,
-                places->offsets + 2 * points.first * TILE_PIXELS);
+                located->offsets + 2 * points.first * TILE_PIXELS);
     if (problem->mask.data) {
         read_planes(&problem->mask, tile, plane, points.count,
-                    places->masks + points.first * TILE_PIXELS);
+                    located->masks + points.first * TILE_PIXELS);
     }
     tile_origins origins;
     find_origins(plan, tile, &origins);
@@ -105,22 +106,21 @@ static void place_tile(const conv_plan *plan, conv_tile tile, int64_t offset_gro
     for (int64_t point = points.first; point < points.first + points.count; point++) {
         const int64_t down = point / problem->kernel[1] * problem->dilation[0];
         const int64_t across = point % problem->kernel[1] * problem->dilation[1];
-        const real *dy = places->offsets + 2 * point * TILE_PIXELS;
+        const real *dy = located->offsets + 2 * point * TILE_PIXELS;
         const real *dx = dy + TILE_PIXELS;
         for (int64_t v = 0, at = 0; v < vectors_of(tile); v++, at += LANES) {
             memcpy(&maps.start, origins.start + at, sizeof maps.start);
-            v4d_placement x = v4d_place_offset(v_load(origins.x + at) + (real)across,
+            v4d_position x = v4d_locate_offset(v_load(origins.x + at) + (real)across,
                                                v_load(dx + at), maps.width);
-            v4d_placement y =
-                v4d_place_offset(v_load(origins.y + at) + (real)down, v_load(dy + at), maps.height);
-            set_taps(&places->taps[point], v, maps, x, y, mask_at(plan, places, point, v));
+            v4d_position y = v4d_locate_offset(v_load(origins.y + at) + (real)down, v_load(dy + at),
+                                               maps.height);
+            set_taps(&located->taps[point], v, maps, x, y, mask_at(plan, located, point, v));
         }
     }
 }
 
-/// A block's samples: the one at a depth and pixel is at
+/// A block's samples, with room for a depth of row_length * points. Element (depth, pixel) is at
 /// data[depth * stride + pixel / PANEL * panel_stride + pixel % PANEL].
-/// There is room for the depths of row_length channels.
 typedef struct sample_matrix {
     real *data;
     int64_t stride, panel_stride;
@@ -148,14 +148,14 @@ V4D_INLINE void sample_point(const conv_plan *plan, const tap_block *taps, const
 }
 
 static void sample_tile(const conv_maps *input, conv_tile tile, channel_block block,
-                        point_range points, const tile_places *places, sample_matrix samples) {
+                        point_range points, const tile_taps *located, sample_matrix samples) {
     const conv_plan *plan = input->plan;
     const row_table table = table_of_block(input, block);
     tap_rows rows;
     for (int64_t point = points.first; point < points.first + points.count; point++) {
-        const tap_block *taps = &places->taps[point];
+        const tap_block *taps = &located->taps[point];
         address_taps(taps, vectors_of(tile), table, &rows);
-        // Twice, so that a full block gets unrolled loops.
+        // The first call passes a constant length, so that the loops of a full block are unrolled.
         if (block.length == BLOCK_CHANNELS) {
             sample_point(plan, taps, &rows, vectors_of(tile), BLOCK_CHANNELS, point, samples);
         } else {

@@ -1,5 +1,5 @@
-// Deformable convolution: sampling kernels round the host's matrix product. It goes through slabs
-// of images, and through each slab in chunks of output pixels, so that scratch is bounded.
+// Deformable convolution, as sampling kernels and the host's matrix product. To bound scratch
+// memory, it splits the batch into sub-batches, and each sub-batch into chunks of output pixels.
 #pragma once
 
 #include "ops/conv/cuda/samples.cuh"
@@ -27,18 +27,18 @@ struct Matrices {
     }
 };
 
-/// A block to each channel, in a fixed order.
+/// Computes the gradient of the bias. Each block sums one channel, in a fixed order.
 __global__ void __launch_bounds__(TRANSFER_THREADS)
     sum_channels(v4d_view grad, v4d_view sums, bool accumulate) {
-    __shared__ double parts[TRANSFER_THREADS / WARP];
+    __shared__ double warp_sums[TRANSFER_THREADS / WARP];
     const int64_t area = grad.shape[2] * grad.shape[3];
-    const bool even = grad.strides[2] == grad.shape[3] * grad.strides[3];
+    const bool flat = grad.strides[2] == grad.shape[3] * grad.strides[3];
     for (const int64_t channel : block_tasks(grad.shape[1])) {
         double sum = 0;
         for (int64_t image = 0; image < grad.shape[0]; image++) {
             const char *plane = grad.data + image * grad.strides[0] + channel * grad.strides[1];
             for (const int64_t pixel : block_items(area)) {
-                const int64_t y = even ? 0 : pixel / grad.shape[3];
+                const int64_t y = flat ? 0 : pixel / grad.shape[3];
                 sum += read_real(plane + y * grad.strides[2] +
                                      (pixel - y * grad.shape[3]) * grad.strides[3],
                                  grad.dtype);
@@ -46,16 +46,16 @@ __global__ void __launch_bounds__(TRANSFER_THREADS)
         }
         sum = sum_over_lanes(sum, WARP);
         if (thread_in_block() % WARP == 0) {
-            parts[thread_in_block() / WARP] = sum;
+            warp_sums[thread_in_block() / WARP] = sum;
         }
         __syncthreads();
         if (thread_in_block() == 0) {
-            char *item = sums.data + channel * sums.strides[0];
-            double total = accumulate ? read_real(item, sums.dtype) : 0;
-            for (const double part : parts) {
-                total += part;
+            char *element = sums.data + channel * sums.strides[0];
+            double total = accumulate ? read_real(element, sums.dtype) : 0;
+            for (const double warp_sum : warp_sums) {
+                total += warp_sum;
             }
-            write_real(item, sums.dtype, static_cast<real>(total));
+            write_real(element, sums.dtype, static_cast<real>(total));
         }
         __syncthreads();
     }
@@ -66,55 +66,47 @@ class Convolution {
     Convolution(v4d_call *of, const v4d_conv_problem &problem)
         : call(of), host(*of->host.cuda), p(problem), queue(of), points(p.kernel[0] * p.kernel[1]),
           in_area(p.in_size[0] * p.in_size[1]), out_area(p.out_size[0] * p.out_size[1]),
-          depth(p.channels / p.groups * points), job{p,
-                                                     points,
-                                                     p.channels / p.groups,
-                                                     p.channels / p.offset_groups,
-                                                     0,
-                                                     0,
-                                                     nullptr,
-                                                     nullptr,
-                                                     {},
-                                                     nullptr} {
+          depth(p.channels / p.groups * points),
+          job{p, points, p.channels / p.groups, p.channels / p.offset_groups} {
         if (!host.multiply) {
             v4d_fail(call, V4D_UNSUPPORTED, "cuda must set multiply, got NULL");
         }
-        const int64_t room = (host.chunk_bytes > 0 ? host.chunk_bytes : DEFAULT_CHUNK_BYTES) /
-                             static_cast<int64_t>(sizeof(real));
-        slab_images = even_part(p.batch, room / v4d_max(in_area * p.channels, 1));
+        const int64_t capacity = (host.chunk_bytes > 0 ? host.chunk_bytes : DEFAULT_CHUNK_BYTES) /
+                                 static_cast<int64_t>(sizeof(real));
+        sub_batch = balanced_size(p.batch, capacity / v4d_max(in_area * p.channels, 1));
         chunk_pixels =
-            even_part(slab_images * out_area,
-                      v4d_min(room / p.groups / depth, room / v4d_max(p.out_channels, 1)));
-        job.input = queue.scratch<real>(slab_images * in_area, p.channels);
+            balanced_size(sub_batch * out_area, v4d_min(capacity / p.groups / depth,
+                                                        capacity / v4d_max(p.out_channels, 1)));
+        job.input = queue.scratch<real>(sub_batch * in_area, p.channels);
         job.columns = queue.scratch<real>(chunk_pixels * p.groups, depth);
         output_rows = queue.scratch<real>(chunk_pixels, p.out_channels);
     }
 
     void forward() {
         const Matrices weights = read_weights();
-        for (int64_t image = 0; image < p.batch && !queue.failed(); image += slab_images) {
+        for (int64_t image = 0; image < p.batch && !queue.failed(); image += sub_batch) {
             for_each_chunk(image, true, [&] {
                 launch_sampling(queue, job, false);
                 multiply(columns(), weights.transposed(), outputs(), false);
-                transfer(queue, {Direction::WRITE, p.output, job.pixels, output_rows, p.bias});
+                transfer(queue, {TransferMode::WRITE, p.output, job.pixels, output_rows, p.bias});
             });
         }
     }
 
     void backward() {
-        const bool to_places = p.grad_offset.data || p.grad_mask.data;
-        const bool to_samples = to_places || p.grad_input.data;
+        const bool to_offset_or_mask = p.grad_offset.data || p.grad_mask.data;
+        const bool to_samples = to_offset_or_mask || p.grad_input.data;
         const Matrices weights = to_samples ? read_weights() : Matrices{};
-        const Matrices weight_sums = p.grad_weight.data ? take_weights() : Matrices{};
+        const Matrices weight_sums = p.grad_weight.data ? allocate_weights() : Matrices{};
         job.sums =
-            p.grad_input.data ? queue.scratch<real>(slab_images * in_area, p.channels) : nullptr;
-        const Direction result = p.accumulate ? Direction::ADD : Direction::WRITE;
+            p.grad_input.data ? queue.scratch<real>(sub_batch * in_area, p.channels) : nullptr;
+        const TransferMode mode = p.accumulate ? TransferMode::ADD : TransferMode::WRITE;
 
         queue.zero(weight_sums.data, weight_sums.data ? p.out_channels * depth : 0);
-        for (int64_t image = 0; image < p.batch && !queue.failed(); image += slab_images) {
-            queue.zero(job.sums, job.sums ? slab_at(image).count * p.channels : 0);
-            for_each_chunk(image, to_places || weight_sums.data, [&] {
-                transfer(queue, {Direction::READ, p.output, job.pixels, output_rows});
+        for (int64_t image = 0; image < p.batch && !queue.failed(); image += sub_batch) {
+            queue.zero(job.sums, job.sums ? input_pixels(image).count * p.channels : 0);
+            for_each_chunk(image, to_offset_or_mask || weight_sums.data, [&] {
+                transfer(queue, {TransferMode::READ, p.output, job.pixels, output_rows});
                 if (weight_sums.data) {
                     launch_sampling(queue, job, false);
                     multiply(outputs().transposed(), columns(), weight_sums, true);
@@ -125,16 +117,12 @@ class Convolution {
                 }
             });
             if (job.sums) {
-                transfer(queue, {result, p.grad_input, slab_at(image), job.sums});
+                transfer(queue, {mode, p.grad_input, input_pixels(image), job.sums});
             }
         }
         if (weight_sums.data) {
-            transfer(queue, {result,
-                             p.grad_weight,
-                             {0, p.out_channels * points},
-                             weight_sums.data,
-                             {},
-                             p.weight_scale});
+            const PixelRange all = {0, p.out_channels * points};
+            transfer(queue, {mode, p.grad_weight, all, weight_sums.data, {}, p.weight_scale});
         }
         if (p.grad_bias.data) {
             queue.launch(sum_channels, p.out_channels, TRANSFER_THREADS, p.output, p.grad_bias,
@@ -143,21 +131,21 @@ class Convolution {
     }
 
   private:
-    /// The size of the fewest equal parts that are no larger than `most`, or 1.
-    static int64_t even_part(int64_t count, int64_t most) {
+    /// The size that splits `count` most evenly into the fewest pieces of at most max(most, 1).
+    static int64_t balanced_size(int64_t count, int64_t most) {
         return count == 0 ? 0 : v4d_divide_up(count, v4d_divide_up(count, v4d_max(most, 1)));
     }
 
-    [[nodiscard]] Span slab_at(int64_t image) const {
-        return {image * in_area, v4d_min(slab_images, p.batch - image) * in_area};
+    [[nodiscard]] PixelRange input_pixels(int64_t image) const {
+        return {image * in_area, v4d_min(sub_batch, p.batch - image) * in_area};
     }
 
     template <typename Step> void for_each_chunk(int64_t image, bool reads_input, Step step) {
         job.first_image = image;
         if (reads_input) {
-            transfer(queue, {Direction::READ, p.input, slab_at(image), job.input});
+            transfer(queue, {TransferMode::READ, p.input, input_pixels(image), job.input});
         }
-        const int64_t end = v4d_min(image + slab_images, p.batch) * out_area;
+        const int64_t end = v4d_min(image + sub_batch, p.batch) * out_area;
         for (int64_t first = image * out_area; first < end && !queue.failed();
              first += chunk_pixels) {
             job.pixels = {first, v4d_min(chunk_pixels, end - first)};
@@ -165,7 +153,7 @@ class Convolution {
         }
     }
 
-    Matrices take_weights() {
+    Matrices allocate_weights() {
         const int64_t each = p.out_channels / p.groups;
         return {queue.scratch<real>(p.out_channels, depth),
                 {p.groups, each, depth},
@@ -173,8 +161,8 @@ class Convolution {
     }
 
     Matrices read_weights() {
-        const Matrices weights = take_weights();
-        transfer(queue, {Direction::READ, p.weight, {0, p.out_channels * points}, weights.data});
+        const Matrices weights = allocate_weights();
+        transfer(queue, {TransferMode::READ, p.weight, {0, p.out_channels * points}, weights.data});
         return weights;
     }
 
@@ -206,7 +194,7 @@ class Convolution {
     Queue queue;
     int64_t points, in_area, out_area, depth;
     Sampling job;
-    int64_t slab_images, chunk_pixels;
+    int64_t sub_batch, chunk_pixels;
     real *output_rows;
 };
 
