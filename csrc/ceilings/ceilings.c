@@ -6,8 +6,8 @@
 
 #include <inttypes.h>
 
-// Each takes long enough to hide the cost of handing it out.
-enum { TASK_IN_MEMORY = 1 << 17, TASK_IN_CORE = 1 << 22 };
+// The bytes or operations per task: enough to hide the cost of handing the task to a thread.
+enum { MEMORY_TASK_SIZE = 1 << 17, COMPUTE_TASK_SIZE = 1 << 22 };
 
 typedef struct ceiling_job {
     v4d_ceiling_loop *loop;
@@ -20,7 +20,7 @@ static bool touches_memory(v4d_ceiling ceiling) {
     return ceiling == V4D_MEMORY_READS || ceiling == V4D_MEMORY_FILLS;
 }
 
-static void run_part(const void *argument, int64_t task, int worker) {
+static void run_task(const void *argument, int64_t task, int worker) {
     (void)worker;
     const ceiling_job *job = argument;
     const int64_t start = task * job->per_task;
@@ -50,13 +50,14 @@ v4d_status v4d_run_ceiling(const v4d_host *host, v4d_ceiling ceiling, int64_t am
     v4d_call call = {.name = "run_ceiling"};
     v4d_set_host(&call, host);
     const ceiling_job job = {loops[v4d_instruction_set(&call)], ceiling, amount,
-                             touches_memory(ceiling) ? TASK_IN_MEMORY : TASK_IN_CORE, memory};
+                             touches_memory(ceiling) ? MEMORY_TASK_SIZE : COMPUTE_TASK_SIZE,
+                             memory};
     if (!v4d_failed(&call) && check(&call, &job) && amount > 0) {
         if (ceiling == V4D_MEMORY_FILLS) {
             v4d_prefer_huge_pages(memory, amount);
         }
         const int64_t tasks = (amount - 1) / job.per_task + 1;
-        v4d_parallel_for(&call, v4d_workers(&call, tasks), tasks, run_part, &job);
+        v4d_parallel_for(&call, v4d_workers(&call, tasks), tasks, run_task, &job);
     }
     return call.status;
 }

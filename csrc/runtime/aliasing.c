@@ -11,8 +11,8 @@ typedef struct axis {
     int64_t steps;
 } axis;
 
-/// The elements start at `first` plus a number of strides along each axis. There is room for the
-/// axes of two tensors.
+/// Each element is at `first` plus 0 to `steps` strides along each axis. `axes` has room for two
+/// tensors, which v4d_share_memory combines.
 typedef struct layout {
     uintptr_t first;
     int64_t item_bytes;
@@ -20,7 +20,7 @@ typedef struct layout {
     axis axes[2 * V4D_MAX_RANK];
 } layout;
 
-/// Keeps the axes in order of falling stride.
+/// Inserts an axis so that the strides stay in descending order.
 static void add_axis(layout *to, axis added) {
     int at = to->count++;
     for (; at > 0 && to->axes[at - 1].stride < added.stride; at--) {
@@ -45,7 +45,7 @@ static void find_layout(const DLTensor *tensor, layout *found) {
     }
 }
 
-/// How many bytes the axes from `first` on can step over together.
+/// The largest offset in bytes that the axes from index `first` on can add up to.
 static int64_t reach_of(const layout *l, int first) {
     int64_t reach = 0;
     for (int i = first; i < l->count; i++) {
@@ -69,9 +69,9 @@ static int64_t common_divisor(int64_t a, int64_t b) {
     return b == 0 ? a : common_divisor(b, a % b);
 }
 
-/// Whether steps along the axes from `first` on can add up to a distance from `low` to `high`.
-/// Slices of one buffer leave a few choices at each axis. Other layouts could take forever, so the
-/// answer is yes once `tries` is used up.
+/// Whether steps along the axes from index `first` on can add up to an offset in [low, high]. The
+/// search is short for slices of one buffer, but can be exponential for other layouts. So it gives
+/// up and returns true when `tries` runs out.
 static bool can_reach(const layout *l, int first, int64_t low, int64_t high, int *tries) {
     if (high < 0 || low > reach_of(l, first)) {
         return false;
@@ -107,15 +107,15 @@ bool v4d_share_memory(const DLTensor *first, const DLTensor *second) {
         a.first + (uintptr_t)(reach_of(&a, 0) + a.item_bytes) <= b.first) {
         return false;
     }
-    // They do if steps forward from a's first element and back from b's last can meet.
+    // Memory is shared if steps forward from a's first element can meet steps back from b's last.
     layout both = a;
     for (const axis *other = b.axes; other < b.axes + b.count; other++) {
-        int twin = 0;
-        while (twin < both.count && both.axes[twin].stride != other->stride) {
-            twin++;
+        int match = 0;
+        while (match < both.count && both.axes[match].stride != other->stride) {
+            match++;
         }
-        if (twin < both.count) {
-            both.axes[twin].steps += other->steps;
+        if (match < both.count) {
+            both.axes[match].steps += other->steps;
         } else {
             add_axis(&both, *other);
         }

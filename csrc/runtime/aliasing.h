@@ -1,10 +1,11 @@
-// Whether tensors share memory. Their shapes and dtypes are checked, and they aren't empty.
+// Tests for overlapping memory. The tensors must have valid shapes and dtypes, and not be empty.
 #pragma once
 
 #include "vis4d_ops.h"
 
-/// True unless each axis steps clear of all that the axes with smaller strides cover.
+/// Returns false only if each stride exceeds the distance that all axes with smaller strides span.
 bool v4d_may_overlap_itself(const DLTensor *tensor);
 
-/// False for slices of one buffer that interleave without sharing a byte.
+/// Whether the tensors have a byte in common, which interleaved slices of one buffer may not. For
+/// layouts that are too irregular to decide quickly, the answer is true.
 bool v4d_share_memory(const DLTensor *first, const DLTensor *second);

@@ -12,8 +12,8 @@
 
 enum { LINE_BYTES = 1024 };
 
-/// The number after `key` on the first line that starts with it. A word there, such as "max" or
-/// "unlimited", gives `otherwise`, as does a missing file or line.
+/// Returns the number after `key` on the first line that starts with `key`. Returns `otherwise` if
+/// the file or the line is missing, or if the line has a word such as "max" or "unlimited" instead.
 static int64_t read_number(const char *folder, const char *name, const char *key,
                            int64_t otherwise) {
     char text[2 * LINE_BYTES];
@@ -32,8 +32,8 @@ static int64_t read_number(const char *folder, const char *name, const char *key
     return end == text + strlen(key) ? otherwise : number;
 }
 
-/// What is left under the limits of a control group and of all above it, such as a container's.
-/// Cached files don't count as used, because they make way.
+/// The bytes left under the limits of a cgroup and its ancestors, such as a container's cgroup. The
+/// page cache doesn't count as used, because the kernel can reclaim it.
 static int64_t left_in_group(const char *mount, const char *group, const char *limit_file,
                              const char *usage_key) {
     char folder[LINE_BYTES + 32];
@@ -68,7 +68,7 @@ static int64_t left_in_groups(void) {
     return left;
 }
 
-/// What is left under one of `ulimit`'s limits.
+/// The bytes left under one of the limits that `ulimit` sets.
 static int64_t left_in_process(const char *limit_key, const char *usage_key) {
     return read_number("/proc/self", "limits", limit_key, INT64_MAX) -
            1024 * read_number("/proc/self", "status", usage_key, 0);
@@ -95,7 +95,7 @@ int64_t v4d_free_memory(void) {
 #else
 #include <unistd.h>
 
-/// Here only the machine's whole memory is known.
+/// Other systems report only the total physical memory.
 int64_t v4d_free_memory(void) {
 #ifdef _SC_PHYS_PAGES
     const int64_t pages = sysconf(_SC_PHYS_PAGES);

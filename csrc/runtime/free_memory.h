@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-/// In bytes, or INT64_MAX if the system doesn't tell. A successful malloc says little about it:
-/// Linux grants more than it has, and kills the process that goes on to use it. This reads files,
-/// so it is only for calls that are about to take a great deal.
+/// Returns bytes, or INT64_MAX if the system doesn't say. Trying malloc is no substitute: Linux
+/// overcommits, and then kills the process that uses the memory. This function reads files, so call
+/// it only before a very large allocation.
 int64_t v4d_free_memory(void);

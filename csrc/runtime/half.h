@@ -1,4 +1,4 @@
-// The 16-bit floats. Narrowing rounds to the nearest value, ties to even.
+// Conversions between float and the 16-bit floats. They round to nearest, with ties to even.
 #pragma once
 
 #include "runtime/portable.h"
@@ -29,7 +29,7 @@ V4D_PORTABLE uint16_t v4d_to_bfloat16(float x) {
     return (uint16_t)(((bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FC00000 : rounded) >> 16);
 }
 
-// float32's exponent bias less float16's, in place.
+// The difference between the exponent biases of float32 and float16, shifted to float32's exponent.
 #define V4D_FLOAT16_REBIAS ((uint32_t)(127 - 15) << 23)
 
 V4D_PORTABLE float v4d_from_float16(uint16_t x) {
@@ -43,7 +43,7 @@ V4D_PORTABLE uint16_t v4d_to_float16(float x) {
     uint32_t size = v4d_float_bits(x) & 0x7FFFFFFF;
     uint32_t result = (size - V4D_FLOAT16_REBIAS + 0xFFF + (size >> 13 & 1)) >> 13;
     if (size < v4d_float_bits(0x1p-14F)) {
-        // Floats next to 0.5 are spaced as float16's subnormals are, so the sum does the rounding.
+        // Floats just above 0.5 have the spacing of float16's subnormals, so adding 0.5 rounds.
         result = v4d_float_bits(v4d_bits_float(size) + 0.5F) - v4d_float_bits(0.5F);
     } else if (size >= v4d_float_bits(0x1p16F)) {
         // A NaN keeps its payload, as it does in the vector conversions.

@@ -7,12 +7,12 @@
 #include <cuda_runtime.h>
 #endif
 
-// A CUDA compiler has its qualifiers as macros.
+// A CUDA compiler defines its qualifiers as macros.
 #ifdef __device__
 #define V4D_PORTABLE static inline __host__ __device__
 #define V4D_SCALAR __device__
-/// For a large local variable of the hull code, which only one thread of a block may be in at a
-/// time. The driver would set a stack of that size aside for every thread that the card can hold.
+/// Puts a large local variable of the hull code in shared memory, so only one thread per block may
+/// use it at a time. On the stack, the driver would reserve it for every thread the GPU can hold.
 #define V4D_BULKY __shared__
 #else
 #define V4D_PORTABLE static inline
@@ -20,7 +20,7 @@
 #define V4D_BULKY
 #endif
 
-/// The place of the lowest bit that is set. There must be one.
+/// The index of the lowest set bit. `bits` must not be 0.
 V4D_PORTABLE int v4d_lowest_bit(uint64_t bits) {
 #ifdef __CUDA_ARCH__
     return __ffsll((long long)bits) - 1;

@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #endif
 
-// Scratch is padded, and cut from larger blocks. AddressSanitizer is told where each piece ends.
+// Allocations are padded pieces of larger blocks, so AddressSanitizer must be told where each ends.
 #ifdef __has_feature
 #define HAS_ADDRESS_SANITIZER __has_feature(address_sanitizer)
 #else
@@ -26,13 +26,13 @@
 typedef struct v4d_scratch_block {
     struct v4d_scratch_block *next;
     size_t bytes;
-    /// Of the host whose memory this is. NULL for malloc's.
+    /// The release function of the host that allocated the block, or NULL if malloc did.
     void (*release)(void *context, void *memory);
     void *context;
 } v4d_scratch_block;
 
-// malloc would return a call's scratch to the system, and the next call would fault it in again.
-// So one block of up to this size is kept. A call takes it whole; one that finds none allocates.
+// free() would return the scratch to the system, and the next call would take page faults again. So
+// one block of up to this size, the arena, is kept between calls. Only one call can hold it.
 static const size_t largest_arena = (size_t)64 << 20;
 static _Atomic(v4d_scratch_block *) idle_arena;
 
@@ -136,7 +136,7 @@ void v4d_prefer_huge_pages(void *memory, int64_t bytes) {
     const size_t huge_page = (size_t)2 << 20;
     size_t gap = gap_to_multiple((uintptr_t)memory, huge_page);
     if ((size_t)bytes >= gap + huge_page) {
-        // Whole pages only: the hint must not spread to memory that isn't ours.
+        // The range covers only whole huge pages, so that the hint affects no one else's memory.
         (void)madvise((char *)memory + gap, ((size_t)bytes - gap) / huge_page * huge_page,
                       MADV_HUGEPAGE);
     }

@@ -3,7 +3,7 @@
 #ifndef _WIN32
 #include <pthread.h>
 
-/// One for the process. A step that finds it taken runs on its caller's thread alone.
+/// The process has one team. A parallel step that finds it busy runs on the calling thread alone.
 typedef struct thread_team {
     pthread_mutex_t lock;
     pthread_cond_t posted, finished;
@@ -23,8 +23,8 @@ void v4d_forget_small_team(void) {
     team = (thread_team)NEW_TEAM;
 }
 
-/// With the lock held, before and after.
-static void take_workers(void) {
+/// The caller holds the lock. It is released only while a worker runs.
+static void run_pending_workers(void) {
     while (team.next < team.workers) {
         const int worker = team.next++;
         team.running++;
@@ -35,10 +35,10 @@ static void take_workers(void) {
     }
 }
 
-static void *help(void *unused) {
+static void *helper_loop(void *unused) {
     pthread_mutex_lock(&team.lock);
     while (true) {
-        take_workers();
+        run_pending_workers();
         pthread_cond_signal(&team.finished);
         pthread_cond_wait(&team.posted, &team.lock);
     }
@@ -50,7 +50,8 @@ bool v4d_run_on_small_team(int workers, v4d_work *work, void *job) {
     const bool is_free = !team.work;
     if (is_free) {
         pthread_t helper;
-        while (team.helpers < workers - 1 && pthread_create(&helper, NULL, help, NULL) == 0) {
+        while (team.helpers < workers - 1 &&
+               pthread_create(&helper, NULL, helper_loop, NULL) == 0) {
             pthread_detach(helper);
             team.helpers++;
         }
@@ -59,7 +60,7 @@ bool v4d_run_on_small_team(int workers, v4d_work *work, void *job) {
         team.workers = workers;
         team.next = 0;
         pthread_cond_broadcast(&team.posted);
-        take_workers();
+        run_pending_workers();
         while (team.running > 0) {
             pthread_cond_wait(&team.finished, &team.lock);
         }

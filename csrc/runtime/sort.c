@@ -7,30 +7,30 @@ enum { FEW_ITEMS = 48, MAX_DIGIT_BITS = 11 };
 static void insertion_sort(v4d_keyed *items, int64_t count) {
     for (int64_t next = 1; next < count; next++) {
         v4d_keyed item = items[next];
-        int64_t place = next;
-        for (; place > 0 && items[place - 1].key > item.key; place--) {
-            items[place] = items[place - 1];
+        int64_t at = next;
+        for (; at > 0 && items[at - 1].key > item.key; at--) {
+            items[at] = items[at - 1];
         }
-        items[place] = item;
+        items[at] = item;
     }
 }
 
 static void sort_by_digit(const v4d_keyed *from, v4d_keyed *to, int64_t count, int shift,
                           int bits) {
-    int64_t places[1 << MAX_DIGIT_BITS];
+    int64_t starts[1 << MAX_DIGIT_BITS];
     uint64_t mask = (UINT64_C(1) << bits) - 1;
-    memset(places, 0, sizeof(int64_t) << bits);
+    memset(starts, 0, sizeof(int64_t) << bits);
     for (int64_t i = 0; i < count; i++) {
-        places[from[i].key >> shift & mask]++;
+        starts[from[i].key >> shift & mask]++;
     }
     int64_t total = 0;
     for (uint64_t digit = 0; digit <= mask; digit++) {
-        int64_t size = places[digit];
-        places[digit] = total;
+        int64_t size = starts[digit];
+        starts[digit] = total;
         total += size;
     }
     for (int64_t i = 0; i < count; i++) {
-        to[places[from[i].key >> shift & mask]++] = from[i];
+        to[starts[from[i].key >> shift & mask]++] = from[i];
     }
 }
 
@@ -39,7 +39,7 @@ void v4d_sort(v4d_keyed *items, v4d_keyed *spare, int64_t count) {
         insertion_sort(items, count);
         return;
     }
-    // Bits that all keys share need no pass: a float32 in a 64-bit key has about 40 of them.
+    // Bits that are equal in all keys need no pass. A key made from a float32 has about 40.
     uint64_t varying = 0;
     for (int64_t i = 1; i < count; i++) {
         varying |= items[i].key ^ items[0].key;
@@ -64,7 +64,7 @@ v4d_range v4d_find_key(const v4d_keyed *items, int64_t count, uint64_t key) {
     if (count == 0) {
         return (v4d_range){0};
     }
-    // Both ends at once and with no branch, so that their loads overlap.
+    // The two binary searches run together and without branches, so that their loads overlap.
     v4d_range found = {0};
     for (; count > 1; count -= count / 2) {
         found.begin += items[found.begin + count / 2 - 1].key < key ? count / 2 : 0;

@@ -90,8 +90,8 @@ void v4d_parallel_for(const v4d_call *call, int workers, int64_t tasks, v4d_task
     } else if (call->host.parallel_for) {
         call->host.parallel_for(call->host.context, workers, take_tasks, &queue);
     } else {
-        // The whole team, even for fewer workers: libgomp ends the threads that a region leaves
-        // out, and the host's next region would have to start them again.
+        // The region uses all threads, even for fewer workers. libgomp ends the threads that a
+        // region leaves out, and the host's next region would have to start them again.
 #ifdef _OPENMP
 #pragma omp parallel for num_threads(call->host.threads) schedule(static, 1)
 #endif

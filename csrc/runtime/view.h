@@ -13,7 +13,7 @@ typedef enum v4d_dtype {
     V4D_FLOAT64,
     V4D_INT32,
     V4D_INT64,
-    // For ids only.
+    // Only ids, such as labels and frames, may have the following dtypes.
     V4D_INT8,
     V4D_INT16,
     V4D_UINT8,
@@ -45,32 +45,32 @@ V4D_PORTABLE bool v4d_is_dense(const v4d_view *view, int first, int rank) {
     return true;
 }
 
-V4D_PORTABLE double v4d_read_float(const void *item, v4d_dtype dtype) {
+V4D_PORTABLE double v4d_read_float(const void *element, v4d_dtype dtype) {
     switch (dtype) {
     case V4D_FLOAT32:
-        return *(const float *)item;
+        return *(const float *)element;
     case V4D_FLOAT64:
-        return *(const double *)item;
+        return *(const double *)element;
     case V4D_FLOAT16:
-        return v4d_from_float16(*(const uint16_t *)item);
+        return v4d_from_float16(*(const uint16_t *)element);
     default:
-        return v4d_from_bfloat16(*(const uint16_t *)item);
+        return v4d_from_bfloat16(*(const uint16_t *)element);
     }
 }
 
-V4D_PORTABLE void v4d_write_float(void *item, v4d_dtype dtype, double value) {
+V4D_PORTABLE void v4d_write_float(void *element, v4d_dtype dtype, double value) {
     switch (dtype) {
     case V4D_FLOAT32:
-        *(float *)item = (float)value;
+        *(float *)element = (float)value;
         return;
     case V4D_FLOAT64:
-        *(double *)item = value;
+        *(double *)element = value;
         return;
     case V4D_FLOAT16:
-        *(uint16_t *)item = v4d_to_float16((float)value);
+        *(uint16_t *)element = v4d_to_float16((float)value);
         return;
     default:
-        *(uint16_t *)item = v4d_to_bfloat16((float)value);
+        *(uint16_t *)element = v4d_to_bfloat16((float)value);
     }
 }
 
@@ -78,21 +78,21 @@ V4D_PORTABLE int64_t v4d_float_bytes(v4d_dtype dtype) {
     return dtype == V4D_FLOAT64 ? 8 : dtype == V4D_FLOAT32 ? 4 : 2;
 }
 
-V4D_PORTABLE int64_t v4d_read_integer(const void *item, v4d_dtype dtype) {
+V4D_PORTABLE int64_t v4d_read_integer(const void *element, v4d_dtype dtype) {
     switch (dtype) {
     case V4D_INT8:
-        return *(const int8_t *)item;
+        return *(const int8_t *)element;
     case V4D_INT16:
-        return *(const int16_t *)item;
+        return *(const int16_t *)element;
     case V4D_INT32:
-        return *(const int32_t *)item;
+        return *(const int32_t *)element;
     case V4D_UINT8:
-        return *(const uint8_t *)item;
+        return *(const uint8_t *)element;
     case V4D_UINT16:
-        return *(const uint16_t *)item;
+        return *(const uint16_t *)element;
     case V4D_UINT32:
-        return *(const uint32_t *)item;
+        return *(const uint32_t *)element;
     default:
-        return *(const int64_t *)item;
+        return *(const int64_t *)element;
     }
 }

@@ -1,16 +1,16 @@
-// Loops that each keep one part of a core as busy as it can be. `volatile` stops the compiler from
-// noticing that they compute nothing.
+// Each loop saturates one resource: the FMA units, L1 or memory. The loops compute nothing useful,
+// so `volatile` keeps the compiler from removing them.
 #include "ceilings/ceilings.h"
 #include "simd/cpu/vectors.h"
 
-// As many independent sums as the registers hold, which is more than latency times ports.
+// As many independent sums as fit in registers. That exceeds the FMA's latency times its ports.
 #if defined(V4D_NEON) || (defined(V4D_X86) && V4D_VECTOR_BYTES == 64)
 enum { CHAINS = 24 };
 #else
 enum { CHAINS = 14 };
 #endif
 
-// A quarter of the smallest L1 in use.
+// This is a quarter of the smallest L1 cache in current CPUs.
 enum { CACHED_BYTES = 8192 };
 
 typedef vint32 any_bytes __attribute__((may_alias));
@@ -38,7 +38,7 @@ typedef vint32 any_bytes __attribute__((may_alias));
 MULTIPLY_ADD(multiply_add_floats, vfloat, FLOAT_LANES)
 MULTIPLY_ADD(multiply_add_doubles, vdouble, DOUBLE_LANES)
 
-/// Leaves out the ends that are not whole, aligned vectors.
+/// Loads every aligned vector in the range, and skips the unaligned bytes at either end.
 static void load(const char *memory, int64_t bytes) {
     const int64_t width = sizeof(any_bytes);
     const int64_t first = (int64_t)(-(uintptr_t)memory % sizeof(any_bytes));

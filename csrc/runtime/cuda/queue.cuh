@@ -14,18 +14,18 @@ namespace v4d::cuda {
 constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = 0xFFFFFFFF;
 
-/// After a failure every method does nothing, so one check at the end of a step covers it all.
+/// Once the call has failed, every method does nothing, so one check can cover many operations.
 class Queue {
   public:
     explicit Queue(v4d_call *of)
         : call(of), host(*of->host.cuda), stream(static_cast<cudaStream_t>(host.stream)) {
-        // Only if need be: setting a device starts a context on it.
+        // The device is set only if it differs, because setting it creates a context on it.
         if (check("finding the device", cudaGetDevice(&earlier_device)) &&
             earlier_device != host.device) {
             switched = check("choosing the device", cudaSetDevice(host.device));
         }
         check("asking the device",
-              cudaDeviceGetAttribute(&most_blocks, cudaDevAttrMaxGridDimX, host.device));
+              cudaDeviceGetAttribute(&max_blocks, cudaDevAttrMaxGridDimX, host.device));
         check("asking the device",
               cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, host.device));
     }
@@ -51,12 +51,12 @@ class Queue {
         return v4d_failed(call);
     }
 
-    /// So many blocks for each of the card's multiprocessors.
+    /// `count` times the number of the GPU's multiprocessors.
     [[nodiscard]] int64_t per_processor(int64_t count) const {
         return count * processors;
     }
 
-    /// Room for rows x columns uninitialised items. NULL if the call has failed.
+    /// Allocates rows x columns uninitialised elements. Returns NULL if the call has failed.
     template <typename T> T *scratch(int64_t rows, int64_t columns = 1) {
         const auto size = static_cast<int64_t>(sizeof(T));
         const bool countable = columns == 0 || rows <= (INT64_MAX / 2) / size / columns;
@@ -82,20 +82,20 @@ class Queue {
         }
     }
 
-    /// The grid may be smaller than `tasks`, so kernels go through them with `block_tasks`.
+    /// The grid may have fewer blocks than `tasks`, so a kernel must loop with `block_tasks`.
     template <typename... Parameters, typename... Arguments>
     void launch(void (*kernel)(Parameters...), int64_t tasks, int threads,
                 const Arguments &...arguments) {
         if (!failed() && tasks > 0) {
             cudaLaunchConfig_t config{};
-            config.gridDim = dim3(static_cast<unsigned>(v4d_min(tasks, most_blocks)));
+            config.gridDim = dim3(static_cast<unsigned>(v4d_min(tasks, max_blocks)));
             config.blockDim = dim3(static_cast<unsigned>(threads));
             config.stream = stream;
             check("launching a kernel", cudaLaunchKernelEx(&config, kernel, arguments...));
         }
     }
 
-    /// Fails if the kernel has no code that this card and driver can run.
+    /// Fails the call if the kernel has no code that this GPU and driver can run.
     void load(void (*kernel)()) {
         cudaFuncAttributes attributes{};
         if (!failed()) {
@@ -141,13 +141,13 @@ class Queue {
     v4d_call *call;
     const v4d_cuda_host &host;
     cudaStream_t stream;
-    int earlier_device = 0, most_blocks = 1, processors = 1;
+    int earlier_device = 0, max_blocks = 1, processors = 1;
     bool switched = false;
     std::array<void *, 16> blocks{};
     size_t taken = 0;
 };
 
-/// The numbers from `at` in steps, up to `limit`, for a range-based loop.
+/// The sequence at, at + step, ... below `limit`, for a range-based for loop.
 struct Steps {
     int64_t at, step, limit;
 
@@ -172,22 +172,22 @@ __device__ inline int thread_in_block() {
     return static_cast<int>(threadIdx.x);
 }
 
-/// This block's share of so many tasks.
+/// The indices below `count` that this block handles, when the grid's blocks divide them.
 __device__ inline Steps block_tasks(int64_t count) {
     return {blockIdx.x, gridDim.x, count};
 }
 
-/// This thread's share of so many items of its block.
+/// The indices below `count` that this thread handles, when its block's threads divide them.
 __device__ inline Steps block_items(int64_t count) {
     return {threadIdx.x, blockDim.x, count};
 }
 
-/// This thread's share of so many items of the whole grid.
+/// The indices below `count` that this thread handles, when all the grid's threads divide them.
 __device__ inline Steps grid_items(int64_t count) {
     return {int64_t{blockIdx.x} * blockDim.x + threadIdx.x, int64_t{gridDim.x} * blockDim.x, count};
 }
 
-/// The sum over each aligned run of `lanes` threads, a power of two. The whole warp takes part.
+/// Sums x over each aligned group of `lanes` threads, a power of two. The whole warp must call it.
 template <typename T> __device__ T sum_over_lanes(T x, int lanes) {
     for (int step = lanes / 2; step > 0; step /= 2) {
         x += __shfl_xor_sync(WHOLE_WARP, x, step);

@@ -1,4 +1,4 @@
-// Moves runs of numbers between tensors of any float dtype and the working precision.
+// Converts arrays between a tensor's float dtype and the working precision.
 #pragma once
 
 #include "runtime/scratch.h"
@@ -19,7 +19,7 @@ typedef uint32_t vuint32 __attribute__((vector_size(V4D_VECTOR_BYTES)));
 #endif
 
 #ifdef V4D_SINGLE_PRECISION
-/// Converts whole vectors of a dense run of 16-bit floats, where the machine can. Returns how many.
+/// Converts contiguous 16-bit floats in whole vectors, if the CPU can. Returns how many it did.
 V4D_INLINE int64_t load_half_vectors(real *to, const char *from, v4d_dtype dtype, int64_t count) {
     int64_t done = 0;
     vhalf halves;
@@ -37,16 +37,14 @@ V4D_INLINE int64_t load_half_vectors(real *to, const char *from, v4d_dtype dtype
 }
 #endif
 
-/// Keeps the compiler from making a short loop a call to memcpy, which would cost more.
-#define KEEP_LOOP() __asm__ volatile("")
-
 V4D_INLINE void load_reals(real *to, const char *from, v4d_dtype dtype, int64_t stride,
                            int64_t count) {
     int64_t done = 0;
     if (dtype == REAL_DTYPE && stride == sizeof(real)) {
         for (; done + LANES <= count; done += LANES) {
             v_store(to + done, v_load((const real *)from + done));
-            KEEP_LOOP();
+            // Keeps the compiler from turning this short loop into a slower call to memcpy.
+            __asm__ volatile("");
         }
     }
 #ifdef V4D_SINGLE_PRECISION
@@ -86,7 +84,7 @@ static inline void store_converted(char *restrict to, v4d_dtype dtype, const rea
     }
 }
 
-/// Into a dense run, of the working precision or a narrower one.
+/// `to` is contiguous, and its dtype is no wider than the working precision.
 V4D_INLINE void store_reals(char *to, v4d_dtype dtype, const real *from, int64_t count) {
     if (dtype == REAL_DTYPE) {
         load_reals((real *)to, (const char *)from, REAL_DTYPE, sizeof(real), count);
@@ -95,7 +93,7 @@ V4D_INLINE void store_reals(char *to, v4d_dtype dtype, const real *from, int64_t
     }
 }
 
-/// Asks for a run's cache lines. One head's runs lie too far apart for the hardware to foresee.
+/// Prefetches up to 8 cache lines. One head's rows are too far apart for the hardware prefetcher.
 V4D_INLINE void prefetch_run(const char *start, int64_t bytes) {
     const int64_t line = V4D_CACHE_LINE;
     for (int64_t offset = 0; offset < bytes && offset < 8 * line; offset += line) {

@@ -1,4 +1,4 @@
-// The matrix product that convolution's three passes share.
+// The matrix product for convolution's output and for the gradients of its samples and weights.
 #pragma once
 
 #include "simd/cpu/real.h"
@@ -6,8 +6,8 @@
 // 6 rows of 2 vectors: 12 sums, 2 loads and 1 broadcast fill 15 of AVX2's 16 registers.
 enum { PRODUCT_ROWS = 6, PANEL_VECTORS = 2, PANEL = PANEL_VECTORS * LANES };
 
-/// c = a b, or c += a b. Strides are in elements. `a` and `c` are row-major. `b` comes in panels
-/// of PANEL columns. Columns are read and written up to a whole vector.
+/// c = a b, or c += a b. Strides are in elements. `a` and `c` are row-major, and `b` is stored in
+/// panels of PANEL columns. Reads and writes round the number of columns up to whole vectors.
 typedef struct product {
     const real *a, *b;
     real *c;
@@ -52,7 +52,7 @@ V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, re
     }
 }
 
-/// A few rows of `a` stay in L1 while the panels pass.
+/// Multiplies a few rows of `a`, which stay in L1, by each panel of `b` in turn.
 V4D_INLINE void multiply_rows(const product *p, int64_t row, int rows) {
     const real *a = p->a + row * p->a_stride;
     const real *b = p->b;
@@ -68,7 +68,7 @@ V4D_INLINE void multiply_rows(const product *p, int64_t row, int rows) {
 
 static __attribute__((noinline)) void multiply(const product *p) {
     int64_t row = 0;
-    // Two rows are too few to hide the FMA's latency, so eight go as four and four.
+    // The last 8 rows are split as 4 + 4, not 6 + 2, because 2 rows can't hide the FMA's latency.
     for (; p->rows - row >= PRODUCT_ROWS && p->rows - row != 8; row += PRODUCT_ROWS) {
         multiply_rows(p, row, PRODUCT_ROWS);
     }

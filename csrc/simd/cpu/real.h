@@ -1,5 +1,5 @@
-// The working precision of a file, and the vector functions in it that simd/lanes.h asks for.
-// It is double, unless the file defines V4D_SINGLE_PRECISION first.
+// Defines `real`, the working precision, and the vector functions that simd/lanes.h lists. `real`
+// is double, unless the including file defines V4D_SINGLE_PRECISION first.
 #pragma once
 
 #include "runtime/view.h"
@@ -25,7 +25,7 @@ typedef int64_t lane_int;
 #define NEON_REAL(name) name##_f64
 #endif
 
-/// Integers, one to each lane of a vreal.
+/// A vector of integers with as many lanes as a vreal.
 typedef vmask vint;
 
 enum { LANES = V4D_VECTOR_BYTES / sizeof(real) };
@@ -48,7 +48,7 @@ V4D_INLINE vreal v_select(vmask first, vreal a, vreal b) {
 #ifdef V4D_AVX2
     return X86_REAL(blendv)(b, a, (vreal)first);
 #elif defined(V4D_X86) && V4D_VECTOR_BYTES == 16
-    // GCC would turn the portable form into a branch per lane, as SSE2 compares no 64-bit integers.
+    // SSE2 can't compare 64-bit integers, so GCC would compile the portable form to branches.
     return X86_REAL(or)(X86_REAL (and)((vreal)first, a), X86_REAL(andnot)((vreal)first, b));
 #else
     return (vreal)((first & (vmask)a) | (~first & (vmask)b));
@@ -67,7 +67,7 @@ V4D_INLINE vreal v_abs(vreal x) {
     return (vreal)((vmask)x & ~(vmask)v_splat(-(real)0));
 }
 
-/// With a NaN, this and v_max give either argument.
+/// If one argument is NaN, v_min and v_max may return either argument.
 V4D_INLINE vreal v_min(vreal a, vreal b) {
 #ifdef V4D_X86
     return X86_REAL(min)(a, b);
@@ -117,8 +117,8 @@ V4D_INLINE vreal v_fma(vreal a, vreal b, vreal c) {
 #endif
 }
 
-/// sum + a * b, for a loop that is compiled in several forms which must give the same bits. Left to
-/// itself, a compiler may fuse in some and not in others.
+/// sum + a * b, for loops that are compiled in several variants which must give the same bits.
+/// Given the plain expression, a compiler may use an FMA in some variants and not in others.
 V4D_INLINE vreal v_add_product(vreal sum, vreal a, vreal b) {
 #if (defined(V4D_X86) && defined(__FMA__)) || defined(V4D_NEON)
     return v_fma(a, b, sum);
@@ -127,23 +127,23 @@ V4D_INLINE vreal v_add_product(vreal sum, vreal a, vreal b) {
 #endif
 }
 
-/// Splits 2 * LANES numbers into those at even and at odd places.
+/// Splits 2 * LANES numbers into those at even indices and those at odd indices.
 V4D_INLINE void v_unzip(vreal low, vreal high, vreal *even, vreal *odd) {
-    vint places;
+    vint indices;
     for (int lane = 0; lane < LANES; lane++) {
-        places[lane] = (lane_int)2 * lane;
+        indices[lane] = (lane_int)2 * lane;
     }
 #ifdef __clang__
-    // Clang has no shuffle by a vector, but finds the shuffle in this.
+    // Clang has no __builtin_shuffle, but compiles this loop to a shuffle.
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
-        vreal from = places[lane] < LANES ? low : high;
-        (*even)[lane] = from[places[lane] % LANES];
-        (*odd)[lane] = from[places[lane] % LANES + 1];
+        vreal from = indices[lane] < LANES ? low : high;
+        (*even)[lane] = from[indices[lane] % LANES];
+        (*odd)[lane] = from[indices[lane] % LANES + 1];
     }
 #else
-    *even = __builtin_shuffle(low, high, places);
-    *odd = __builtin_shuffle(low, high, places + 1);
+    *even = __builtin_shuffle(low, high, indices);
+    *odd = __builtin_shuffle(low, high, indices + 1);
 #endif
 }
 
@@ -155,7 +155,7 @@ V4D_INLINE void v_store_zipped(real *to, vreal even, vreal odd) {
     }
 }
 
-/// The sums of neighbouring lanes: a's, then b's.
+/// Adds adjacent lanes. The sums of `a` fill the low half of the result, and those of `b` the rest.
 V4D_INLINE vreal v_add_pairs(vreal a, vreal b) {
     vreal even;
     vreal odd;
@@ -166,7 +166,7 @@ V4D_INLINE vreal v_add_pairs(vreal a, vreal b) {
 /// Stores the sum of each vector's lanes.
 V4D_INLINE void v_store_four_sums(real to[4], const vreal x[4]) {
 #if defined(V4D_AVX2) && defined(V4D_SINGLE_PRECISION)
-    // Shuffles within 128 bits, which cost half of what the horizontal add does.
+    // These shuffles stay within 128 bits, and cost half as much as a horizontal add.
     __m256 low = _mm256_unpacklo_ps(x[0], x[1]) + _mm256_unpackhi_ps(x[0], x[1]);
     __m256 high = _mm256_unpacklo_ps(x[2], x[3]) + _mm256_unpackhi_ps(x[2], x[3]);
     __m256 sums = _mm256_shuffle_ps(low, high, 0x44) + _mm256_shuffle_ps(low, high, 0xEE);

@@ -1,4 +1,4 @@
-// Copies between strided matrices of any float dtype, transposing in registers where they differ.
+// Copies between strided matrices of any float dtype, and transposes in registers where needed.
 #pragma once
 
 #include "runtime/integers.h"
@@ -27,11 +27,11 @@ V4D_INLINE matrix transposed(matrix m) {
     return (matrix){m.data, m.dtype, m.column_stride, m.row_stride};
 }
 
-/// A square of LANES by LANES. The strides are in elements.
+/// Transposes LANES x LANES numbers. The strides are in elements.
 V4D_INLINE void transpose_square(real *to, int64_t to_stride, const real *from,
                                  int64_t from_stride) {
 #if defined(V4D_AVX2) && defined(V4D_SINGLE_PRECISION)
-    // The loads join the halves, which leaves only cheap shuffles within 128 bits.
+    // The loads move data across the 128-bit halves, so only cheap shuffles within a half remain.
 #pragma GCC unroll 2
     for (int64_t half = 0; half < 8; half += 4) {
         __m256 rows[4];
@@ -69,7 +69,7 @@ V4D_INLINE void transpose_square(real *to, int64_t to_stride, const real *from,
 #endif
 }
 
-/// Whole squares that cover `rows` by `columns` of `from`.
+/// Transposes `rows` x `columns` of `from`, with both rounded up to a multiple of LANES.
 static void transpose_squares(real *to, int64_t to_stride, const real *from, int64_t from_stride,
                               int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row += LANES) {
@@ -82,7 +82,7 @@ static void transpose_squares(real *to, int64_t to_stride, const real *from, int
 
 enum { COPY_ROWS = 32, COPY_COLUMNS = 64 };
 
-/// `run` holds up to COPY_COLUMNS numbers and may be changed.
+/// Writes or adds `run` to the first row of `to`. It may modify `run`. count <= COPY_COLUMNS.
 V4D_INLINE void write_run(matrix to, real *run, int64_t count, bool add) {
     if (add) {
         real old[COPY_COLUMNS];
@@ -108,7 +108,7 @@ static void read_transposed(real tile[COPY_ROWS][COPY_COLUMNS], matrix from, int
                           from.column_stride / (int64_t)sizeof(real), columns, rows);
         return;
     }
-    // What the whole squares carry beyond the edges is never used.
+    // The transposition also moves uninitialised numbers past the edges, but nothing uses them.
     real staged[COPY_COLUMNS][COPY_ROWS];
     for (int64_t column = 0; column < columns; column++) {
         load_reals(staged[column], matrix_from(from, 0, column).data, from.dtype, from.row_stride,
@@ -117,12 +117,12 @@ static void read_transposed(real tile[COPY_ROWS][COPY_COLUMNS], matrix from, int
     transpose_squares(tile[0], COPY_COLUMNS, staged[0], COPY_ROWS, columns, rows);
 }
 
-V4D_INLINE bool runs_down(matrix m, int64_t rows, int64_t columns) {
+V4D_INLINE bool is_column_major(matrix m, int64_t rows, int64_t columns) {
     return rows > 1 && (columns == 1 || llabs(m.row_stride) < llabs(m.column_stride));
 }
 
 static void copy_along_rows(matrix to, matrix from, int64_t rows, int64_t columns, bool add) {
-    const bool transposing = runs_down(from, rows, columns);
+    const bool transposing = is_column_major(from, rows, columns);
     if (!transposing && !add && to.dtype == REAL_DTYPE && to.column_stride == sizeof(real)) {
         for (int64_t row = 0; row < rows; row++) {
             load_reals((real *)matrix_from(to, row, 0).data, matrix_from(from, row, 0).data,
@@ -149,9 +149,9 @@ static void copy_along_rows(matrix to, matrix from, int64_t rows, int64_t column
     }
 }
 
-/// Neither dtype is wider than the working precision, unless it is that of `from`.
+/// Copies or adds `from` to `to`, whose dtype must be no wider than the working precision.
 static void copy_matrix(matrix to, matrix from, int64_t rows, int64_t columns, bool add) {
-    if (runs_down(to, rows, columns)) {
+    if (is_column_major(to, rows, columns)) {
         copy_along_rows(transposed(to), transposed(from), columns, rows, add);
     } else {
         copy_along_rows(to, from, rows, columns, add);

@@ -1,5 +1,5 @@
-// Vectors of the width that this build of the kernels has. Operators come from the compiler's
-// vector extensions; here is what those lack. Every function has a portable form.
+// SIMD vectors of V4D_VECTOR_BYTES. Arithmetic comes from the compiler's vector extensions, and
+// this file adds what those lack. Every function has a portable fallback.
 #pragma once
 
 #include <stdbool.h>
@@ -40,7 +40,7 @@ V4D_INLINE vfloat v_load_floats(const float *from) {
     return result;
 }
 
-/// Bit i is set if lane i of a comparison of floats is.
+/// Packs the result of comparing floats into an integer, in which bit i is lane i.
 V4D_INLINE unsigned v_lane_bits(vint32 mask) {
 #ifdef V4D_AVX512
     return _mm512_movepi32_mask((__m512i)mask);
@@ -72,7 +72,7 @@ V4D_INLINE unsigned v_double_bits(vint64 mask) {
 #endif
 }
 
-/// The lower (0) or upper (1) half of the lanes.
+/// Sign-extends the lower (0) or upper (1) half of the lanes to 64 bits.
 V4D_INLINE vint64 v_widen_half(vint32 x, int half) {
 #ifdef V4D_AVX2
     return (vint64)_mm256_cvtepi32_epi64(half ? _mm256_extracti128_si256((__m256i)x, 1)
@@ -87,7 +87,7 @@ V4D_INLINE vint64 v_widen_half(vint32 x, int half) {
 #endif
 }
 
-/// fields[f][lane] = records[lane][f], for a multiple of 4 fields.
+/// Sets fields[f][lane] = records[lane][f] for `count` fields, which must be a multiple of 4.
 V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int count,
                                vdouble fields[]) {
 #ifdef V4D_AVX2
@@ -133,7 +133,7 @@ V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int co
 #endif
 }
 
-/// The same for four fields of float.
+/// Sets fields[f][lane] = records[lane][first + f] for four fields, converted to double.
 V4D_INLINE void v_load_four_floats(const float *const records[DOUBLE_LANES], int first,
                                    vdouble fields[4]) {
 #if defined(V4D_AVX2) || defined(V4D_AVX512)
@@ -165,7 +165,7 @@ V4D_INLINE void v_load_four_floats(const float *const records[DOUBLE_LANES], int
 #endif
 }
 
-/// rows[lane][f] = fields[f][lane], for a vector of fields.
+/// Sets rows[lane][f] = fields[f][lane] for DOUBLE_LANES fields.
 V4D_INLINE void v_transpose_doubles(const vdouble *fields, vdouble rows[DOUBLE_LANES]) {
 #ifdef V4D_AVX2
     __m256d low[2] = {_mm256_unpacklo_pd(fields[0], fields[1]),

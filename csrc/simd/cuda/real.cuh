@@ -1,5 +1,5 @@
-// The working precision of a file, and what simd/lanes.h asks for, with one lane to a thread.
-// It is double, unless the file defines V4D_SINGLE_PRECISION first.
+// Defines `real`, the working precision, and the functions that simd/lanes.h lists, on scalars.
+// `real` is double, unless the including file defines V4D_SINGLE_PRECISION first.
 #pragma once
 
 #include "runtime/cuda/queue.cuh"
@@ -12,7 +12,7 @@
 
 #define V4D_INLINE static __device__ __forceinline__
 
-// Whatever depends on the precision is local to the file, the formulas' types included.
+// Files differ in precision, so all that depends on it, even a type, needs internal linkage.
 namespace {
 
 using namespace v4d::cuda;
@@ -28,7 +28,7 @@ constexpr v4d_dtype REAL_DTYPE = V4D_FLOAT64;
 #endif
 
 using vreal = real;
-/// Only the lowest bit counts, so that ~ works on what a comparison gives.
+/// Only the lowest bit is significant, so that ~ negates the result of a comparison.
 using vmask = int;
 
 V4D_INLINE real v_splat(real x) {
@@ -63,33 +63,34 @@ V4D_INLINE real v_fma(real a, real b, real c) {
     return fma(a, b, c);
 }
 
-/// Unlike v4d_read_float, this keeps floats out of double, which is slow on most cards.
-V4D_INLINE real read_real(const void *item, v4d_dtype dtype) {
+/// Unlike v4d_read_float, this doesn't convert through double, which is slow on most GPUs.
+V4D_INLINE real read_real(const void *element, v4d_dtype dtype) {
     switch (dtype) {
     case V4D_FLOAT32:
-        return *static_cast<const float *>(item);
+        return *static_cast<const float *>(element);
     case V4D_FLOAT16:
-        return __half2float(__ushort_as_half(*static_cast<const uint16_t *>(item)));
+        return __half2float(__ushort_as_half(*static_cast<const uint16_t *>(element)));
     case V4D_BFLOAT16:
-        return v4d_from_bfloat16(*static_cast<const uint16_t *>(item));
+        return v4d_from_bfloat16(*static_cast<const uint16_t *>(element));
     default:
-        return static_cast<real>(*static_cast<const double *>(item));
+        return static_cast<real>(*static_cast<const double *>(element));
     }
 }
 
-V4D_INLINE void write_real(void *item, v4d_dtype dtype, real x) {
+V4D_INLINE void write_real(void *element, v4d_dtype dtype, real x) {
     switch (dtype) {
     case V4D_FLOAT32:
-        *static_cast<float *>(item) = static_cast<float>(x);
+        *static_cast<float *>(element) = static_cast<float>(x);
         return;
     case V4D_FLOAT16:
-        *static_cast<uint16_t *>(item) = __half_as_ushort(__float2half_rn(static_cast<float>(x)));
+        *static_cast<uint16_t *>(element) =
+            __half_as_ushort(__float2half_rn(static_cast<float>(x)));
         return;
     case V4D_BFLOAT16:
-        *static_cast<uint16_t *>(item) = v4d_to_bfloat16(static_cast<float>(x));
+        *static_cast<uint16_t *>(element) = v4d_to_bfloat16(static_cast<float>(x));
         return;
     default:
-        *static_cast<double *>(item) = x;
+        *static_cast<double *>(element) = x;
     }
 }
 

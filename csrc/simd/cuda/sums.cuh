@@ -1,4 +1,4 @@
-// Sums that atomic additions build up, for a contiguous gradient.
+// A buffer in the working precision, in which atomic additions accumulate a contiguous gradient.
 #pragma once
 
 #include "simd/cuda/real.cuh"
@@ -9,7 +9,7 @@ struct Sums {
     real *data;
     int64_t count;
 
-    /// In the gradient itself, if that is in the working precision.
+    /// Uses the gradient itself if it has the working precision, and scratch memory otherwise.
     static Sums take(Queue &queue, const v4d_view &gradient, int64_t count) {
         const bool in_place = !gradient.data || gradient.dtype == REAL_DTYPE;
         return {in_place ? reinterpret_cast<real *>(gradient.data) : queue.scratch<real>(count),
@@ -17,7 +17,7 @@ struct Sums {
     }
 };
 
-__global__ void narrow(Sums sums, v4d_view gradient) {
+__global__ void convert_sums(Sums sums, v4d_view gradient) {
     for (const int64_t index : grid_items(sums.count)) {
         write_element(gradient, index, sums.data[index]);
     }
@@ -25,7 +25,7 @@ __global__ void narrow(Sums sums, v4d_view gradient) {
 
 inline void store_sums(Queue &queue, Sums sums, const v4d_view &gradient) {
     if (gradient.dtype != REAL_DTYPE) {
-        queue.launch(narrow, v4d_divide_up(sums.count, 1024), 256, sums, gradient);
+        queue.launch(convert_sums, v4d_divide_up(sums.count, 1024), 256, sums, gradient);
     }
 }
 
