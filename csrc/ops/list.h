@@ -1,7 +1,7 @@
 // All that a binding knows of the operators.
 #pragma once
 
-#include "runtime/request.h"
+#include "runtime/run.h"
 
 #define V4D_FAMILY(name) extern const v4d_family v4d_##name##_family;
 #include "ops/families.h"

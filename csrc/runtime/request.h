@@ -1,4 +1,4 @@
-// One call of an operator. The caller starts a request, sets its values, and checks or runs it.
+// A request is one call of an operator: its arguments, and what the checks have found out.
 #pragma once
 
 #include "runtime/op.h"
@@ -38,16 +38,6 @@ typedef struct v4d_request {
     v4d_view views[V4D_MAX_SLOTS];
     v4d_kernel *kernel; ///< for the call's device
 } v4d_request;
-
-/// Starts a request, with the operator's presets and the host's defaults filled in.
-V4D_API void v4d_start(v4d_request *request, const v4d_op *op, const v4d_host *host);
-
-/// Checks the arguments, runs the operator and ends the request.
-V4D_API v4d_status v4d_run(v4d_request *request);
-
-/// Only checks them, and ends the request. Tensors may be on any device, and need no data. Among
-/// those that have an address, an output that overlaps another tensor is refused.
-V4D_API v4d_status v4d_check(v4d_request *request);
 
 /// The value of a symbol, such as 'N', or V4D_UNKNOWN_SIZE.
 #define V4D_SIZE(request, symbol) ((request)->sizes[(symbol) - '?'])

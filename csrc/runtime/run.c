@@ -1,4 +1,4 @@
-#include "runtime/request.h"
+#include "runtime/run.h"
 
 #include "runtime/checks.h"
 #include "runtime/placement.h"
