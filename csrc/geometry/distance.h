@@ -14,12 +14,12 @@ typedef struct v4d_penalty {
     vmask defined; ///< elsewhere the value is 0, and the gradients are to be ignored
     vreal value;
     /// The gradients by the extents are these times `magnification`, which the caller applies last.
-    v4d_extent slopes[2][3];
+    v4d_extent gradients[2][3];
     vreal magnification;
 } v4d_penalty;
 
 /// How much of the maximum's gradient goes to a.
-V4D_INLINE vreal v4d_share_of_maximum(vreal a, vreal b) {
+V4D_INLINE vreal v4d_max_derivative(vreal a, vreal b) {
     return v_select(a > b, v_splat(1), v_select(a == b, v_splat(0.5), v_splat(0)));
 }
 
@@ -49,10 +49,11 @@ V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], cons
     const vreal factor = 2 * scale / diagonal;
     for (int k = 0; k < axes; k++) {
         vreal by_span = -factor * penalty.value * spans[k];
-        vreal upper = v4d_share_of_maximum(a[k].upper, b[k].upper);
-        vreal lower = v4d_share_of_maximum(b[k].lower, a[k].lower);
-        penalty.slopes[0][k] = (v4d_extent){-factor * gaps[k], -by_span * lower, by_span * upper};
-        penalty.slopes[1][k] =
+        vreal upper = v4d_max_derivative(a[k].upper, b[k].upper);
+        vreal lower = v4d_max_derivative(b[k].lower, a[k].lower);
+        penalty.gradients[0][k] =
+            (v4d_extent){-factor * gaps[k], -by_span * lower, by_span * upper};
+        penalty.gradients[1][k] =
             (v4d_extent){factor * gaps[k], by_span * (lower - 1), by_span * (1 - upper)};
     }
     return penalty;

@@ -7,12 +7,12 @@
 static void prepare_part(const void *job, int64_t task, int worker) {
     (void)worker;
     const box_set *set = job;
-    int64_t begin = task * set->family->task_boxes;
-    int64_t end = v4d_min(begin + set->family->task_boxes, set->count);
+    int64_t begin = task * set->type->task_boxes;
+    int64_t end = v4d_min(begin + set->type->task_boxes, set->count);
     for (int64_t index = begin; index < begin + PREFETCH_BOXES; index += DOUBLE_LANES) {
         prefetch_sources(set, index);
     }
-    set->family->prepare(set, begin, end);
+    set->type->prepare(set, begin, end);
 }
 
 static void clear_padding(const bounds_list *bounds, int axes, int64_t count) {
@@ -39,17 +39,17 @@ bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_li
 }
 
 bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set) {
-    const box_family *family = set->family;
+    const box_type *type = set->type;
     set->count = set->source->shape[0];
     set->records = v4d_scratch(call, v4d_round_up(set->count, DOUBLE_LANES),
-                               family->record_doubles * (int64_t)sizeof(double));
-    if (!V4D_CPU(allocate_bounds)(call, family->axes, set->count, &set->bounds)) {
+                               type->record_doubles * (int64_t)sizeof(double));
+    if (!V4D_CPU(allocate_bounds)(call, type->axes, set->count, &set->bounds)) {
         return false;
     }
-    int64_t tasks = v4d_divide_up(set->count, family->task_boxes);
+    int64_t tasks = v4d_divide_up(set->count, type->task_boxes);
     v4d_parallel_for(call, v4d_workers(call, tasks), tasks, prepare_part, set);
     // The last vector has spilled into it.
-    clear_padding(&set->bounds, family->axes, set->count);
+    clear_padding(&set->bounds, type->axes, set->count);
     return true;
 }
 
@@ -58,7 +58,7 @@ void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, bo
     chunk->source.data += whole->order ? 0 : begin * whole->source->strides[0];
     box_set *set = &chunk->set;
     *set = (box_set){
-        .family = whole->family,
+        .type = whole->type,
         .source = &chunk->source,
         .order = whole->order ? whole->order + begin : NULL,
         .count = v4d_min(end - begin, CHUNK_BOXES),
@@ -69,5 +69,5 @@ void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, bo
         set->bounds.upper[axis] = chunk->bounds[1][axis];
     }
     prepare_part(set, 0, 0);
-    clear_padding(&set->bounds, set->family->axes, set->count);
+    clear_padding(&set->bounds, set->type->axes, set->count);
 }

@@ -18,7 +18,7 @@ typedef struct bounds_list {
 } bounds_list;
 
 typedef struct box_set {
-    const struct box_family *family;
+    const struct box_type *type;
     const v4d_view *source;
     /// Box i of the set is box order[i].index of the source. NULL keeps the source's order.
     const v4d_keyed *order;
@@ -34,7 +34,7 @@ typedef enum pair_value {
     PAIR_IOU = V4D_IOU,
     PAIR_IOF = V4D_IOF,
     PAIR_INTERSECTION = V4D_INTERSECTION,
-    PAIR_SHARE = -1, ///< only `share`, which can spare a pair the scalar code
+    PAIR_IOS = -1, ///< only `ios`, which can spare a pair the scalar code
 } pair_value;
 
 /// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.
@@ -45,8 +45,8 @@ typedef struct pair_batch {
     double value[BATCH_PAIRS], volume[BATCH_PAIRS];
     /// How much of the smaller box is shared, or a negative number that leaves it to
     /// `differentiate`.
-    double share[BATCH_PAIRS];
-    double slope[BATCH_PAIRS]; ///< in a backward pass, the gradient of each pair's result
+    double ios[BATCH_PAIRS];
+    double grad_result[BATCH_PAIRS]; ///< in a backward pass, the gradient of each pair's result
 } pair_batch;
 
 enum { RUN_ROWS = 64 };
@@ -66,7 +66,7 @@ typedef struct gradient_sums {
     double *rows[2];
 } gradient_sums;
 
-typedef struct box_family {
+typedef struct box_type {
     int axes;
     int record_doubles;
     /// The numbers of a box, and the same padded to whole vectors.
@@ -75,7 +75,7 @@ typedef struct box_family {
     int64_t task_pairs, task_boxes;
     /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
-    /// Fills `value`, `share`, and for 3D boxes `volume`. They don't depend on the other pairs.
+    /// Fills `value`, `ios`, and for 3D boxes `volume`. They don't depend on the other pairs.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
     /// Writes the same IoUs for runs, whose columns it gathers only once. NULL where a pair costs
     /// so much that the gathering doesn't matter.
@@ -87,12 +87,12 @@ typedef struct box_family {
     /// NULL, and its gradients to `sums`.
     void (*add_distances)(const box_set *first, const box_set *second, double *values,
                           gradient_sums sums);
-} box_family;
+} box_type;
 
-extern const box_family V4D_CPU(rotated_boxes), V4D_CPU(solid_boxes);
+extern const box_type V4D_CPU(rotated_boxes), V4D_CPU(boxes_3d);
 
-V4D_INLINE const box_family *family_of(v4d_box_kind kind) {
-    return kind == V4D_3D_BOXES ? &V4D_CPU(solid_boxes) : &V4D_CPU(rotated_boxes);
+V4D_INLINE const box_type *box_type_of(v4d_box_kind kind) {
+    return kind == V4D_3D_BOXES ? &V4D_CPU(boxes_3d) : &V4D_CPU(rotated_boxes);
 }
 
 /// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
@@ -125,7 +125,7 @@ enum { PREFETCH_BOXES = 16 };
 
 /// Asks for a vector of boxes, if the set's order leads all over its source.
 V4D_INLINE void prefetch_sources(const box_set *set, int64_t first) {
-    const int64_t last_byte = set->family->numbers * set->source->item_bytes - 1;
+    const int64_t last_byte = set->type->numbers * set->source->item_bytes - 1;
     for (int lane = 0; set->order && lane < DOUBLE_LANES; lane++) {
         const char *box = source_of(set, first + lane);
         __builtin_prefetch(box);
@@ -135,7 +135,7 @@ V4D_INLINE void prefetch_sources(const box_set *set, int64_t first) {
 }
 
 V4D_INLINE void prefetch_record(const box_set *set, int64_t box) {
-    const int64_t doubles = set->family->record_doubles;
+    const int64_t doubles = set->type->record_doubles;
     __builtin_prefetch(set->records + box * doubles);
     __builtin_prefetch(set->records + (box + 1) * doubles - 1);
 }
@@ -168,7 +168,7 @@ V4D_INLINE void fill_last_vector(pair_batch *batch) {
     for (int pair = batch->count; pair % DOUBLE_LANES != 0; pair++) {
         batch->first[pair] = batch->first[last];
         batch->second[pair] = batch->second[last];
-        batch->share[pair] = batch->slope[pair] = 0;
+        batch->ios[pair] = batch->grad_result[pair] = 0;
     }
 }
 
@@ -221,12 +221,12 @@ V4D_INLINE uint64_t scan_bounds(const bounds_list *bounds, int axes, const probe
     uint64_t hits = 0;
 #pragma GCC unroll 8
     for (int64_t offset = 0; offset < count; offset += FLOAT_LANES) {
-        vint32 met = ~(vint32){0};
+        vint32 hit = ~(vint32){0};
         for (int axis = 0; axis < axes; axis++) {
-            met &= (v_load_floats(bounds->lower[axis] + begin + offset) < box->upper[axis]) &
+            hit &= (v_load_floats(bounds->lower[axis] + begin + offset) < box->upper[axis]) &
                    (box->lower[axis] < v_load_floats(bounds->upper[axis] + begin + offset));
         }
-        hits |= (uint64_t)v_lane_bits(met) << offset;
+        hits |= (uint64_t)v_lane_bits(hit) << offset;
     }
     return hits;
 }

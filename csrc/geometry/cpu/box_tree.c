@@ -22,7 +22,7 @@ static void enclose_groups(const bounds_list *below, int axes, int64_t groups,
 }
 
 bool V4D_CPU(build_box_tree)(v4d_call *call, const box_set *set, box_tree *tree) {
-    const int axes = set->family->axes;
+    const int axes = set->type->axes;
     tree->bounds[0] = set->bounds;
     int64_t entries = set->count;
     for (int level = 0;; level++) {

@@ -28,16 +28,16 @@ V4D_INLINE void prepare_step(const box_set *set, int64_t begin, int64_t vectors)
         store_records(set, first, V4D_RECTANGLE_FIELDS, boxes[v]);
         for (int axis = 0; axis < 2; axis++) {
             vreal centre = boxes[v][V4D_X + axis];
-            vreal reach = v4d_rectangle_reach(boxes[v], axis);
-            store_bounds(set, first, axis, centre - reach, centre + reach, valid[v]);
+            vreal radius = v4d_rectangle_radius(boxes[v], axis);
+            store_bounds(set, first, axis, centre - radius, centre + radius, valid[v]);
         }
     }
 }
 
-static void prepare(const box_set *shared, int64_t begin, int64_t end) {
+static void prepare(const box_set *original, int64_t begin, int64_t end) {
     // Copies, which the compiler knows that no store changes.
-    const v4d_view source = *shared->source;
-    box_set set = *shared;
+    const v4d_view source = *original->source;
+    box_set set = *original;
     set.source = &source;
     for (int64_t first = begin; first < end; first += RUN_PAIRS) {
         prepare_step(&set, first, v4d_min(v4d_divide_up(end - first, LANES), STEP_VECTORS));
@@ -45,7 +45,7 @@ static void prepare(const box_set *shared, int64_t begin, int64_t end) {
 }
 
 static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELDS], int64_t vectors,
-                                                    double *iou, double *share) {
+                                                    double *iou, double *ios) {
     v4d_span spans[STEP_VECTORS][4];
     vreal areas[STEP_VECTORS];
     for (int64_t v = 0; v < vectors; v++) {
@@ -54,19 +54,19 @@ static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELD
     for (int64_t v = 0; v < vectors; v++) {
         areas[v] = v4d_area_within_spans(spans[v], poses[v][V4D_HALF_X]);
     }
-    for (int64_t v = 0; v < vectors && !share; v++) {
+    for (int64_t v = 0; v < vectors && !ios; v++) {
         v_store(iou + v * LANES, v4d_pose_ratios(poses[v], areas[v]).iou);
     }
-    for (int64_t v = 0; v < vectors && share; v++) {
+    for (int64_t v = 0; v < vectors && ios; v++) {
         const v4d_ratios ratios = v4d_pose_ratios(poses[v], areas[v]);
         v_store(iou + v * LANES, ratios.iou);
-        v_store(share + v * LANES, ratios.share);
+        v_store(ios + v * LANES, ratios.ios);
     }
 }
 
-static __attribute__((noinline, cold)) void repose_extremes(const double *const first[],
-                                                            const double *const second[],
-                                                            vmask ordinary, vreal poses[]) {
+static __attribute__((noinline, cold)) void fix_extreme_poses(const double *const first[],
+                                                              const double *const second[],
+                                                              vmask ordinary, vreal poses[]) {
     for (int lane = 0; lane < LANES; lane++) {
         if (!ordinary[lane]) {
             double pose[V4D_POSE_FIELDS];
@@ -90,7 +90,7 @@ V4D_INLINE unsigned pose_pairs(const box_set *first, const box_set *second, cons
     v_load_records(firsts, V4D_RECTANGLE_FIELDS, a);
     v_load_records(seconds, V4D_RECTANGLE_FIELDS, b);
     v4d_rectangle_pose(a, b, poses);
-    const vmask ordinary = v4d_ordinary_for_share(a, b);
+    const vmask ordinary = v4d_ordinary_for_ios(a, b);
     if (v_all(ordinary)) {
         return 0;
     }
@@ -99,20 +99,20 @@ V4D_INLINE unsigned pose_pairs(const box_set *first, const box_set *second, cons
         const double *records[2][LANES];
         find_records(first->records, V4D_RECTANGLE_FIELDS, batch->first + pair, records[0]);
         find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, records[1]);
-        repose_extremes(records[0], records[1], v4d_ordinary_for_iou(a, b), poses);
+        fix_extreme_poses(records[0], records[1], v4d_ordinary_for_iou(a, b), poses);
     }
     return lanes_of(~ordinary, batch->count - pair);
 }
 
 /// Makes each pair's share of the smaller box the value that is wanted.
-static void convert_shares(const box_set *first, const box_set *second, pair_batch *batch) {
+static void convert_ios(const box_set *first, const box_set *second, pair_batch *batch) {
     for (int pair = 0; pair < batch->count; pair++) {
         const double *a = first->records + batch->first[pair] * V4D_RECTANGLE_FIELDS;
         const double *b = second->records + batch->second[pair] * V4D_RECTANGLE_FIELDS;
         batch->value[pair] =
-            batch->share[pair] == V4D_EXTREME_SHARE
+            batch->ios[pair] == V4D_EXTREME_PAIR
                 ? v4d_extreme_rectangle_overlap(a, b, (v4d_overlap_mode)batch->wanted)
-                : v4d_convert_share(a, b, batch->share[pair], batch->wanted == PAIR_IOF);
+                : v4d_convert_ios(a, b, batch->ios[pair], batch->wanted == PAIR_IOF);
     }
 }
 
@@ -126,13 +126,13 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
             const uint64_t lanes = pose_pairs(first, second, batch, step + v * LANES, poses[v]);
             extremes |= lanes << v * LANES;
         }
-        measure_poses(poses, vectors, batch->value + step, batch->share + step);
+        measure_poses(poses, vectors, batch->value + step, batch->ios + step);
         for (; extremes; extremes &= extremes - 1) {
-            batch->share[step + __builtin_ctzll(extremes)] = V4D_EXTREME_SHARE;
+            batch->ios[step + __builtin_ctzll(extremes)] = V4D_EXTREME_PAIR;
         }
     }
     if (batch->wanted == PAIR_IOF || batch->wanted == PAIR_INTERSECTION) {
-        convert_shares(first, second, batch);
+        convert_ios(first, second, batch);
     }
 }
 
@@ -174,8 +174,8 @@ V4D_INLINE void pose_run(const double *record, const run_lanes *run,
         firsts[lane] = record;
     }
     for (int64_t v = 0; v < run->vectors; v++) {
-        repose_extremes(firsts, run->records[v], v4d_ordinary_for_iou(box, run->boxes[v]),
-                        poses[v]);
+        fix_extreme_poses(firsts, run->records[v], v4d_ordinary_for_iou(box, run->boxes[v]),
+                          poses[v]);
     }
 }
 
@@ -195,7 +195,7 @@ static void measure_runs(const box_set *rows, const box_set *columns, const run_
     }
 }
 
-const box_family V4D_CPU(rotated_boxes) = {
+const box_type V4D_CPU(rotated_boxes) = {
     .axes = 2,
     .record_doubles = V4D_RECTANGLE_FIELDS,
     .numbers = V4D_RECTANGLE_NUMBERS,

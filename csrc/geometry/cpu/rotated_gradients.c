@@ -17,17 +17,17 @@ V4D_INLINE vmask put_smaller_first(const double *firsts[LANES], const double *se
     return kept;
 }
 
-/// The gradients of the lanes whose shares are V4D_EXTREME_SHARE. The others get zeros.
+/// The gradients of the lanes whose shares are V4D_EXTREME_PAIR. The others get zeros.
 static __attribute__((noinline, cold)) void
 differentiate_extremes(const box_set *first, const box_set *second, const pair_batch *batch,
                        int pair, v4d_overlap_mode mode, vreal gradients[2][V4D_RECTANGLE_FIELDS]) {
     for (int lane = 0; lane < LANES; lane++, pair++) {
         double found[2][V4D_RECTANGLE_NUMBERS] = {0};
-        if (batch->share[pair] == V4D_EXTREME_SHARE) {
+        if (batch->ios[pair] == V4D_EXTREME_PAIR) {
             v4d_extreme_rectangle_gradients(
                 first->records + batch->first[pair] * V4D_RECTANGLE_FIELDS,
                 second->records + batch->second[pair] * V4D_RECTANGLE_FIELDS, mode,
-                batch->slope[pair], found);
+                batch->grad_result[pair], found);
         }
         for (int field = 0; field < V4D_RECTANGLE_NUMBERS; field++) {
             gradients[0][field][lane] = found[0][field];
@@ -48,7 +48,7 @@ void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
             find_records(sets[i]->records, V4D_RECTANGLE_FIELDS, indices[i], records[i]);
             v_load_records(records[i], V4D_RECTANGLE_FIELDS, boxes[i]);
         }
-        v4d_pair_sizes sizes = {.share = v_load(batch->share + pair)};
+        v4d_pair_sizes sizes = {.ios = v_load(batch->ios + pair)};
         sizes.first_is_smaller = put_smaller_first(records[0], records[1]);
         vreal smaller[V4D_RECTANGLE_FIELDS];
         vreal larger[V4D_RECTANGLE_FIELDS];
@@ -57,9 +57,9 @@ void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
         sizes.smaller = smaller[V4D_AREA];
         vreal pose[V4D_POSE_FIELDS];
         v4d_rectangle_pose(smaller, larger, pose);
-        v4d_flows flows[2];
-        v4d_pose_flows(pose, sizes, mode, v_load(batch->slope + pair), flows);
-        const vmask extreme = sizes.share == V4D_EXTREME_SHARE;
+        v4d_affine_gradient by_affine[2];
+        v4d_differentiate_pose(pose, sizes, mode, v_load(batch->grad_result + pair), by_affine);
+        const vmask extreme = sizes.ios == V4D_EXTREME_PAIR;
         vreal of_extremes[2][V4D_RECTANGLE_FIELDS];
         if (v_any(extreme)) {
             differentiate_extremes(first, second, batch, pair, mode, of_extremes);
@@ -69,7 +69,7 @@ void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
                 vreal given[V4D_RECTANGLE_FIELDS];
                 read_rectangles(sets[i], indices[i], given);
                 vreal gradient[V4D_RECTANGLE_FIELDS] = {0};
-                v4d_rectangle_gradient(boxes[i], &flows[i], gradient);
+                v4d_rectangle_gradient(boxes[i], &by_affine[i], gradient);
                 for (int field = 0; v_any(extreme) && field < V4D_RECTANGLE_NUMBERS; field++) {
                     gradient[field] = v_select(extreme, of_extremes[i][field], gradient[field]);
                 }
@@ -85,10 +85,10 @@ void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second,
                                     gradient_sums sums) {
     for (int64_t box = 0; box < first->count; box += LANES) {
         const lane_indices indices = lanes_from(box);
-        v4d_placed_rectangle boxes[2];
+        v4d_bounded_rectangle boxes[2];
         for (int i = 0; i < 2; i++) {
             read_rectangles(i ? second : first, indices.at, boxes[i].given);
-            v4d_place_rectangle(&boxes[i]);
+            v4d_bound_rectangle(&boxes[i]);
         }
         const v4d_penalty penalty = v4d_distance_penalty(2, boxes[0].extents, boxes[1].extents);
         if (values) {
@@ -97,8 +97,8 @@ void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second,
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
                 vreal gradient[V4D_RECTANGLE_FIELDS] = {0};
-                v4d_gradient_of_place(&boxes[i], penalty.slopes[i], penalty.magnification,
-                                      gradient);
+                v4d_gradient_of_bounds(&boxes[i], penalty.gradients[i], penalty.magnification,
+                                       gradient);
                 add_to_rows(sums.rows[i], V4D_RECTANGLE_FIELDS, indices.at,
                             lanes_of(penalty.defined, first->count - box), gradient);
             }

@@ -1,4 +1,4 @@
-// Boxes made ready for many pairs. The operators are written once, for a `Family` that has:
+// Boxes made ready for many pairs. The operators are written once, for a `BoxType` that has:
 //   AXES                      the axes of its bounds
 //   NUMBERS, Record           a box as it is given, and as it is prepared
 //   HAS_HULLS                 whether `measure` can leave a pair to `measure_hulls`
@@ -35,12 +35,12 @@ template <int AXES> struct Bounds {
         upper[axis] = valid ? __double2float_ru(high) : -INFINITY;
     }
 
-    [[nodiscard]] __device__ bool meet(const Bounds &other) const {
-        bool met = true;
+    [[nodiscard]] __device__ bool intersect(const Bounds &other) const {
+        bool hit = true;
         for (int axis = 0; axis < AXES; axis++) {
-            met = met && lower[axis] < other.upper[axis] && other.lower[axis] < upper[axis];
+            hit = hit && lower[axis] < other.upper[axis] && other.lower[axis] < upper[axis];
         }
-        return met;
+        return hit;
     }
 };
 
@@ -51,21 +51,21 @@ template <typename Record> struct Box {
 
 struct Overlap {
     double value, volume;
-    double share; ///< of the smaller box, or a negative number that leaves it to `differentiate`
+    double ios; ///< of the smaller box, or a negative number that leaves it to `differentiate`
     /// The numbers are then 0.
     bool needs_hulls;
 };
 
-template <typename Family> struct BoxSet {
+template <typename BoxType> struct BoxSet {
     v4d_view source;
     /// Box i of the set is box order[i].index of the source. NULL keeps the source's order.
     const Ranked *order;
-    typename Family::Record *records;
-    Bounds<Family::AXES> *bounds;
+    typename BoxType::Record *records;
+    Bounds<BoxType::AXES> *bounds;
 
     static BoxSet take(Queue &queue, const v4d_view &boxes, const Ranked *order = nullptr) {
-        return {boxes, order, queue.scratch<typename Family::Record>(boxes.shape[0]),
-                queue.scratch<Bounds<Family::AXES>>(boxes.shape[0])};
+        return {boxes, order, queue.scratch<typename BoxType::Record>(boxes.shape[0]),
+                queue.scratch<Bounds<BoxType::AXES>>(boxes.shape[0])};
     }
 
     [[nodiscard]] __host__ __device__ int64_t count() const {
@@ -76,7 +76,7 @@ template <typename Family> struct BoxSet {
         return order ? order[box].index : box;
     }
 
-    __device__ Box<typename Family::Record> operator[](int64_t box) const {
+    __device__ Box<typename BoxType::Record> operator[](int64_t box) const {
         return {records + box,
                 {source.data + index_of(box) * source.strides[0],
                  {source.strides[1], source.strides[2]},
@@ -93,22 +93,22 @@ template <int COUNT> __device__ void add_numbers(double *to, const double *from)
 constexpr int BOX_THREADS = 128;
 
 /// The first `count` boxes of the two sets, one after the other.
-template <typename Family>
+template <typename BoxType>
 __global__ void __launch_bounds__(BOX_THREADS)
-    prepare_boxes(BoxSet<Family> first, BoxSet<Family> second, int64_t count) {
+    prepare_boxes(BoxSet<BoxType> first, BoxSet<BoxType> second, int64_t count) {
     for (const int64_t item : grid_items(count)) {
         const bool later = item >= first.count();
         const int64_t box = later ? item - first.count() : item;
         (later ? second.bounds : first.bounds)[box] =
-            Family::prepare(later ? second[box].source : first[box].source,
-                            (later ? second.records : first.records) + box);
+            BoxType::prepare(later ? second[box].source : first[box].source,
+                             (later ? second.records : first.records) + box);
     }
 }
 
-template <typename Family>
-void prepare(Queue &queue, const BoxSet<Family> &first, const BoxSet<Family> &second) {
+template <typename BoxType>
+void prepare(Queue &queue, const BoxSet<BoxType> &first, const BoxSet<BoxType> &second) {
     const int64_t count = first.count() + (&second == &first ? 0 : second.count());
-    queue.launch(prepare_boxes<Family>, v4d_divide_up(count, BOX_THREADS), BOX_THREADS, first,
+    queue.launch(prepare_boxes<BoxType>, v4d_divide_up(count, BOX_THREADS), BOX_THREADS, first,
                  second, count);
 }
 

@@ -5,7 +5,7 @@
 //   row_box(row), column_box(column)   their boxes in the sets
 //   wants(row, column)                 whether a pair whose bounds meet is worth measuring
 //   take(row, column, overlap)         uses a pair's measure
-//   take_hulls(row, column)            for a pair that has been taken as sharing nothing
+//   handle_hulls(row, column)            for a pair that has been taken as sharing nothing
 #pragma once
 
 #include "geometry/cuda/box_set.cuh"
@@ -27,9 +27,9 @@ struct Deferred {
     } rows, columns;
     int64_t marks;
 
-    template <typename Family> static Deferred take(Queue &queue, int64_t rows, int64_t columns) {
+    template <typename BoxType> static Deferred take(Queue &queue, int64_t rows, int64_t columns) {
         const int64_t marks = 2 + rows + columns;
-        Counter *memory = Family::HAS_HULLS ? queue.scratch<Counter>(marks, 2) : nullptr;
+        Counter *memory = BoxType::HAS_HULLS ? queue.scratch<Counter>(marks, 2) : nullptr;
         if (!memory) {
             return {};
         }
@@ -44,7 +44,7 @@ struct Deferred {
 };
 
 /// A block is one warp, whose threads look for such pairs together and then take turns.
-template <typename Family, typename Job>
+template <typename BoxType, typename Job>
 __global__ void __launch_bounds__(WARP) visit_hulls(Job job, Deferred deferred) {
     const auto columns = static_cast<int64_t>(Job::ALIGNED ? 1 : *deferred.columns.count);
     const int64_t candidates = static_cast<int64_t>(*deferred.rows.count) * columns;
@@ -61,22 +61,23 @@ __global__ void __launch_bounds__(WARP) visit_hulls(Job job, Deferred deferred) 
                          : static_cast<int64_t>(deferred.columns.items[candidate % columns]);
             const int64_t a = job.row_box(row);
             const int64_t b = job.column_box(column);
-            needed = job.first.bounds[a].meet(job.second.bounds[b]) && job.wants(row, column) &&
-                     Family::measure(job.first[a], job.second[b], job.mode).needs_hulls;
+            needed = job.first.bounds[a].intersect(job.second.bounds[b]) &&
+                     job.wants(row, column) &&
+                     BoxType::measure(job.first[a], job.second[b], job.mode).needs_hulls;
         }
         for (unsigned turns = __ballot_sync(WHOLE_WARP, needed); turns; turns &= turns - 1) {
             if (thread_in_block() == v4d_lowest_bit(turns)) {
-                job.take_hulls(row, column);
+                job.handle_hulls(row, column);
             }
             __syncwarp();
         }
     }
 }
 
-template <typename Family, typename Job>
+template <typename BoxType, typename Job>
 void finish_hulls(Queue &queue, const Job &job, const Deferred &deferred, int64_t pairs) {
-    if constexpr (Family::HAS_HULLS) {
-        queue.launch(visit_hulls<Family, Job>, v4d_min(pairs, queue.per_processor(8)), WARP, job,
+    if constexpr (BoxType::HAS_HULLS) {
+        queue.launch(visit_hulls<BoxType, Job>, v4d_min(pairs, queue.per_processor(8)), WARP, job,
                      deferred);
     }
 }

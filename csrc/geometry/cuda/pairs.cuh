@@ -1,19 +1,19 @@
 // Visits a matrix of pairs, tile by tile. Bounds in float turn most pairs away. The rest are queued
 // in shared memory, so that the exact step, which is in double, has a pair for every thread.
-// Beyond what hull_pass.cuh lists, a job has rows(), columns and pass_over(row, column).
+// Beyond what hull_pass.cuh lists, a job has rows(), columns and skip(row, column).
 #pragma once
 
 #include "geometry/cuda/hull_pass.cuh"
 
 namespace {
 
-constexpr int TILE_COLUMNS = BOX_THREADS, MOST_TILE_ROWS = 32;
+constexpr int TILE_COLUMNS = BOX_THREADS, MAX_TILE_ROWS = 32;
 
-template <typename Family, typename Job>
+template <typename BoxType, typename Job>
 __global__ void __launch_bounds__(BOX_THREADS)
     visit_tiles(Job job, Deferred deferred, int tile_rows) {
-    __shared__ Bounds<Family::AXES> row_bounds[MOST_TILE_ROWS];
-    __shared__ uint16_t queued[MOST_TILE_ROWS * TILE_COLUMNS];
+    __shared__ Bounds<BoxType::AXES> row_bounds[MAX_TILE_ROWS];
+    __shared__ uint16_t queued[MAX_TILE_ROWS * TILE_COLUMNS];
     __shared__ int count;
     const int own = thread_in_block();
     const int64_t rows = job.rows();
@@ -32,10 +32,10 @@ __global__ void __launch_bounds__(BOX_THREADS)
         if (left + own < job.columns) {
             const auto bounds = job.second.bounds[job.column_box(left + own)];
             for (int row = 0; row < height; row++) {
-                if (bounds.meet(row_bounds[row]) && job.wants(top + row, left + own)) {
+                if (bounds.intersect(row_bounds[row]) && job.wants(top + row, left + own)) {
                     queued[atomicAdd(&count, 1)] = static_cast<uint16_t>(row * TILE_COLUMNS + own);
                 } else {
-                    job.pass_over(top + row, left + own);
+                    job.skip(top + row, left + own);
                 }
             }
         }
@@ -43,10 +43,10 @@ __global__ void __launch_bounds__(BOX_THREADS)
         for (const int64_t pair : block_items(count)) {
             const int64_t row = top + queued[pair] / TILE_COLUMNS;
             const int64_t column = left + queued[pair] % TILE_COLUMNS;
-            const Overlap overlap = Family::measure(job.first[job.row_box(row)],
-                                                    job.second[job.column_box(column)], job.mode);
-            job.take(row, column, overlap);
-            if (Family::HAS_HULLS && overlap.needs_hulls) {
+            const Overlap overlap = BoxType::measure(job.first[job.row_box(row)],
+                                                     job.second[job.column_box(column)], job.mode);
+            job.handle(row, column, overlap);
+            if (BoxType::HAS_HULLS && overlap.needs_hulls) {
                 deferred.rows.add(row);
                 deferred.columns.add(column);
             }
@@ -55,22 +55,22 @@ __global__ void __launch_bounds__(BOX_THREADS)
     }
 }
 
-/// `most_rows` bounds job.rows(), which may be known only on the device.
-template <typename Family, typename Job>
-void visit_pairs(Queue &queue, const Job &job, int64_t most_rows, const Deferred &deferred) {
+/// `max_rows` bounds job.rows(), which may be known only on the device.
+template <typename BoxType, typename Job>
+void visit_pairs(Queue &queue, const Job &job, int64_t max_rows, const Deferred &deferred) {
     const int64_t across = v4d_divide_up(job.columns, TILE_COLUMNS);
-    if (most_rows * across == 0) {
+    if (max_rows * across == 0) {
         return;
     }
     // Tall tiles fill the queue better, but a small matrix needs short ones to fill the card.
     const int64_t tile_rows =
-        v4d_min(v4d_divide_up(most_rows * across, queue.per_processor(16)), MOST_TILE_ROWS);
+        v4d_min(v4d_divide_up(max_rows * across, queue.per_processor(16)), MAX_TILE_ROWS);
     const int64_t blocks =
-        v4d_min(across * v4d_divide_up(most_rows, tile_rows), queue.per_processor(64));
+        v4d_min(across * v4d_divide_up(max_rows, tile_rows), queue.per_processor(64));
     deferred.clear(queue);
-    queue.launch(visit_tiles<Family, Job>, blocks, BOX_THREADS, job, deferred,
+    queue.launch(visit_tiles<BoxType, Job>, blocks, BOX_THREADS, job, deferred,
                  static_cast<int>(tile_rows));
-    finish_hulls<Family>(queue, job, deferred, most_rows * job.columns);
+    finish_hulls<BoxType>(queue, job, deferred, max_rows * job.columns);
 }
 
 } // namespace

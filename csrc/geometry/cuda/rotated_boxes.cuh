@@ -47,9 +47,9 @@ __device__ __noinline__ double extreme_overlap(const Rectangle *a, const Rectang
 }
 
 __device__ __noinline__ Gradients extreme_gradients(const Rectangle *a, const Rectangle *b,
-                                                    v4d_overlap_mode mode, double slope) {
+                                                    v4d_overlap_mode mode, double grad_result) {
     Gradients gradients;
-    v4d_extreme_rectangle_gradients(a->fields, b->fields, mode, slope, gradients.of);
+    v4d_extreme_rectangle_gradients(a->fields, b->fields, mode, grad_result, gradients.of);
     return gradients;
 }
 
@@ -60,20 +60,20 @@ __device__ Pose ordinary_pose(const Rectangle &a, const Rectangle &b) {
 }
 
 __device__ Gradients ordinary_gradients(const Rectangle &a, const Rectangle &b,
-                                        v4d_overlap_mode mode, double share, double slope) {
+                                        v4d_overlap_mode mode, double ios, double grad_result) {
     const bool swap = v4d_is_smaller(b.fields, a.fields);
     const Rectangle smaller = swap ? b : a;
     const Rectangle larger = swap ? a : b;
-    v4d_flows flows[2];
-    v4d_pose_flows(ordinary_pose(smaller, larger).fields,
-                   {share, 0, smaller.fields[V4D_AREA], !swap}, mode, slope, flows);
+    v4d_affine_gradient by_affine[2];
+    v4d_differentiate_pose(ordinary_pose(smaller, larger).fields,
+                           {ios, 0, smaller.fields[V4D_AREA], !swap}, mode, grad_result, by_affine);
     Gradients gradients;
-    v4d_rectangle_gradient(a.fields, &flows[0], gradients.of[0]);
-    v4d_rectangle_gradient(b.fields, &flows[1], gradients.of[1]);
+    v4d_rectangle_gradient(a.fields, &by_affine[0], gradients.of[0]);
+    v4d_rectangle_gradient(b.fields, &by_affine[1], gradients.of[1]);
     return gradients;
 }
 
-struct Rotated {
+struct RotatedBox {
     static constexpr int AXES = 2, NUMBERS = V4D_RECTANGLE_NUMBERS;
     static constexpr bool HAS_HULLS = false;
     using Record = Rectangle;
@@ -85,8 +85,8 @@ struct Rotated {
         *record = box;
         Bounds<AXES> bounds;
         for (int axis = 0; axis < AXES; axis++) {
-            const double reach = v4d_rectangle_reach(box.fields, axis);
-            bounds.set(axis, box.fields[V4D_X + axis] - reach, box.fields[V4D_X + axis] + reach,
+            const double radius = v4d_rectangle_radius(box.fields, axis);
+            bounds.set(axis, box.fields[V4D_X + axis] - radius, box.fields[V4D_X + axis] + radius,
                        valid);
         }
         return bounds;
@@ -95,9 +95,9 @@ struct Rotated {
     static __device__ Overlap measure(Box<Record> a, Box<Record> b, v4d_overlap_mode mode) {
         const Rectangle first = *a.record;
         const Rectangle second = *b.record;
-        const bool ordinary = v_any(v4d_ordinary_for_share(first.fields, second.fields));
+        const bool ordinary = v_any(v4d_ordinary_for_ios(first.fields, second.fields));
         if (!ordinary && mode != V4D_IOU) {
-            return {extreme_overlap(a.record, b.record, mode), 0, V4D_EXTREME_SHARE, false};
+            return {extreme_overlap(a.record, b.record, mode), 0, V4D_EXTREME_PAIR, false};
         }
         const Pose pose = v_any(v4d_ordinary_for_iou(first.fields, second.fields))
                               ? ordinary_pose(first, second)
@@ -107,31 +107,33 @@ struct Rotated {
                                       {pose.fields[V4D_HALF_X], pose.fields[V4D_HALF_Y]});
         const v4d_ratios ratios = v4d_pose_ratios(pose.fields, area);
         const double value = mode == V4D_IOU ? ratios.iou
-                                             : v4d_convert_share(a.record->fields, b.record->fields,
-                                                                 ratios.share, mode == V4D_IOF);
-        return {value, 0, ordinary ? ratios.share : V4D_EXTREME_SHARE, false};
+                                             : v4d_convert_ios(a.record->fields, b.record->fields,
+                                                               ratios.ios, mode == V4D_IOF);
+        return {value, 0, ordinary ? ratios.ios : V4D_EXTREME_PAIR, false};
     }
 
     static __device__ void differentiate(Box<Record> a, Box<Record> b, v4d_overlap_mode mode,
-                                         double share, double slope, double gradients[2][NUMBERS]) {
-        Gradients found = share == V4D_EXTREME_SHARE
-                              ? extreme_gradients(a.record, b.record, mode, slope)
-                              : ordinary_gradients(*a.record, *b.record, mode, share, slope);
+                                         double ios, double grad_result,
+                                         double gradients[2][NUMBERS]) {
+        Gradients found = ios == V4D_EXTREME_PAIR
+                              ? extreme_gradients(a.record, b.record, mode, grad_result)
+                              : ordinary_gradients(*a.record, *b.record, mode, ios, grad_result);
         add_gradient(a.source, found.of[0], gradients[0]);
         add_gradient(b.source, found.of[1], gradients[1]);
     }
 
     static __device__ double add_distance(Box<Record> a, Box<Record> b,
                                           double gradients[2][NUMBERS]) {
-        v4d_placed_rectangle boxes[2];
+        v4d_bounded_rectangle boxes[2];
         for (int i = 0; i < 2; i++) {
             read_rectangle(i ? b.source : a.source, boxes[i].given);
-            v4d_place_rectangle(&boxes[i]);
+            v4d_bound_rectangle(&boxes[i]);
         }
         const v4d_penalty penalty = v4d_distance_penalty(AXES, boxes[0].extents, boxes[1].extents);
         for (int i = 0; i < 2 && gradients && v_any(penalty.defined); i++) {
             double gradient[NUMBERS] = {};
-            v4d_gradient_of_place(&boxes[i], penalty.slopes[i], penalty.magnification, gradient);
+            v4d_gradient_of_bounds(&boxes[i], penalty.gradients[i], penalty.magnification,
+                                   gradient);
             add_numbers<NUMBERS>(gradients[i], gradient);
         }
         return penalty.value;

@@ -27,7 +27,7 @@ static V4D_SCALAR double size_of_sum(v4d_xyz a, v4d_xyz b) {
 }
 
 /// Splits the corners into four pairs that lie opposite one another. The first starts at corner 0.
-static V4D_SCALAR void pair_opposites(const v4d_xyz spokes[V4D_CORNERS], int pairs[4][2]) {
+static V4D_SCALAR void pair_opposites(const v4d_xyz offsets[V4D_CORNERS], int pairs[4][2]) {
     unsigned unpaired = (1U << V4D_CORNERS) - 1;
     for (int pair = 0; pair < 4; pair++) {
         int near = v4d_lowest_bit(unpaired);
@@ -36,9 +36,9 @@ static V4D_SCALAR void pair_opposites(const v4d_xyz spokes[V4D_CORNERS], int pai
         double least = INFINITY;
         for (unsigned rest = unpaired; rest; rest &= rest - 1) {
             int candidate = v4d_lowest_bit(rest);
-            double miss = size_of_sum(spokes[near], spokes[candidate]);
-            far = miss < least ? candidate : far;
-            least = miss < least ? miss : least;
+            double error = size_of_sum(offsets[near], offsets[candidate]);
+            far = error < least ? candidate : far;
+            least = error < least ? error : least;
         }
         unpaired &= ~(1U << far);
         pairs[pair][0] = near;
@@ -47,27 +47,27 @@ static V4D_SCALAR void pair_opposites(const v4d_xyz spokes[V4D_CORNERS], int pai
 }
 
 V4D_SCALAR void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_CORNERS]) {
-    v4d_xyz spokes[V4D_CORNERS];
+    v4d_xyz offsets[V4D_CORNERS];
     v4d_xyz sum = {0};
     for (int i = 0; i < V4D_CORNERS; i++) {
-        spokes[i] = v4d_xyz_step(corners->at[i], -1, corners->at[0]);
-        sum = v4d_xyz_step(sum, 1, spokes[i]);
+        offsets[i] = v4d_xyz_step(corners->at[i], -1, corners->at[0]);
+        sum = v4d_xyz_step(sum, 1, offsets[i]);
     }
     for (int i = 0; i < V4D_CORNERS; i++) {
-        spokes[i] = v4d_xyz_step(spokes[i], -1.0 / V4D_CORNERS, sum);
+        offsets[i] = v4d_xyz_step(offsets[i], -1.0 / V4D_CORNERS, sum);
     }
     int pairs[4][2];
-    pair_opposites(spokes, pairs);
+    pair_opposites(offsets, pairs);
 
     // Corner 0 has one neighbour in each other pair, and their spokes add up to its own.
     int best = 0;
     double least = INFINITY;
     for (int ends = 0; ends < 8; ends++) {
-        double miss = size_of_sum(
-            v4d_xyz_step(spokes[pairs[1][ends & 1]], 1, spokes[pairs[2][ends >> 1 & 1]]),
-            v4d_xyz_step(spokes[pairs[3][ends >> 2]], -1, spokes[0]));
-        best = miss < least ? ends : best;
-        least = miss < least ? miss : least;
+        double error = size_of_sum(
+            v4d_xyz_step(offsets[pairs[1][ends & 1]], 1, offsets[pairs[2][ends >> 1 & 1]]),
+            v4d_xyz_step(offsets[pairs[3][ends >> 2]], -1, offsets[0]));
+        best = error < least ? ends : best;
+        least = error < least ? error : least;
     }
 
     // Axes go by their neighbours' indices, so that a given order of corners has one answer.

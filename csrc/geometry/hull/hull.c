@@ -21,8 +21,8 @@ typedef struct grid_face {
 } grid_face;
 
 /// Gram-Schmidt on the farthest points. Leaves the points' coordinates in `vertices`, and in
-/// `tips` the points that the axes were taken from.
-static V4D_SCALAR bool choose_frame(const v4d_corners *points, v4d_hull *hull, int tips[3]) {
+/// `pivots` the points that the axes were taken from.
+static V4D_SCALAR bool choose_frame(const v4d_corners *points, v4d_hull *hull, int pivots[3]) {
     V4D_BULKY v4d_corners rest;
     V4D_BULKY double coordinates[3][V4D_CORNERS];
     rest = *points;
@@ -30,21 +30,21 @@ static V4D_SCALAR bool choose_frame(const v4d_corners *points, v4d_hull *hull, i
     hull->frame_volume = 1;
     for (int a = 0; a < 3; a++) {
         double longest = 0;
-        tips[a] = 0;
+        pivots[a] = 0;
         for (int i = 1; i < V4D_CORNERS; i++) {
             double squared = v4d_xyz_dot(rest.at[i], rest.at[i]);
-            tips[a] = squared > longest ? i : tips[a];
+            pivots[a] = squared > longest ? i : pivots[a];
             longest = squared > longest ? squared : longest;
         }
         if (longest <= noise || longest < DBL_MIN) {
             return false;
         }
         noise = a == 0 ? longest * (16 * DBL_EPSILON * DBL_EPSILON) : noise;
-        hull->axes[a] = rest.at[tips[a]];
+        hull->axes[a] = rest.at[pivots[a]];
         hull->inverse_axes[a] = v4d_xyz_step((v4d_xyz){0}, 1 / longest, hull->axes[a]);
         hull->frame_volume *= sqrt(longest);
         for (int i = 0; i < V4D_CORNERS; i++) {
-            coordinates[a][i] = i == tips[a] ? 1 : v4d_xyz_dot(rest.at[i], hull->inverse_axes[a]);
+            coordinates[a][i] = i == pivots[a] ? 1 : v4d_xyz_dot(rest.at[i], hull->inverse_axes[a]);
             rest.at[i] = v4d_xyz_step(rest.at[i], -coordinates[a][i], hull->axes[a]);
         }
     }
@@ -114,8 +114,8 @@ static V4D_SCALAR double to_double(wide_int x) {
 }
 
 V4D_SCALAR bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull) {
-    int tips[3];
-    if (!choose_frame(points, hull, tips)) {
+    int pivots[3];
+    if (!choose_frame(points, hull, pivots)) {
         return false;
     }
     V4D_BULKY grid_point grid[V4D_CORNERS];
@@ -128,13 +128,13 @@ V4D_SCALAR bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull) {
     }
     // The tips are at (1, 0, 0), (., 1, 0) and (., ., 1): a right-handed tetrahedron.
     V4D_BULKY grid_face faces[V4D_HULL_FACES];
-    faces[0] = make_face(grid, 0, tips[1], tips[0]);
-    faces[1] = make_face(grid, 0, tips[0], tips[2]);
-    faces[2] = make_face(grid, 0, tips[2], tips[1]);
-    faces[3] = make_face(grid, tips[0], tips[1], tips[2]);
+    faces[0] = make_face(grid, 0, pivots[1], pivots[0]);
+    faces[1] = make_face(grid, 0, pivots[0], pivots[2]);
+    faces[2] = make_face(grid, 0, pivots[2], pivots[1]);
+    faces[3] = make_face(grid, pivots[0], pivots[1], pivots[2]);
     int count = 4;
     for (int point = 1; point < V4D_CORNERS; point++) {
-        if (point != tips[0] && point != tips[1] && point != tips[2]) {
+        if (point != pivots[0] && point != pivots[1] && point != pivots[2]) {
             count = add_point(faces, count, grid, point);
         }
     }

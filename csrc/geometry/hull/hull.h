@@ -50,24 +50,25 @@ V4D_SCALAR v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corn
 
 /// What the gradients of one mode's result are made of. Volumes and their ratio may be beyond
 /// double's range, so powers of two are taken out of all these numbers and put back last.
-typedef struct v4d_hull_slopes {
+typedef struct v4d_hull_gradients {
     int smaller;
     /// The shared volume and the larger one, over the smaller.
-    double share, ratio;
+    double ios, ratio;
     double smaller_volume;
     /// For each box, the gradient of the shared volume over the smaller volume, and that of its own
     /// volume over itself. A flat face counts as one of its triangulations.
-    v4d_corners shared[2], own[2];
+    v4d_corners intersection[2], own[2];
     int exponents[3]; ///< of those powers, for the gradients by x, y and z
-} v4d_hull_slopes;
+} v4d_hull_gradients;
 
 /// False if the hulls share nothing.
-V4D_SCALAR bool v4d_hull_overlap_slopes(const v4d_corners *first, const v4d_corners *second,
-                                        v4d_overlap_mode mode, v4d_hull_slopes *slopes);
+V4D_SCALAR bool v4d_differentiate_hulls(const v4d_corners *first, const v4d_corners *second,
+                                        v4d_overlap_mode mode, v4d_hull_gradients *gradients);
 
 /// Adds to one box's numbers the gradient of a result that has these two slopes.
-V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_slopes *slopes, int box, double by_shared,
-                                      double by_own, double gradient[V4D_CORNER_NUMBERS]);
+V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_gradients *gradients, int box,
+                                      double by_intersection, double by_own,
+                                      double gradient[V4D_CORNER_NUMBERS]);
 
 /// Whether the two have the same corners, in whatever order.
 V4D_SCALAR bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second);

@@ -6,12 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum {
-    MAX_FACES = V4D_CUT_FACES,
-    MAX_EDGES = V4D_CUT_EDGES,
-    MAX_VERTICES = V4D_CUT_VERTICES,
-    NONE = -1
-};
+enum { NONE = -1 };
 
 /// Planes move inward by this much more than the grid moved the vertices, so that hulls that only
 /// touch share exactly nothing. Rounding adds to that in proportion to a hull's aspect ratio.
@@ -48,37 +43,38 @@ static V4D_SCALAR void solid_from_hull(const v4d_hull *hull, v4d_cut_solid *s) {
     }
 }
 
-typedef struct cut_rim {
-    short first_crossing[MAX_FACES];
+typedef struct cap_boundary {
+    short first_crossing[V4D_CUT_FACES];
     short cap;
     int count;
-    v4d_cut_edge edges[2 * MAX_EDGES];
-} cut_rim;
+    v4d_cut_edge edges[2 * V4D_CUT_EDGES];
+} cap_boundary;
 
 /// A face's boundary leaves or enters the kept side at `vertex`. Joining every crossing to the
 /// face's first closes it, even if rounding makes it cross more than twice.
-static V4D_SCALAR void note_crossing(cut_rim *rim, short face, short vertex, bool leaves) {
-    short first = rim->first_crossing[face];
+static V4D_SCALAR void note_crossing(cap_boundary *boundary, short face, short vertex,
+                                     bool leaves) {
+    short first = boundary->first_crossing[face];
     if (first == NONE) {
-        rim->first_crossing[face] = vertex;
+        boundary->first_crossing[face] = vertex;
     } else if (leaves) {
-        rim->edges[rim->count++] = (v4d_cut_edge){vertex, first, face, rim->cap};
+        boundary->edges[boundary->count++] = (v4d_cut_edge){vertex, first, face, boundary->cap};
     } else {
-        rim->edges[rim->count++] = (v4d_cut_edge){first, vertex, face, rim->cap};
+        boundary->edges[boundary->count++] = (v4d_cut_edge){first, vertex, face, boundary->cap};
     }
 }
 
 /// False if the result doesn't fit.
 static V4D_SCALAR bool cut(v4d_cut_solid *s, plane p) {
-    if (s->vertex_count + s->edge_count > MAX_VERTICES) {
+    if (s->vertex_count + s->edge_count > V4D_CUT_VERTICES) {
         return false;
     }
-    V4D_BULKY double heights[MAX_VERTICES];
+    V4D_BULKY double heights[V4D_CUT_VERTICES];
     for (int v = 0; v < s->vertex_count; v++) {
         heights[v] = v4d_xyz_dot(p.normal, s->vertices[v]) - p.offset;
     }
     // Edges are first sorted without a branch, as no predictor could tell where they fall.
-    V4D_BULKY v4d_cut_edge crossing[MAX_EDGES];
+    V4D_BULKY v4d_cut_edge crossing[V4D_CUT_EDGES];
     int crossing_count = 0;
     int kept = 0;
     for (int e = 0; e < s->edge_count; e++) {
@@ -88,34 +84,34 @@ static V4D_SCALAR bool cut(v4d_cut_solid *s, plane p) {
         kept += ends_outside == 0;
         crossing_count += ends_outside == 1;
     }
-    V4D_BULKY cut_rim rim;
-    memset(rim.first_crossing, NONE, sizeof rim.first_crossing);
-    rim.cap = (short)s->face_count++;
-    rim.count = 0;
+    V4D_BULKY cap_boundary boundary;
+    memset(boundary.first_crossing, NONE, sizeof boundary.first_crossing);
+    boundary.cap = (short)s->face_count++;
+    boundary.count = 0;
     for (int e = 0; e < crossing_count; e++) {
         v4d_cut_edge out = crossing[e];
         if (heights[out.from] > 0) {
             out = (v4d_cut_edge){out.to, out.from, out.right, out.left};
         }
         v4d_xyz start = s->vertices[out.from];
-        double share = heights[out.from] / (heights[out.from] - heights[out.to]);
+        double fraction = heights[out.from] / (heights[out.from] - heights[out.to]);
         s->vertices[s->vertex_count] =
-            v4d_xyz_step(start, share, v4d_xyz_step(s->vertices[out.to], -1, start));
+            v4d_xyz_step(start, fraction, v4d_xyz_step(s->vertices[out.to], -1, start));
         out.to = (short)s->vertex_count++;
         s->edges[kept++] = out;
-        note_crossing(&rim, out.left, out.to, true);
-        note_crossing(&rim, out.right, out.to, false);
+        note_crossing(&boundary, out.left, out.to, true);
+        note_crossing(&boundary, out.right, out.to, false);
     }
-    if (kept + rim.count > MAX_EDGES) {
+    if (kept + boundary.count > V4D_CUT_EDGES) {
         return false;
     }
-    memcpy(s->edges + kept, rim.edges, (size_t)rim.count * sizeof(v4d_cut_edge));
-    s->edge_count = kept + rim.count;
+    memcpy(s->edges + kept, boundary.edges, (size_t)boundary.count * sizeof(v4d_cut_edge));
+    s->edge_count = kept + boundary.count;
     return true;
 }
 
 static V4D_SCALAR double volume_of(const v4d_cut_solid *s) {
-    short on_face[MAX_FACES] = {0};
+    short on_face[V4D_CUT_FACES] = {0};
     for (int e = 0; e < s->edge_count; e++) {
         on_face[s->edges[e].left] = on_face[s->edges[e].right] = s->edges[e].from;
     }
@@ -162,8 +158,9 @@ static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *oute
 }
 
 /// Negative if the solid doesn't fit.
-static V4D_SCALAR double share_inside(const v4d_hull *inner, const v4d_hull *outer,
-                                      const v4d_placement *place, double margin, v4d_cut_solid *s) {
+static V4D_SCALAR double fraction_inside(const v4d_hull *inner, const v4d_hull *outer,
+                                         const v4d_placement *place, double margin,
+                                         v4d_cut_solid *s) {
     V4D_BULKY plane planes[V4D_HULL_FACES];
     int count = cutting_planes(inner, outer, place, margin, planes);
     if (count == NONE) {
@@ -182,12 +179,12 @@ static V4D_SCALAR double share_inside(const v4d_hull *inner, const v4d_hull *out
 V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer,
                                const v4d_placement *place, v4d_cut_solid *s) {
     double margin = fmax(margin_for(inner), margin_for(outer));
-    double share = -1;
+    double fraction = -1;
     // Only a plane that runs through many vertices to within rounding can overfill the lists. A
     // wider margin moves it off them.
-    while (share < 0) {
-        share = share_inside(inner, outer, place, margin, s);
+    while (fraction < 0) {
+        fraction = fraction_inside(inner, outer, place, margin, s);
         margin *= 4;
     }
-    return share;
+    return fraction;
 }

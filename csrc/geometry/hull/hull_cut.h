@@ -29,9 +29,9 @@ V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer,
 
 /// Adds the gradient of the solid's volume with respect to each hull's corners, all in inner's
 /// frame.
-V4D_SCALAR void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner,
-                               const v4d_hull *outer, const v4d_placement *place,
-                               v4d_corners *of_inner, v4d_corners *of_outer);
+V4D_SCALAR void v4d_add_cut_gradients(const v4d_cut_solid *solid, const v4d_hull *inner,
+                                      const v4d_hull *outer, const v4d_placement *place,
+                                      v4d_corners *of_inner, v4d_corners *of_outer);
 
 /// Adds the gradient of a hull's volume, in its frame.
-V4D_SCALAR void v4d_volume_slopes(const v4d_hull *hull, v4d_corners *slopes);
+V4D_SCALAR void v4d_add_volume_gradient(const v4d_hull *hull, v4d_corners *gradients);

@@ -23,23 +23,23 @@ static V4D_SCALAR v4d_xyz area_of_face(const v4d_hull *hull, int face) {
                        hull->vertices[corners[2]]);
 }
 
-V4D_SCALAR void v4d_volume_slopes(const v4d_hull *hull, v4d_corners *slopes) {
+V4D_SCALAR void v4d_add_volume_gradient(const v4d_hull *hull, v4d_corners *gradients) {
     for (int face = 0; face < hull->face_count; face++) {
         v4d_xyz area = area_of_face(hull, face);
         for (int k = 0; k < 3; k++) {
-            v4d_xyz *slope = &slopes->at[hull->faces[face].corners[k]];
-            *slope = v4d_xyz_step(*slope, 1.0 / 3, area);
+            v4d_xyz *gradient = &gradients->at[hull->faces[face].corners[k]];
+            *gradient = v4d_xyz_step(*gradient, 1.0 / 3, area);
         }
     }
 }
 
 /// A face of the solid, summed as a fan of triangles from one of its vertices.
-typedef struct piece {
+typedef struct face_sums {
     v4d_xyz apex, area;
     v4d_xyz moments[3]; ///< of each component of the area, about the apex, times 3
-} piece;
+} face_sums;
 
-static V4D_SCALAR void add_triangle(piece *p, v4d_xyz from, v4d_xyz to) {
+static V4D_SCALAR void add_triangle(face_sums *p, v4d_xyz from, v4d_xyz to) {
     v4d_xyz area = area_vector(p->apex, from, to);
     v4d_xyz arm = v4d_xyz_step(minus(from, p->apex), 1, minus(to, p->apex));
     p->area = v4d_xyz_step(p->area, 1, area);
@@ -56,55 +56,57 @@ static V4D_SCALAR v4d_xyz combine(const v4d_xyz vectors[3], v4d_xyz factors, dou
 }
 
 /// `centroid` is in the hull's frame.
-static V4D_SCALAR void share_out(const v4d_hull *hull, int face, v4d_xyz area, v4d_xyz centroid,
-                                 v4d_corners *slopes) {
+static V4D_SCALAR void distribute_area(const v4d_hull *hull, int face, v4d_xyz area,
+                                       v4d_xyz centroid, v4d_corners *gradients) {
     const int *corners = hull->faces[face].corners;
     const v4d_xyz whole = area_of_face(hull, face);
     const double squared = v4d_xyz_dot(whole, whole);
     for (int k = 0; k < 3; k++) {
         v4d_xyz opposite = area_vector(centroid, hull->vertices[corners[(k + 1) % 3]],
                                        hull->vertices[corners[(k + 2) % 3]]);
-        double share = squared > DBL_MIN ? v4d_xyz_dot(opposite, whole) / squared : 1.0 / 3;
-        slopes->at[corners[k]] = v4d_xyz_step(slopes->at[corners[k]], share, area);
+        double weight = squared > DBL_MIN ? v4d_xyz_dot(opposite, whole) / squared : 1.0 / 3;
+        gradients->at[corners[k]] = v4d_xyz_step(gradients->at[corners[k]], weight, area);
     }
 }
 
-V4D_SCALAR void v4d_cut_slopes(const v4d_cut_solid *solid, const v4d_hull *inner,
-                               const v4d_hull *outer, const v4d_placement *place,
-                               v4d_corners *of_inner, v4d_corners *of_outer) {
-    V4D_BULKY piece pieces[V4D_CUT_FACES];
-    memset(pieces, 0, sizeof pieces);
+V4D_SCALAR void v4d_add_cut_gradients(const v4d_cut_solid *solid, const v4d_hull *inner,
+                                      const v4d_hull *outer, const v4d_placement *place,
+                                      v4d_corners *of_inner, v4d_corners *of_outer) {
+    V4D_BULKY face_sums sums[V4D_CUT_FACES];
+    memset(sums, 0, sizeof sums);
     const v4d_cut_edge *end = solid->edges + solid->edge_count;
     for (const v4d_cut_edge *edge = solid->edges; edge < end; edge++) {
-        pieces[edge->left].apex = pieces[edge->right].apex = solid->vertices[edge->from];
+        sums[edge->left].apex = sums[edge->right].apex = solid->vertices[edge->from];
     }
     for (const v4d_cut_edge *edge = solid->edges; edge < end; edge++) {
-        add_triangle(&pieces[edge->left], solid->vertices[edge->from], solid->vertices[edge->to]);
-        add_triangle(&pieces[edge->right], solid->vertices[edge->to], solid->vertices[edge->from]);
+        add_triangle(&sums[edge->left], solid->vertices[edge->from], solid->vertices[edge->to]);
+        add_triangle(&sums[edge->right], solid->vertices[edge->to], solid->vertices[edge->from]);
     }
     for (int face = 0; face < solid->face_count; face++) {
-        const piece *p = &pieces[face];
+        const face_sums *p = &sums[face];
         const double squared = v4d_xyz_dot(p->area, p->area);
         if (squared < 1e-200) {
             continue;
         }
         v4d_xyz centroid = combine(p->moments, p->area, 1 / (3 * squared), p->apex);
         if (face < inner->face_count) {
-            share_out(inner, face, p->area, centroid, of_inner);
+            distribute_area(inner, face, p->area, centroid, of_inner);
         } else {
             centroid = v4d_into_hull_frame(outer, combine(place->axes, centroid, 1, place->origin));
-            share_out(outer, solid->cut_by[face], p->area, centroid, of_outer);
+            distribute_area(outer, solid->cut_by[face], p->area, centroid, of_outer);
         }
     }
 }
 
-V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_slopes *slopes, int box, double by_shared,
-                                      double by_own, double gradient[V4D_CORNER_NUMBERS]) {
+V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_gradients *gradients, int box,
+                                      double by_intersection, double by_own,
+                                      double gradient[V4D_CORNER_NUMBERS]) {
     for (int corner = 0; corner < V4D_CORNERS; corner++, gradient += 3) {
-        v4d_xyz sum = v4d_xyz_step((v4d_xyz){0}, by_shared, slopes->shared[box].at[corner]);
-        sum = v4d_xyz_step(sum, by_own, slopes->own[box].at[corner]);
-        gradient[0] += ldexp(sum.x, slopes->exponents[0]);
-        gradient[1] += ldexp(sum.y, slopes->exponents[1]);
-        gradient[2] += ldexp(sum.z, slopes->exponents[2]);
+        v4d_xyz sum =
+            v4d_xyz_step((v4d_xyz){0}, by_intersection, gradients->intersection[box].at[corner]);
+        sum = v4d_xyz_step(sum, by_own, gradients->own[box].at[corner]);
+        gradient[0] += ldexp(sum.x, gradients->exponents[0]);
+        gradient[1] += ldexp(sum.y, gradients->exponents[1]);
+        gradient[2] += ldexp(sum.z, gradients->exponents[2]);
     }
 }

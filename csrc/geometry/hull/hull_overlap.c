@@ -34,15 +34,15 @@ static V4D_SCALAR v4d_xyz in_units(v4d_xyz a, v4d_xyz units) {
 /// Sets `result` to the corners times `shrink`, relative to the first. Returns how far they reach.
 static V4D_SCALAR v4d_xyz relative_corners(const v4d_corners *corners, double shrink,
                                            v4d_corners *result) {
-    v4d_xyz reach = {0};
+    v4d_xyz extent = {0};
     v4d_xyz origin = v4d_xyz_step((v4d_xyz){0}, -shrink, corners->at[0]);
     for (int i = 0; i < V4D_CORNERS; i++) {
         v4d_xyz d = result->at[i] = v4d_xyz_step(origin, shrink, corners->at[i]);
-        reach.x = fabs(d.x) > reach.x ? fabs(d.x) : reach.x;
-        reach.y = fabs(d.y) > reach.y ? fabs(d.y) : reach.y;
-        reach.z = fabs(d.z) > reach.z ? fabs(d.z) : reach.z;
+        extent.x = fabs(d.x) > extent.x ? fabs(d.x) : extent.x;
+        extent.y = fabs(d.y) > extent.y ? fabs(d.y) : extent.y;
+        extent.z = fabs(d.z) > extent.z ? fabs(d.z) : extent.z;
     }
-    return reach;
+    return extent;
 }
 
 /// A pair of boxes, each with its axes scaled by powers of two to about its size.
@@ -57,7 +57,7 @@ typedef struct scaled_pair {
 /// False if a box is flat along an axis, or the two are far apart.
 static V4D_SCALAR bool scale_pair(const v4d_corners *first, const v4d_corners *second,
                                   scaled_pair *pair) {
-    v4d_xyz reaches[2];
+    v4d_xyz extents[2];
     v4d_xyz offset;
     // A second round, a little smaller, if a difference overflows.
     for (pair->shrink_exponent = 0;; pair->shrink_exponent = 4) {
@@ -66,12 +66,12 @@ static V4D_SCALAR bool scale_pair(const v4d_corners *first, const v4d_corners *s
             v4d_xyz_step(v4d_xyz_step((v4d_xyz){0}, shrink, second->at[0]), -shrink, first->at[0]);
         bool finite = isfinite(offset.x) && isfinite(offset.y) && isfinite(offset.z);
         for (int i = 0; i < 2; i++) {
-            const v4d_xyz reach = reaches[i] =
+            const v4d_xyz extent = extents[i] =
                 relative_corners(i ? second : first, shrink, &pair->boxes[i]);
-            if (reach.x == 0 || reach.y == 0 || reach.z == 0) {
+            if (extent.x == 0 || extent.y == 0 || extent.z == 0) {
                 return false;
             }
-            finite = finite && isfinite(reach.x) && isfinite(reach.y) && isfinite(reach.z);
+            finite = finite && isfinite(extent.x) && isfinite(extent.y) && isfinite(extent.z);
         }
         if (pair->shrink_exponent || finite) {
             break;
@@ -79,7 +79,7 @@ static V4D_SCALAR bool scale_pair(const v4d_corners *first, const v4d_corners *s
     }
     for (int i = 0; i < 2; i++) {
         pair->units[i] =
-            (exponents){{ilogb(reaches[i].x), ilogb(reaches[i].y), ilogb(reaches[i].z)}};
+            (exponents){{ilogb(extents[i].x), ilogb(extents[i].y), ilogb(extents[i].z)}};
     }
     const double distances[3] = {fabs(offset.x), fabs(offset.y), fabs(offset.z)};
     for (int axis = 0; axis < 3; axis++) {
@@ -113,8 +113,8 @@ typedef struct hull_pair {
     v4d_xyz inner_units; ///< in those of the larger
     v4d_placement place;
     bool same;
-    double share;
-    v4d_cut_solid shared; ///< unless they are the same
+    double ios;
+    v4d_cut_solid intersection; ///< unless they are the same
 } hull_pair;
 
 /// The power of two from the units of the smaller box's volume to those of the larger's.
@@ -140,8 +140,8 @@ static V4D_SCALAR bool place_inner(hull_pair *pair) {
 }
 
 /// False if they share nothing.
-static V4D_SCALAR bool relate(const v4d_corners *first, const v4d_corners *second,
-                              hull_pair *pair) {
+static V4D_SCALAR bool intersect_hulls(const v4d_corners *first, const v4d_corners *second,
+                                       hull_pair *pair) {
     if (!scale_pair(first, second, &pair->scaled)) {
         return false;
     }
@@ -160,52 +160,53 @@ static V4D_SCALAR bool relate(const v4d_corners *first, const v4d_corners *secon
     if (!place_inner(pair)) {
         return false;
     }
-    pair->share = pair->same ? 1
-                             : v4d_cut_hull(&pair->hulls[inner], &pair->hulls[!inner], &pair->place,
-                                            &pair->shared);
-    return pair->share > 0;
+    pair->ios = pair->same ? 1
+                           : v4d_cut_hull(&pair->hulls[inner], &pair->hulls[!inner], &pair->place,
+                                          &pair->intersection);
+    return pair->ios > 0;
 }
 
 V4D_SCALAR v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second) {
     V4D_BULKY hull_pair pair;
-    if (!relate(first, second, &pair)) {
+    if (!intersect_hulls(first, second, &pair)) {
         return (v4d_overlap){0};
     }
-    const double shared = pair.share * pair.volumes[pair.inner];
+    const double intersection = pair.ios * pair.volumes[pair.inner];
     // These three are in the units of the larger.
     const double larger = pair.volumes[!pair.inner];
-    const double inside = ldexp(shared, -ratio_exponent(&pair));
-    const double outside = ldexp(pair.volumes[pair.inner] - shared, -ratio_exponent(&pair));
+    const double inside = ldexp(intersection, -ratio_exponent(&pair));
+    const double outside = ldexp(pair.volumes[pair.inner] - intersection, -ratio_exponent(&pair));
     return (v4d_overlap){
-        .volume = ldexp(shared, pair.volume_exponents[pair.inner]),
+        .volume = ldexp(intersection, pair.volume_exponents[pair.inner]),
         .iou = pair.same ? 1 : inside / (larger + outside),
-        .iof = pair.inner == 0 ? pair.share : inside / larger,
+        .iof = pair.inner == 0 ? pair.ios : inside / larger,
     };
 }
 
 /// Takes slopes from a hull's frame, where it has its own volume, to the coordinates that it was
 /// built from, where it counts as 1. They are then multiplied by `factors`.
-static V4D_SCALAR void from_hull_frame(const v4d_hull *hull, v4d_xyz factors, v4d_corners *slopes) {
+static V4D_SCALAR void from_hull_frame(const v4d_hull *hull, v4d_xyz factors,
+                                       v4d_corners *gradients) {
     const double factor = 1 / hull->volume;
-    for (v4d_xyz *slope = slopes->at; slope < slopes->at + V4D_CORNERS; slope++) {
-        v4d_xyz sum = v4d_xyz_step((v4d_xyz){0}, factor * slope->x, hull->inverse_axes[0]);
-        sum = v4d_xyz_step(sum, factor * slope->y, hull->inverse_axes[1]);
-        *slope = times(v4d_xyz_step(sum, factor * slope->z, hull->inverse_axes[2]), factors);
+    for (v4d_xyz *gradient = gradients->at; gradient < gradients->at + V4D_CORNERS; gradient++) {
+        v4d_xyz sum = v4d_xyz_step((v4d_xyz){0}, factor * gradient->x, hull->inverse_axes[0]);
+        sum = v4d_xyz_step(sum, factor * gradient->y, hull->inverse_axes[1]);
+        *gradient = times(v4d_xyz_step(sum, factor * gradient->z, hull->inverse_axes[2]), factors);
     }
 }
 
 /// Sets all but the gradients, which are to be by coordinates in the smaller box's units.
 static V4D_SCALAR void find_sizes(const hull_pair *pair, v4d_overlap_mode mode,
-                                  v4d_hull_slopes *slopes) {
+                                  v4d_hull_gradients *gradients) {
     const int inner = pair->inner;
     // At such ratios, a result that depends on the ratio is proportional to its reciprocal.
     const int excess =
         ratio_exponent(pair) > 2 * NEGLIGIBLE_BITS ? ratio_exponent(pair) - 2 * NEGLIGIBLE_BITS : 0;
     const double ratio =
         ldexp(pair->volumes[!inner] / pair->volumes[inner], ratio_exponent(pair) - excess);
-    *slopes = (v4d_hull_slopes){
+    *gradients = (v4d_hull_gradients){
         .smaller = inner,
-        .share = pair->share,
+        .ios = pair->ios,
         .ratio = pair->same ? 1 : ratio,
         .smaller_volume = pair->volumes[inner],
     };
@@ -213,37 +214,38 @@ static V4D_SCALAR void find_sizes(const hull_pair *pair, v4d_overlap_mode mode,
                          : mode == V4D_IOF && inner == 0 ? 0
                                                          : -excess;
     for (int axis = 0; axis < 3; axis++) {
-        slopes->exponents[axis] =
+        gradients->exponents[axis] =
             exponent - pair->scaled.units[inner].of[axis] - pair->scaled.shrink_exponent;
     }
 }
 
-V4D_SCALAR bool v4d_hull_overlap_slopes(const v4d_corners *first, const v4d_corners *second,
-                                        v4d_overlap_mode mode, v4d_hull_slopes *slopes) {
+V4D_SCALAR bool v4d_differentiate_hulls(const v4d_corners *first, const v4d_corners *second,
+                                        v4d_overlap_mode mode, v4d_hull_gradients *gradients) {
     V4D_BULKY hull_pair pair;
-    if (!relate(first, second, &pair)) {
+    if (!intersect_hulls(first, second, &pair)) {
         return false;
     }
-    find_sizes(&pair, mode, slopes);
+    find_sizes(&pair, mode, gradients);
     const int inner = pair.inner;
     // If no plane cut it, the smaller is the shared solid, and their gradients must cancel exactly.
-    const bool nested = !pair.same && pair.shared.face_count == pair.hulls[inner].face_count;
+    const bool nested = !pair.same && pair.intersection.face_count == pair.hulls[inner].face_count;
     if (!pair.same && !nested) {
-        v4d_cut_slopes(&pair.shared, &pair.hulls[inner], &pair.hulls[!inner], &pair.place,
-                       &slopes->shared[inner], &slopes->shared[!inner]);
+        v4d_add_cut_gradients(&pair.intersection, &pair.hulls[inner], &pair.hulls[!inner],
+                              &pair.place, &gradients->intersection[inner],
+                              &gradients->intersection[!inner]);
     }
     const v4d_xyz ones = {1, 1, 1};
     for (int i = 0; i < 2; i++) {
-        v4d_volume_slopes(&pair.hulls[i], &slopes->own[i]);
-        from_hull_frame(&pair.hulls[i], i == inner ? ones : pair.inner_units, &slopes->own[i]);
-        from_hull_frame(&pair.hulls[inner], ones, &slopes->shared[i]);
+        v4d_add_volume_gradient(&pair.hulls[i], &gradients->own[i]);
+        from_hull_frame(&pair.hulls[i], i == inner ? ones : pair.inner_units, &gradients->own[i]);
+        from_hull_frame(&pair.hulls[inner], ones, &gradients->intersection[i]);
         for (int corner = 0; pair.same && corner < V4D_CORNERS; corner++) {
-            slopes->shared[i].at[corner] =
-                v4d_xyz_step((v4d_xyz){0}, 0.5, slopes->own[i].at[corner]);
+            gradients->intersection[i].at[corner] =
+                v4d_xyz_step((v4d_xyz){0}, 0.5, gradients->own[i].at[corner]);
         }
     }
     if (nested) {
-        slopes->shared[inner] = slopes->own[inner];
+        gradients->intersection[inner] = gradients->own[inner];
     }
     return true;
 }

@@ -12,7 +12,7 @@ typedef struct v4d_fitted_box {
     v4d_parallelepiped shape;
     /// A bound on the volume that lies in only one of the hull and the fit, as a share of theirs.
     /// V4D_NO_FIT if the box has to be read as a hull.
-    vreal bend;
+    vreal distortion;
 } v4d_fitted_box;
 
 #define V4D_NO_FIT 1e30
@@ -81,31 +81,31 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
     }
     v4d_fit fit = {.box = {corners[0], {terms[0], {terms[1], terms[2], terms[4]}}, v_splat(0)}};
     v4d_point3 *axes = fit.box.shape.axes;
-    const v4d_point3 bends[4] = {terms[3], terms[5], terms[6], terms[7]};
+    const v4d_point3 residuals[4] = {terms[3], terms[5], terms[6], terms[7]};
 
     v4d_point3 rows[3];
     v4d_invert_axes(axes, rows);
-    vreal bend = v_splat(0);
+    vreal distortion = v_splat(0);
     vreal shortest = v4d_dot(axes[0], axes[0]);
     vreal longest = shortest;
-    vreal steepest = v_splat(0);
+    vreal longest_row = v_splat(0);
 #pragma GCC unroll 8
     for (int a = 0; a < 3; a++) {
         // The root mean square height of the hull over this axis's two faces.
         vreal squares = v_splat(0);
 #pragma GCC unroll 8
         for (int k = 0; k < 4; k++) {
-            squares += v4d_dot(rows[a], bends[k]) * v4d_dot(rows[a], bends[k]);
+            squares += v4d_dot(rows[a], residuals[k]) * v4d_dot(rows[a], residuals[k]);
         }
-        bend += v_sqrt(squares * (1.0 / 3));
+        distortion += v_sqrt(squares * (1.0 / 3));
         shortest = v_min(shortest, v4d_dot(axes[a], axes[a]));
         longest = v_max(longest, v4d_dot(axes[a], axes[a]));
-        steepest = v_max(steepest, v4d_dot(rows[a], rows[a]));
+        longest_row = v_max(longest_row, v4d_dot(rows[a], rows[a]));
     }
     vmask rounded = v_splat(0) == 0;
 #pragma GCC unroll 8
     for (int k = 0; k < 4; k++) {
-        v4d_point3 size = v4d_magnitudes(bends[k]);
+        v4d_point3 size = v4d_magnitudes(residuals[k]);
         rounded &= (size.x <= ulps.x) & (size.y <= ulps.y) & (size.z <= ulps.z);
     }
 
@@ -113,10 +113,11 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
     // the promised accuracy: 1e-5, or 4 ulp / shortest edge if it is rounding that bent it.
     // `shortest` is the square of half that edge.
     vreal ulp = v4d_largest_magnitude(ulps);
-    vmask accurate = (bend < 4e-6) | (rounded & (bend * v_sqrt(shortest) < 0.9 * ulp));
+    vmask accurate = (distortion < 4e-6) | (rounded & (distortion * v_sqrt(shortest) < 0.9 * ulp));
     // Products of a few lengths must not overflow, nor may shear leave the volume to rounding.
-    vmask tame = (shortest > 1e-80) & (longest < 1e80) & (steepest * shortest < 1e12);
-    fit.box.bend = v_select(accurate & tame & (bend < 0.1), bend, v_splat(V4D_NO_FIT));
+    vmask well_scaled = (shortest > 1e-80) & (longest < 1e80) & (longest_row * shortest < 1e12);
+    fit.box.distortion =
+        v_select(accurate & well_scaled & (distortion < 0.1), distortion, v_splat(V4D_NO_FIT));
     fit.flat =
         rounded & ((v4d_largest_magnitude(axes[0]) == 0) | (v4d_largest_magnitude(axes[1]) == 0) |
                    (v4d_largest_magnitude(axes[2]) == 0));
@@ -125,7 +126,7 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
 }
 
 typedef struct v4d_fitted_overlap {
-    vreal share; ///< of the smaller box
+    vreal ios; ///< of the smaller box
     vreal volume, iou, iof;
     vmask needs_hulls; ///< lanes that the fits can't answer
     vmask concentric;  ///< lanes in which the two may be one box
@@ -178,7 +179,7 @@ V4D_INLINE void v4d_larger_in_smaller(const v4d_fitted_box *a, const v4d_fitted_
 }
 
 /// Rounding in v4d_parallelepiped_overlap grows with the box's reach. Here it is still under 1e-7.
-V4D_INLINE vmask v4d_reaches_too_far(const v4d_parallelepiped *p) {
+V4D_INLINE vmask v4d_is_too_long(const v4d_parallelepiped *p) {
     return v_max(v_max(v4d_largest_magnitude(p->axes[0]), v4d_largest_magnitude(p->axes[1])),
                  v4d_largest_magnitude(p->axes[2])) > 1e7;
 }
@@ -191,9 +192,9 @@ V4D_INLINE void v4d_crop_to_cube(v4d_parallelepiped *p, vmask lanes) {
     for (int a = 0; a < 3; a++) {
         // In units of this axis, and from the cube's centre.
         const vreal middle = v4d_dot(rows[a], p->centre);
-        const vreal reach = 2 * (v_abs(rows[a].x) + v_abs(rows[a].y) + v_abs(rows[a].z));
-        const vreal low = v_clamp(middle - 1, reach);
-        const vreal high = v_clamp(middle + 1, reach);
+        const vreal radius = 2 * (v_abs(rows[a].x) + v_abs(rows[a].y) + v_abs(rows[a].z));
+        const vreal low = v_clamp(middle - 1, radius);
+        const vreal high = v_clamp(middle + 1, radius);
         centre = v4d_add(centre, v4d_scale(p->axes[a], 0.5 * (low + high)));
         p->axes[a] = v4d_choose(lanes, v4d_scale(p->axes[a], 0.5 * (high - low)), p->axes[a]);
     }
@@ -208,51 +209,52 @@ typedef struct v4d_fitted_pair {
     vmask needs_hulls, concentric;
 } v4d_fitted_pair;
 
-/// The first step of v4d_overlap_fitted_boxes. `share` is right for all but the tilted lanes, whose
+/// The first step of v4d_overlap_fitted_boxes. `ios` is right for all but the tilted lanes, whose
 /// own is v4d_parallelepiped_overlap of `larger`.
-V4D_INLINE void v4d_relate_fitted_boxes(const v4d_fitted_box *a, const v4d_fitted_box *b,
-                                        v4d_fitted_pair *pair, v4d_parallelepiped *larger,
-                                        vreal *share) {
+V4D_INLINE void v4d_classify_fitted_pair(const v4d_fitted_box *a, const v4d_fitted_box *b,
+                                         v4d_fitted_pair *pair, v4d_parallelepiped *larger,
+                                         vreal *ios) {
     pair->volume_a = v4d_fitted_volume(a);
     pair->volume_b = v4d_fitted_volume(b);
     v4d_larger_in_smaller(a, b, pair->volume_a <= pair->volume_b, larger);
 
     // A hull stays within 4 * bend of its fit. Where the fits overlap by less than that, the hulls
     // may be apart, and that must give exactly 0.
-    vreal bend = v_max(a->bend, b->bend);
+    vreal distortion = v_max(a->distortion, b->distortion);
     vreal aspect = v_max(v4d_fitted_aspect(a), v4d_fitted_aspect(b));
     v4d_separation separation =
-        v4d_separate_from_cube(larger, v4d_touching_share(aspect), 4 * bend);
-    vmask unfitted = bend == V4D_NO_FIT;
+        v4d_separate_from_cube(larger, v4d_contact_tolerance(aspect), 4 * distortion);
+    vmask unfitted = distortion == V4D_NO_FIT;
     vmask upright = v4d_parallelepiped_upright(larger);
     pair->overlapping = ~(separation.nearly_apart | unfitted);
     pair->tilted = pair->overlapping & ~upright;
     pair->needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart);
-    if (v_any(pair->tilted) && v_any(pair->tilted & v4d_reaches_too_far(larger))) {
+    if (v_any(pair->tilted) && v_any(pair->tilted & v4d_is_too_long(larger))) {
         // Cropping helps with a speck, but in a needle's frame even the cropped box is vast.
-        v4d_crop_to_cube(larger, pair->tilted & v4d_reaches_too_far(larger));
-        const vmask vast = pair->tilted & v4d_reaches_too_far(larger);
-        pair->overlapping &= ~vast;
-        pair->tilted &= ~vast;
-        pair->needs_hulls |= vast;
+        v4d_crop_to_cube(larger, pair->tilted & v4d_is_too_long(larger));
+        const vmask too_long = pair->tilted & v4d_is_too_long(larger);
+        pair->overlapping &= ~too_long;
+        pair->tilted &= ~too_long;
+        pair->needs_hulls |= too_long;
     }
     pair->concentric =
         v4d_largest_magnitude(v4d_between_centres(a, b)) < 1e-12 * v4d_fitted_size(a);
-    *share = v_any(pair->overlapping & upright) ? v4d_upright_overlap(larger) : v_splat(0);
+    *ios = v_any(pair->overlapping & upright) ? v4d_upright_overlap(larger) : v_splat(0);
 }
 
 /// The last step.
-V4D_INLINE v4d_fitted_overlap v4d_overlap_of_pair(const v4d_fitted_pair *pair, vreal share) {
+V4D_INLINE v4d_fitted_overlap v4d_overlap_of_pair(const v4d_fitted_pair *pair, vreal ios) {
     const vreal zero = v_splat(0);
     vreal smaller = v_min(pair->volume_a, pair->volume_b);
     vreal larger = v_max(pair->volume_a, pair->volume_b);
-    share = v_min(share, v_splat(1));
-    vreal shared = smaller * share;
+    ios = v_min(ios, v_splat(1));
+    vreal intersection = smaller * ios;
     return (v4d_fitted_overlap){
-        .share = v_select(pair->overlapping, share, zero),
-        .volume = v_select(pair->overlapping, shared, zero),
-        .iou = v_select(pair->overlapping, shared / (larger + (smaller - shared)), zero),
-        .iof = v_select(pair->overlapping, shared / pair->volume_a, zero),
+        .ios = v_select(pair->overlapping, ios, zero),
+        .volume = v_select(pair->overlapping, intersection, zero),
+        .iou =
+            v_select(pair->overlapping, intersection / (larger + (smaller - intersection)), zero),
+        .iof = v_select(pair->overlapping, intersection / pair->volume_a, zero),
         .needs_hulls = pair->needs_hulls,
         .concentric = pair->concentric,
     };
@@ -262,10 +264,10 @@ V4D_INLINE v4d_fitted_overlap v4d_overlap_fitted_boxes(const v4d_fitted_box *a,
                                                        const v4d_fitted_box *b) {
     v4d_fitted_pair pair;
     v4d_parallelepiped larger;
-    vreal share;
-    v4d_relate_fitted_boxes(a, b, &pair, &larger, &share);
+    vreal ios;
+    v4d_classify_fitted_pair(a, b, &pair, &larger, &ios);
     if (v_any(pair.tilted)) {
-        share = v_select(pair.tilted, v4d_parallelepiped_overlap(&larger), share);
+        ios = v_select(pair.tilted, v4d_parallelepiped_overlap(&larger), ios);
     }
-    return v4d_overlap_of_pair(&pair, share);
+    return v4d_overlap_of_pair(&pair, ios);
 }

@@ -4,7 +4,7 @@
 #include "geometry/distance.h"
 #include "geometry/hull/hull.h"
 #include "geometry/parallelepiped/box_fit.h"
-#include "geometry/parallelepiped/cube_flows.h"
+#include "geometry/parallelepiped/cube_gradient.h"
 
 V4D_INLINE void v4d_set_row(v4d_affine *affine, int row, v4d_point3 p) {
     affine->at[row][0] = p.x;
@@ -12,11 +12,12 @@ V4D_INLINE void v4d_set_row(v4d_affine *affine, int row, v4d_point3 p) {
     affine->at[row][2] = p.z;
 }
 
-V4D_INLINE void v4d_flows_of_fits(const v4d_fitted_box *a, const v4d_fitted_box *b, vreal share,
-                                  v4d_overlap_mode mode, vreal slope, v4d_flows result[2]) {
+V4D_INLINE void v4d_differentiate_fits(const v4d_fitted_box *a, const v4d_fitted_box *b, vreal ios,
+                                       v4d_overlap_mode mode, vreal grad_result,
+                                       v4d_affine_gradient result[2]) {
     const vreal volume_a = v4d_fitted_volume(a);
     const vreal volume_b = v4d_fitted_volume(b);
-    v4d_pair_sizes sizes = {share, v_splat(0), v_min(volume_a, volume_b), volume_a <= volume_b};
+    v4d_pair_sizes sizes = {ios, v_splat(0), v_min(volume_a, volume_b), volume_a <= volume_b};
     v4d_parallelepiped larger;
     v4d_larger_in_smaller(a, b, sizes.first_is_smaller, &larger);
     v4d_point3 rows[3];
@@ -30,25 +31,26 @@ V4D_INLINE void v4d_flows_of_fits(const v4d_fitted_box *a, const v4d_fitted_box 
         slabs.at[i][V4D_CONSTANT] = -v4d_dot(rows[i], larger.centre);
     }
     const vreal aspect = v_max(v4d_fitted_aspect(a), v4d_fitted_aspect(b));
-    const vreal tolerance = v4d_touching_share(aspect);
+    const vreal tolerance = v4d_contact_tolerance(aspect);
     const vmask upright = v4d_parallelepiped_upright(&larger);
-    v4d_flows of_smaller = v4d_prism_flows(&slabs, tolerance);
-    if (v_any((share > 0) & ~upright)) {
-        const v4d_flows general = v4d_cube_flows(&slabs, tolerance);
+    v4d_affine_gradient of_smaller = v4d_prism_gradient(&slabs, tolerance);
+    if (v_any((ios > 0) & ~upright)) {
+        const v4d_affine_gradient general = v4d_cube_gradient(&slabs, tolerance);
 #pragma GCC unroll 12
         for (int i = 0; i < 12; i++) {
-            vreal *flow = &of_smaller.at[i / 4][i % 4];
-            *flow = v_select(upright, *flow, general.at[i / 4][i % 4]);
+            vreal *entry = &of_smaller.at[i / 4][i % 4];
+            *entry = v_select(upright, *entry, general.at[i / 4][i % 4]);
         }
     }
-    const v4d_flows of_larger = v4d_flows_of_larger(3, &of_smaller, share, &slabs, &axes);
-    v4d_flows_of_result(3, &of_smaller, &of_larger, sizes.first_is_smaller,
-                        v4d_slopes_of_mode(mode, sizes, slope), result);
+    const v4d_affine_gradient of_larger =
+        v4d_gradient_of_larger(3, &of_smaller, ios, &slabs, &axes);
+    v4d_gradients_of_result(3, &of_smaller, &of_larger, sizes.first_is_smaller,
+                            v4d_differentiate_mode(mode, sizes, grad_result), result);
 }
 
 /// Replaces the corners with their gradients. The fit's centre is the mean of the corners, and an
 /// axis their mean with signs that say at which end of it each one lies.
-V4D_INLINE void v4d_gradient_of_fit(const v4d_fitted_box *box, const v4d_flows *flows,
+V4D_INLINE void v4d_gradient_of_fit(const v4d_fitted_box *box, const v4d_affine_gradient *by_affine,
                                     vreal corners[V4D_CORNER_NUMBERS]) {
     v4d_point3 rows[3];
     v4d_invert_axes(box->shape.axes, rows);
@@ -59,7 +61,8 @@ V4D_INLINE void v4d_gradient_of_fit(const v4d_fitted_box *box, const v4d_flows *
         by_term[term] = (v4d_point3){0};
 #pragma GCC unroll 8
         for (int k = 0; k < 3; k++) {
-            by_term[term] = v4d_add(by_term[term], v4d_scale(rows[k], 0.125 * flows->at[k][term]));
+            by_term[term] =
+                v4d_add(by_term[term], v4d_scale(rows[k], 0.125 * by_affine->at[k][term]));
         }
     }
 #pragma GCC unroll 8
@@ -93,7 +96,7 @@ V4D_INLINE void v4d_find_extents(const vreal corners[V4D_CORNER_NUMBERS], v4d_ex
 }
 
 /// Replaces the corners with their gradients. Corners that tie for an end share its gradient.
-V4D_INLINE void v4d_gradient_of_extents(const v4d_extent extents[3], const v4d_extent slopes[3],
+V4D_INLINE void v4d_gradient_of_extents(const v4d_extent extents[3], const v4d_extent by_extent[3],
                                         vreal magnification, vreal corners[V4D_CORNER_NUMBERS]) {
     const vreal one = v_splat(1);
     const vreal zero = v_splat(0);
@@ -104,10 +107,10 @@ V4D_INLINE void v4d_gradient_of_extents(const v4d_extent extents[3], const v4d_e
             lowest += v_select(corners[f] == extents[k].lower, one, zero);
             highest += v_select(corners[f] == extents[k].upper, one, zero);
         }
-        const vreal by_lower = slopes[k].lower / lowest;
-        const vreal by_upper = slopes[k].upper / highest;
+        const vreal by_lower = by_extent[k].lower / lowest;
+        const vreal by_upper = by_extent[k].upper / highest;
         for (int f = k; f < V4D_CORNER_NUMBERS; f += 3) {
-            corners[f] = magnification * (0.125 * slopes[k].centre +
+            corners[f] = magnification * (0.125 * by_extent[k].centre +
                                           v_select(corners[f] == extents[k].lower, by_lower, zero) +
                                           v_select(corners[f] == extents[k].upper, by_upper, zero));
         }

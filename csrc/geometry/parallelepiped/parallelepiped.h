@@ -30,23 +30,23 @@ V4D_INLINE v4d_face_form v4d_choose_face_form(v4d_point3 normal) {
     form.by_parts = v_abs(normal.x) > v_abs(normal.y);
     vreal slope = -v_select(form.by_parts, normal.y, normal.x) *
                   v_safe_reciprocal(v_select(form.by_parts, normal.x, normal.y));
-    const vreal level = v_splat(1e-30);
-    form.slope = v_select(v_abs(slope) < level, level, slope);
+    const vreal min_slope = v_splat(1e-30);
+    form.slope = v_select(v_abs(slope) < min_slope, min_slope, slope);
     form.inverse_slope = 1 / form.slope;
     form.factor = v_select(form.by_parts, -form.slope, form.slope);
     return form;
 }
 
 /// One coordinate along an edge, as t goes from 0 to 1. It is within [-1, 1] from enter to leave.
-typedef struct v4d_course {
+typedef struct v4d_edge_coord {
     vreal start, change, enter, leave;
-} v4d_course;
+} v4d_edge_coord;
 
-V4D_INLINE v4d_course v4d_course_between(vreal start, vreal end) {
+V4D_INLINE v4d_edge_coord v4d_edge_coord_between(vreal start, vreal end) {
     vreal rate = v_safe_reciprocal(end - start);
     vreal low = (-1 - start) * rate;
     vreal high = (1 - start) * rate;
-    return (v4d_course){
+    return (v4d_edge_coord){
         .start = start,
         .change = end - start,
         .enter = v_min(v_max(v_min(low, high), v_splat(0)), v_splat(1)),
@@ -71,13 +71,13 @@ V4D_INLINE vreal v4d_mean_huber(v4d_split a, v4d_split b) {
     vreal square = (a.clamped * (a.clamped + b.clamped) + b.clamped * b.clamped) * (1.0 / 6);
     vreal excess = 0.5 * (v_abs(a.excess) + v_abs(b.excess));
     // The first two terms are all there is unless w passes -1 or 1.
-    vreal passing =
+    vreal crossing =
         beyond * (0.5 - square) - within * excess + v_min(a.excess * b.excess, v_splat(0));
-    return square + excess + passing / (within + beyond + V4D_TINY);
+    return square + excess + crossing / (within + beyond + V4D_TINY);
 }
 
 /// The mean of X Y along an edge. Both are linear in t on five stretches.
-V4D_INLINE vreal v4d_mean_clamped_product(v4d_course x, v4d_course y) {
+V4D_INLINE vreal v4d_mean_clamped_product(v4d_edge_coord x, v4d_edge_coord y) {
     vreal last_enter = v_max(x.enter, y.enter);
     vreal first_leave = v_min(x.leave, y.leave);
     vreal t[6] = {v_splat(0),
@@ -102,7 +102,7 @@ V4D_INLINE vreal v4d_mean_clamped_product(v4d_course x, v4d_course y) {
 
 /// The part of an edge that lies between z = -1 and z = 1.
 typedef struct v4d_clipped_edge {
-    v4d_course x, y;
+    v4d_edge_coord x, y;
     vreal rise;
 } v4d_clipped_edge;
 
@@ -115,8 +115,8 @@ V4D_INLINE v4d_clipped_edge v4d_clip_edge(v4d_point3 from, v4d_point3 to, v4d_po
     vreal back0 = v_select(rise == 0, v_splat(0), z0.excess);
     vreal back1 = v_select(rise == 0, v_splat(0), z1.excess);
     return (v4d_clipped_edge){
-        .x = v4d_course_between(from.x - back0 * slopes.x, to.x - back1 * slopes.x),
-        .y = v4d_course_between(from.y - back0 * slopes.y, to.y - back1 * slopes.y),
+        .x = v4d_edge_coord_between(from.x - back0 * slopes.x, to.x - back1 * slopes.x),
+        .y = v4d_edge_coord_between(from.y - back0 * slopes.y, to.y - back1 * slopes.y),
         .rise = rise,
     };
 }
@@ -129,8 +129,8 @@ V4D_INLINE vreal v4d_face_terms(const v4d_face_form *form, const v4d_clipped_edg
     vreal lengths[3][4];
 #pragma GCC unroll 1
     for (int e = 0; e < 4; e++) {
-        v4d_course x = edges[e].x;
-        v4d_course y = edges[e].y;
+        v4d_edge_coord x = edges[e].x;
+        v4d_edge_coord y = edges[e].y;
         vreal p_start = v_select(by_parts, x.start, y.start);
         vreal p_change = v_select(by_parts, x.change, y.change);
         vreal q_start = v_select(by_parts, y.start, x.start);
@@ -227,25 +227,25 @@ typedef struct v4d_separation {
     vmask nearly_apart; ///< or by `shrink_more`
 } v4d_separation;
 
-V4D_INLINE void v4d_try_direction(vreal distance, vreal reach, v4d_separation *found) {
-    found->apart |= v_abs(distance) > reach * found->shrink;
-    found->nearly_apart |= v_abs(distance) > reach * found->shrink_more;
+V4D_INLINE void v4d_try_direction(vreal distance, vreal radius, v4d_separation *found) {
+    found->apart |= v_abs(distance) > radius * found->shrink;
+    found->nearly_apart |= v_abs(distance) > radius * found->shrink_more;
 }
 
 /// Tries the 15 directions along which two parallelepipeds can be apart.
-V4D_INLINE v4d_separation v4d_separate_from_cube(const v4d_parallelepiped *p, vreal touching,
+V4D_INLINE v4d_separation v4d_separate_from_cube(const v4d_parallelepiped *p, vreal tolerance,
                                                  vreal slack) {
     vmask none = v_splat(0) != 0;
-    v4d_separation found = {1 - touching, 1 - touching - slack, none, none};
+    v4d_separation found = {1 - tolerance, 1 - tolerance - slack, none, none};
     v4d_point3 normals[3];
-    v4d_point3 reach = {v_splat(1), v_splat(1), v_splat(1)};
+    v4d_point3 radius = {v_splat(1), v_splat(1), v_splat(1)};
     for (int a = 0; a < 3; a++) {
         normals[a] = v4d_cross(p->axes[(a + 1) % 3], p->axes[(a + 2) % 3]);
-        reach = v4d_add(reach, v4d_magnitudes(p->axes[a]));
+        radius = v4d_add(radius, v4d_magnitudes(p->axes[a]));
     }
-    v4d_try_direction(p->centre.x, reach.x, &found);
-    v4d_try_direction(p->centre.y, reach.y, &found);
-    v4d_try_direction(p->centre.z, reach.z, &found);
+    v4d_try_direction(p->centre.x, radius.x, &found);
+    v4d_try_direction(p->centre.y, radius.y, &found);
+    v4d_try_direction(p->centre.z, radius.z, &found);
     vreal span = v_abs(v4d_dot(normals[0], p->axes[0]));
     for (int a = 0; a < 3; a++) {
         v4d_point3 normal = v4d_magnitudes(normals[a]);

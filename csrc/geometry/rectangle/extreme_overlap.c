@@ -63,15 +63,15 @@ static V4D_SCALAR void choose_square(slab_pair *pair, double sine, double cosine
 
 /// Completes a slab that clips, whose distance's rates are set. `offsets` has, for each slab, the
 /// distance of the other box's centre times 2^shift.
-static V4D_SCALAR void place_slab(slab_pair *pair, int index, const twofold offsets[SLABS],
+static V4D_SCALAR void place_slab(slab_pair *pair, int index, const ddouble offsets[SLABS],
                                   int shift) {
     slab *own = &pair->slabs[index];
     unbounded *distance = own->distance;
-    unbounded last_digits = u_scaled(0, 0);
+    unbounded low_part = u_scaled(0, 0);
     if (pair->square[0] / 2 == pair->square[1] / 2) {
         // The square is the other box, which may be a speck on this slab's edge.
         distance[TERM_ONE] = u_scaled(offsets[index].high, -shift);
-        last_digits = u_scaled(offsets[index].low, -shift);
+        low_part = u_scaled(offsets[index].low, -shift);
     } else {
         // At this box's centre the distance is 0, and so is one of the square's coordinates.
         const int axis = pair->square[0] / 2 == index / 2 ? TERM_T : TERM_S;
@@ -83,18 +83,18 @@ static V4D_SCALAR void place_slab(slab_pair *pair, int index, const twofold offs
     own->rate = u_abs(distance[u_exceeds(distance[TERM_T], distance[TERM_S]) ? TERM_T : TERM_S]);
     for (int k = 0; k < 2; k++) {
         const double sign = k ? 1 : -1;
-        const unbounded room =
+        const unbounded gap =
             u_difference(u_difference(own->half_width, u_times(sign, distance[TERM_ONE])),
-                         u_times(sign, last_digits));
+                         u_times(sign, low_part));
         // Beyond 2, a line misses the square.
-        own->limits[k] = fmin(fmax(u_to_double(u_quotient(room, own->rate)), -4.0), 4.0);
+        own->limits[k] = fmin(fmax(u_to_double(u_quotient(gap, own->rate)), -4.0), 4.0);
         own->normal[k] = u_to_double(u_quotient(distance[k], own->rate));
     }
 }
 
 /// False if the boxes are far apart.
 static V4D_SCALAR bool find_slabs(const double a[], const double b[], slab_pair *pair) {
-    twofold offsets[SLABS];
+    ddouble offsets[SLABS];
     const int shift = offset_in_first(a, b, offsets);
     offset_in_first(b, a, offsets + 2);
     for (int i = 0; i < SLABS; i++) {
@@ -126,17 +126,17 @@ static V4D_SCALAR bool find_slabs(const double a[], const double b[], slab_pair 
 }
 
 /// A cut adds a vertex to a convex polygon. There is room for more, which rounding may add.
-enum { MOST_VERTICES = 12, SIDE_OF_SQUARE = -1 };
+enum { MAX_VERTICES = 12, SIDE_OF_SQUARE = -1 };
 
 typedef struct polygon {
     int count;
-    double vertices[MOST_VERTICES][2];
+    double vertices[MAX_VERTICES][2];
     /// The line of the edge that leaves each vertex, as 2 * its place in `clipping` + (sign > 0).
-    signed char lines[MOST_VERTICES];
+    signed char lines[MAX_VERTICES];
 } polygon;
 
 static V4D_SCALAR void add_vertex(polygon *p, double s, double t, int line) {
-    if (p->count < MOST_VERTICES) {
+    if (p->count < MAX_VERTICES) {
         p->vertices[p->count][0] = s;
         p->vertices[p->count][1] = t;
         p->lines[p->count++] = (signed char)line;
@@ -147,7 +147,7 @@ static V4D_SCALAR void add_vertex(polygon *p, double s, double t, int line) {
 static V4D_SCALAR void cut_polygon(polygon *p, double normal_s, double normal_t, double limit,
                                    int line) {
     const polygon whole = *p;
-    double heights[MOST_VERTICES];
+    double heights[MAX_VERTICES];
     for (int v = 0; v < whole.count; v++) {
         heights[v] = normal_s * whole.vertices[v][0] + normal_t * whole.vertices[v][1] - limit;
     }
@@ -175,10 +175,10 @@ static V4D_SCALAR void clip_square(const slab_pair *pair, double margin, polygon
     }
     for (int line = 0; line < 4; line++) {
         const int index = pair->clipping[line / 2];
-        const slab *cutter = &pair->slabs[index];
+        const slab *clipper = &pair->slabs[index];
         const double sign = line % 2 ? 1 : -1;
-        cut_polygon(p, sign * cutter->normal[0], sign * cutter->normal[1],
-                    cutter->limits[line % 2] + (index < 2 ? margin : -margin), line);
+        cut_polygon(p, sign * clipper->normal[0], sign * clipper->normal[1],
+                    clipper->limits[line % 2] + (index < 2 ? margin : -margin), line);
     }
 }
 
@@ -206,19 +206,19 @@ V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_RECTANGLE_FIE
     if (!find_slabs(a, b, &pair)) {
         return 0;
     }
-    const unbounded shared = u_times(clipped_area(&pair), pair.unit_area);
-    return mode == V4D_IOF ? fmin(u_to_double(u_quotient(shared, area_of_box(a))), 1.0)
-                           : u_to_double(shared);
+    const unbounded intersection = u_times(clipped_area(&pair), pair.unit_area);
+    return mode == V4D_IOF ? fmin(u_to_double(u_quotient(intersection, area_of_box(a))), 1.0)
+                           : u_to_double(intersection);
 }
 
 /// Derivatives of the shared area, in the square's coordinates, by the motions of one slab.
-typedef struct slab_flows {
+typedef struct slab_derivatives {
     /// By moving it across itself, at a speed of s, t or 1.
     unbounded moving[TERMS];
     /// By widening it in proportion, and the same less the area. Either may be nothing beside the
     /// other, so neither is worked out from the other where that would cancel.
     unbounded widening, excess;
-} slab_flows;
+} slab_derivatives;
 
 /// Integrates s, t and 1 along the polygon's edges, for each of the four lines that clip.
 static V4D_SCALAR void integrate_edges(const slab_pair *pair, double integrals[4][TERMS]) {
@@ -242,29 +242,30 @@ static V4D_SCALAR void integrate_edges(const slab_pair *pair, double integrals[4
     }
 }
 
-static V4D_SCALAR void find_flows(const slab_pair *pair, unbounded area, slab_flows flows[SLABS]) {
+static V4D_SCALAR void differentiate_slabs(const slab_pair *pair, unbounded area,
+                                           slab_derivatives by_slab[SLABS]) {
     double integrals[4][TERMS];
     integrate_edges(pair, integrals);
     for (int line = 0; line < 4; line += 2) {
-        const slab *cutter = &pair->slabs[pair->clipping[line / 2]];
-        slab_flows *own = &flows[pair->clipping[line / 2]];
+        const slab *clipper = &pair->slabs[pair->clipping[line / 2]];
+        slab_derivatives *own = &by_slab[pair->clipping[line / 2]];
         const double *lower = integrals[line];
         const double *upper = integrals[line + 1];
         for (int term = 0; term < TERMS; term++) {
-            own->moving[term] = u_quotient(u_scaled(upper[term] - lower[term], 0), cutter->rate);
+            own->moving[term] = u_quotient(u_scaled(upper[term] - lower[term], 0), clipper->rate);
         }
         own->widening = u_times(upper[TERM_ONE] + lower[TERM_ONE],
-                                u_quotient(cutter->half_width, cutter->rate));
+                                u_quotient(clipper->half_width, clipper->rate));
         own->excess = u_difference(own->widening, area);
     }
     for (int axis = 0; axis < 2; axis++) {
-        slab_flows *own = &flows[pair->square[axis]];
+        slab_derivatives *own = &by_slab[pair->square[axis]];
         for (int term = 0; term < TERMS; term++) {
             unbounded sum = u_scaled(0, 0);
             for (int k = 0; k < 2; k++) {
                 const int index = pair->clipping[k];
                 sum = u_difference(
-                    sum, u_product(pair->slabs[index].distance[axis], flows[index].moving[term]));
+                    sum, u_product(pair->slabs[index].distance[axis], by_slab[index].moving[term]));
             }
             if (term == axis) {
                 own->excess = sum;
@@ -277,42 +278,44 @@ static V4D_SCALAR void find_flows(const slab_pair *pair, unbounded area, slab_fl
 
 /// The derivative by turning a box, in radians. Each of its slabs then moves at a speed that is
 /// the distance from the other one's middle.
-static V4D_SCALAR unbounded turning_flow(const slab slabs[2], const slab_flows flows[2]) {
+static V4D_SCALAR unbounded angle_derivative(const slab slabs[2],
+                                             const slab_derivatives by_slab[2]) {
     unbounded sum = u_scaled(0, 0);
     for (int term = 0; term < TERMS; term++) {
-        sum = u_sum(sum, u_difference(u_product(flows[0].moving[term], slabs[1].distance[term]),
-                                      u_product(flows[1].moving[term], slabs[0].distance[term])));
+        sum = u_sum(sum, u_difference(u_product(by_slab[0].moving[term], slabs[1].distance[term]),
+                                      u_product(by_slab[1].moving[term], slabs[0].distance[term])));
     }
     return sum;
 }
 
 /// The derivatives of a result by the shared area, and by each box's relative growth.
-typedef struct result_slopes {
-    unbounded shared, growth[2];
-} result_slopes;
+typedef struct mode_derivatives {
+    unbounded intersection, growth[2];
+} mode_derivatives;
 
 /// IoF's slope by the first box's growth is left out, as `excess` has it.
-static V4D_SCALAR result_slopes slopes_of_result(const double a[], const double b[],
-                                                 unbounded shared, v4d_overlap_mode mode) {
+static V4D_SCALAR mode_derivatives differentiate_mode(const double a[], const double b[],
+                                                      unbounded intersection,
+                                                      v4d_overlap_mode mode) {
     const unbounded zero = u_scaled(0, 0);
     const unbounded one = u_scaled(1, 0);
     const unbounded areas[2] = {area_of_box(a), area_of_box(b)};
     if (mode != V4D_IOU) {
-        return (result_slopes){mode == V4D_IOF ? u_quotient(one, areas[0]) : one, {zero, zero}};
+        return (mode_derivatives){mode == V4D_IOF ? u_quotient(one, areas[0]) : one, {zero, zero}};
     }
     const unbounded both = u_sum(areas[0], areas[1]);
-    const unbounded united = u_difference(both, shared);
+    const unbounded union_area = u_difference(both, intersection);
     // At its peak the IoU has no slope, and rounding must not give it one.
-    const bool at_peak = u_to_double(u_quotient(shared, united)) > 1 - 1e-13;
-    const unbounded factor = at_peak ? zero : u_quotient(one, u_product(united, united));
-    const unbounded by_area = u_times(-1, u_product(factor, shared));
-    return (result_slopes){u_product(factor, both),
-                           {u_product(by_area, areas[0]), u_product(by_area, areas[1])}};
+    const bool at_peak = u_to_double(u_quotient(intersection, union_area)) > 1 - 1e-13;
+    const unbounded factor = at_peak ? zero : u_quotient(one, u_product(union_area, union_area));
+    const unbounded by_area = u_times(-1, u_product(factor, intersection));
+    return (mode_derivatives){u_product(factor, both),
+                              {u_product(by_area, areas[0]), u_product(by_area, areas[1])}};
 }
 
 V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_RECTANGLE_FIELDS],
                                                 const double b[V4D_RECTANGLE_FIELDS],
-                                                v4d_overlap_mode mode, double slope,
+                                                v4d_overlap_mode mode, double grad_result,
                                                 double gradients[2][V4D_RECTANGLE_NUMBERS]) {
     memset(gradients, 0, 2 * sizeof gradients[0]);
     slab_pair pair;
@@ -323,29 +326,31 @@ V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_RECTANGLE_FIE
     if (area == 0) {
         return;
     }
-    slab_flows all_flows[SLABS];
-    find_flows(&pair, u_scaled(area, 0), all_flows);
-    const result_slopes by = slopes_of_result(a, b, u_times(area, pair.unit_area), mode);
-    const unbounded by_flow = u_product(by.shared, pair.unit_area);
+    slab_derivatives by_slabs[SLABS];
+    differentiate_slabs(&pair, u_scaled(area, 0), by_slabs);
+    const mode_derivatives by = differentiate_mode(a, b, u_times(area, pair.unit_area), mode);
+    const unbounded by_clipped = u_product(by.intersection, pair.unit_area);
     for (int i = 0; i < 2; i++) {
         const double *box = i ? b : a;
-        const slab_flows *flows = &all_flows[i ? 2 : 0];
-        const unbounded along = u_product(by_flow, flows[0].moving[TERM_ONE]);
-        const unbounded across = u_product(by_flow, flows[1].moving[TERM_ONE]);
+        const slab_derivatives *by_slab = &by_slabs[i ? 2 : 0];
+        const unbounded along = u_product(by_clipped, by_slab[0].moving[TERM_ONE]);
+        const unbounded across = u_product(by_clipped, by_slab[1].moving[TERM_ONE]);
         unbounded gradient[V4D_RECTANGLE_NUMBERS];
         gradient[V4D_X] = u_sum(u_times(box[V4D_COSINE], along), u_times(box[V4D_SINE], across));
         gradient[V4D_Y] =
             u_difference(u_times(box[V4D_COSINE], across), u_times(box[V4D_SINE], along));
         for (int k = 0; k < 2; k++) {
-            const unbounded flow = mode == V4D_IOF && i == 0 ? flows[k].excess : flows[k].widening;
-            gradient[V4D_WIDTH + k] = u_quotient(u_sum(u_product(by_flow, flow), by.growth[i]),
-                                                 u_scaled(box[V4D_WIDTH + k], 0));
+            const unbounded by_side =
+                mode == V4D_IOF && i == 0 ? by_slab[k].excess : by_slab[k].widening;
+            gradient[V4D_WIDTH + k] =
+                u_quotient(u_sum(u_product(by_clipped, by_side), by.growth[i]),
+                           u_scaled(box[V4D_WIDTH + k], 0));
         }
         gradient[V4D_DEGREES] =
             u_times(RADIANS_PER_DEGREE.high,
-                    u_product(by_flow, turning_flow(&pair.slabs[i ? 2 : 0], flows)));
+                    u_product(by_clipped, angle_derivative(&pair.slabs[i ? 2 : 0], by_slab)));
         for (int field = 0; field < V4D_RECTANGLE_NUMBERS; field++) {
-            gradients[i][field] = u_to_double(u_product(u_scaled(slope, 0), gradient[field]));
+            gradients[i][field] = u_to_double(u_product(u_scaled(grad_result, 0), gradient[field]));
         }
     }
 }

@@ -25,7 +25,7 @@ static V4D_SCALAR void pose_in_first(const double a[], const double b[],
     pose[V4D_SECOND_AREA] =
         scaled_product(b[V4D_WIDTH], height, height_exponent + shift_x + shift_y);
 
-    twofold offset[2];
+    ddouble offset[2];
     const int shift = offset_in_first(a, b, offset);
     pose[V4D_CENTRE_X] = ldexp(offset[0].high, shift_x - shift + 1);
     pose[V4D_CENTRE_Y] = ldexp(offset[1].high, shift_y - shift + 1);

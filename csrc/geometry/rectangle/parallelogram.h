@@ -19,13 +19,13 @@ typedef struct v4d_parallelogram {
 
 /// Shapes that overlap by less than this share of their extent only touch: the rest is rounding,
 /// which grows with their aspect ratio.
-V4D_INLINE vreal v4d_touching_share(vreal aspect) {
+V4D_INLINE vreal v4d_contact_tolerance(vreal aspect) {
     return v_min(1e-14 + 2e-15 * aspect, v_splat(1e-7));
 }
 
 /// Whether a line separates the parallelogram from the rectangle [-half, half], or they only touch.
-V4D_INLINE vmask v4d_parallelogram_apart(v4d_parallelogram p, v4d_point2 half, vreal touching) {
-    vreal shrink = 1 - touching;
+V4D_INLINE vmask v4d_parallelogram_apart(v4d_parallelogram p, v4d_point2 half, vreal tolerance) {
+    vreal shrink = 1 - tolerance;
     vreal span = v_abs(p.u.x * p.v.y - p.u.y * p.v.x);
     return (v_abs(p.centre.x) > shrink * (half.x + v_abs(p.u.x) + v_abs(p.v.x))) |
            (v_abs(p.centre.y) > shrink * (half.y + v_abs(p.u.y) + v_abs(p.v.y))) |

@@ -49,10 +49,10 @@ V4D_INLINE vmask v4d_reduce_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
         (zero_if_finite == 0) & (((width > 0) & (height > 0)) | ((width < 0) & (height < 0)));
 
     vreal quarters = v4d_quarter_turns(box[V4D_DEGREES]);
-    vmask upended = v4d_is_odd(quarters);
+    vmask swapped = v4d_is_odd(quarters);
     box[V4D_DEGREES] -= 90 * quarters;
-    box[V4D_WIDTH] = v_abs(v_select(upended, height, width));
-    box[V4D_HEIGHT] = v_abs(v_select(upended, width, height));
+    box[V4D_WIDTH] = v_abs(v_select(swapped, height, width));
+    box[V4D_HEIGHT] = v_abs(v_select(swapped, width, height));
     box[V4D_AREA] = width * height;
     return valid;
 }
@@ -66,11 +66,11 @@ V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
 }
 
 /// How far the bounds of a box in normal form lie from its centre.
-V4D_INLINE vreal v4d_rectangle_reach(const vreal box[], int axis) {
-    vreal reach = 0.5 * box[V4D_COSINE] * box[V4D_WIDTH + axis] +
-                  0.5 * v_abs(box[V4D_SINE]) * box[V4D_HEIGHT - axis];
+V4D_INLINE vreal v4d_rectangle_radius(const vreal box[], int axis) {
+    vreal radius = 0.5 * box[V4D_COSINE] * box[V4D_WIDTH + axis] +
+                   0.5 * v_abs(box[V4D_SINE]) * box[V4D_HEIGHT - axis];
     // Allows for rounding, which could swallow a small box far from the origin.
-    return reach + ((reach + v_abs(box[V4D_X + axis])) * 1e-15 + DBL_MIN);
+    return radius + ((radius + v_abs(box[V4D_X + axis])) * 1e-15 + DBL_MIN);
 }
 
 /// The second box in the first one's frame, at twice the size so that no side needs halving.
@@ -110,7 +110,7 @@ V4D_INLINE vmask v4d_ordinary_for_iou(const vreal a[], const vreal b[]) {
 /// The other modes and all gradients must be accurate relative to the smaller box, and rounding in
 /// a gradient that is truly 0 must not overflow float32. Other pairs need
 /// v4d_extreme_rectangle_overlap and v4d_extreme_rectangle_gradients.
-V4D_INLINE vmask v4d_ordinary_for_share(const vreal a[], const vreal b[]) {
+V4D_INLINE vmask v4d_ordinary_for_ios(const vreal a[], const vreal b[]) {
     return v4d_pose_is_good_for(a, b, v_min(a[V4D_AREA], b[V4D_AREA]), 1e20);
 }
 
@@ -124,26 +124,26 @@ V4D_INLINE v4d_parallelogram v4d_pose_parallelogram(const vreal pose[V4D_POSE_FI
 
 /// A shared area over that of the union, and over that of the smaller box.
 typedef struct v4d_ratios {
-    vreal iou, share;
+    vreal iou, ios;
 } v4d_ratios;
 
 /// Given the area that the pose's two shapes share.
 V4D_INLINE v4d_ratios v4d_pose_ratios(const vreal pose[V4D_POSE_FIELDS], vreal area) {
     vreal smaller = v_min(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
     vreal larger = v_max(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
-    vreal shared = v_min(0.25 * area, smaller);
-    v4d_ratios ratios = {shared / (larger + (smaller - shared)),
-                         shared / v_max(smaller, v_splat(DBL_MIN))};
+    vreal intersection = v_min(0.25 * area, smaller);
+    v4d_ratios ratios = {intersection / (larger + (smaller - intersection)),
+                         intersection / v_max(smaller, v_splat(DBL_MIN))};
     // Boxes that are apart get rounding noise, and must get 0.
-    vmask doubtful = shared < 1e-7 * larger;
-    if (!v_any(doubtful)) {
+    vmask tiny = intersection < 1e-7 * larger;
+    if (!v_any(tiny)) {
         return ratios;
     }
     v4d_point2 half = {pose[V4D_HALF_X], pose[V4D_HALF_Y]};
     v4d_parallelogram other = v4d_pose_parallelogram(pose);
     vreal side = v_max(v_max(half.x, half.y), v_max(v_abs(other.u.x) + v_abs(other.u.y),
                                                     v_abs(other.v.x) + v_abs(other.v.y)));
-    vmask apart = v4d_parallelogram_apart(other, half, v4d_touching_share(side * side / larger));
-    return (v4d_ratios){v_select(doubtful & apart, v_splat(0), ratios.iou),
-                        v_select(doubtful & apart, v_splat(0), ratios.share)};
+    vmask apart = v4d_parallelogram_apart(other, half, v4d_contact_tolerance(side * side / larger));
+    return (v4d_ratios){v_select(tiny & apart, v_splat(0), ratios.iou),
+                        v_select(tiny & apart, v_splat(0), ratios.ios)};
 }

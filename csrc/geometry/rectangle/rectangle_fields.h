@@ -29,8 +29,7 @@ V4D_PORTABLE bool v4d_is_smaller(const double *a, const double *b) {
 }
 
 /// From a share of the smaller box to the shared area, or to that over the first box's area.
-V4D_PORTABLE double v4d_convert_share(const double *a, const double *b, double share,
-                                      bool over_first) {
+V4D_PORTABLE double v4d_convert_ios(const double *a, const double *b, double ios, bool over_first) {
     const double *smaller = v4d_is_smaller(b, a) ? b : a;
     double factor = smaller[V4D_AREA];
     if (over_first) {
@@ -38,7 +37,7 @@ V4D_PORTABLE double v4d_convert_share(const double *a, const double *b, double s
                      ? 1
                      : fmin(b[V4D_WIDTH] / a[V4D_WIDTH] * (b[V4D_HEIGHT] / a[V4D_HEIGHT]), 1.0);
     }
-    return share > 0 ? share * factor : 0;
+    return ios > 0 ? ios * factor : 0;
 }
 
 /// A pair in a frame where one box is the rectangle [-half, half] and the other a parallelogram.
@@ -63,15 +62,15 @@ V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
                                            double pose[V4D_POSE_FIELDS]);
 
 /// In place of the share of a pair that needs the next two functions.
-#define V4D_EXTREME_SHARE (-1.0)
+#define V4D_EXTREME_PAIR (-1.0)
 
 /// The IoF or the shared area of boxes of any two sizes and aspect ratios.
 V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_RECTANGLE_FIELDS],
                                                 const double b[V4D_RECTANGLE_FIELDS],
                                                 v4d_overlap_mode mode);
 
-/// The gradients of such a pair's result by both boxes in normal form, times `slope`.
+/// The gradients of such a pair's result by both boxes in normal form, times `grad_result`.
 V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_RECTANGLE_FIELDS],
                                                 const double b[V4D_RECTANGLE_FIELDS],
-                                                v4d_overlap_mode mode, double slope,
+                                                v4d_overlap_mode mode, double grad_result,
                                                 double gradients[2][V4D_RECTANGLE_NUMBERS]);

@@ -1,16 +1,17 @@
 // The gradients of what two rotated boxes share, and of their extents.
 #pragma once
 
+#include "geometry/affine_gradient.h"
 #include "geometry/distance.h"
-#include "geometry/flows.h"
 #include "geometry/rectangle/rectangle.h"
 
 #include <string.h>
 
 /// The flows of the result for both boxes, from a pose in the smaller one's frame. `sizes` gets
 /// its ratio here.
-V4D_INLINE void v4d_pose_flows(const vreal pose[V4D_POSE_FIELDS], v4d_pair_sizes sizes,
-                               v4d_overlap_mode mode, vreal slope, v4d_flows result[2]) {
+V4D_INLINE void v4d_differentiate_pose(const vreal pose[V4D_POSE_FIELDS], v4d_pair_sizes sizes,
+                                       v4d_overlap_mode mode, vreal grad_result,
+                                       v4d_affine_gradient result[2]) {
     const vreal scale[2] = {1 / pose[V4D_HALF_X], 1 / pose[V4D_HALF_Y]};
     v4d_affine axes;
     for (int k = 0; k < 2; k++) {
@@ -20,74 +21,76 @@ V4D_INLINE void v4d_pose_flows(const vreal pose[V4D_POSE_FIELDS], v4d_pair_sizes
     sizes.ratio = axes.at[0][0] * axes.at[1][1] - axes.at[0][1] * axes.at[1][0];
     const vreal inverse = v_safe_reciprocal(sizes.ratio);
     v4d_affine slabs;
-    vreal noise = v_splat(0);
+    vreal aspect = v_splat(0);
     for (int i = 0; i < 2; i++) {
         slabs.at[i][i] = axes.at[!i][!i] * inverse;
         slabs.at[i][!i] = -axes.at[!i][i] * inverse;
         slabs.at[i][V4D_CONSTANT] = -slabs.at[i][0] * (pose[V4D_CENTRE_X] * scale[0]) -
                                     slabs.at[i][1] * (pose[V4D_CENTRE_Y] * scale[1]);
-        noise += pose[V4D_HALF_X + i] * scale[!i];
+        aspect += pose[V4D_HALF_X + i] * scale[!i];
     }
-    const v4d_flows smaller = v4d_square_flows(&slabs, v4d_touching_share(noise));
-    const v4d_flows larger = v4d_flows_of_larger(2, &smaller, sizes.share, &slabs, &axes);
-    v4d_flows_of_result(2, &smaller, &larger, sizes.first_is_smaller,
-                        v4d_slopes_of_mode(mode, sizes, slope), result);
+    const v4d_affine_gradient smaller = v4d_square_gradient(&slabs, v4d_contact_tolerance(aspect));
+    const v4d_affine_gradient larger =
+        v4d_gradient_of_larger(2, &smaller, sizes.ios, &slabs, &axes);
+    v4d_gradients_of_result(2, &smaller, &larger, sizes.first_is_smaller,
+                            v4d_differentiate_mode(mode, sizes, grad_result), result);
 }
 
 /// Fills the first five fields of `gradient`.
-V4D_INLINE void v4d_rectangle_gradient(const vreal box[], const v4d_flows *flows,
+V4D_INLINE void v4d_rectangle_gradient(const vreal box[], const v4d_affine_gradient *by_affine,
                                        vreal gradient[]) {
-    vreal along = 2 * flows->at[0][V4D_CONSTANT] / box[V4D_WIDTH];
-    vreal across = 2 * flows->at[1][V4D_CONSTANT] / box[V4D_HEIGHT];
+    vreal along = 2 * by_affine->at[0][V4D_CONSTANT] / box[V4D_WIDTH];
+    vreal across = 2 * by_affine->at[1][V4D_CONSTANT] / box[V4D_HEIGHT];
     gradient[V4D_X] = along * box[V4D_COSINE] + across * box[V4D_SINE];
     gradient[V4D_Y] = across * box[V4D_COSINE] - along * box[V4D_SINE];
-    gradient[V4D_WIDTH] = flows->at[0][0] / box[V4D_WIDTH];
-    gradient[V4D_HEIGHT] = flows->at[1][1] / box[V4D_HEIGHT];
+    gradient[V4D_WIDTH] = by_affine->at[0][0] / box[V4D_WIDTH];
+    gradient[V4D_HEIGHT] = by_affine->at[1][1] / box[V4D_HEIGHT];
     gradient[V4D_DEGREES] =
-        V4D_RADIANS_PER_DEGREE * (flows->at[0][1] * box[V4D_HEIGHT] / box[V4D_WIDTH] -
-                                  flows->at[1][0] * box[V4D_WIDTH] / box[V4D_HEIGHT]);
+        V4D_RADIANS_PER_DEGREE * (by_affine->at[0][1] * box[V4D_HEIGHT] / box[V4D_WIDTH] -
+                                  by_affine->at[1][0] * box[V4D_WIDTH] / box[V4D_HEIGHT]);
 }
 
 /// Takes a gradient from a box's normal form back to the box as it was `given`.
 V4D_INLINE void v4d_denormalise_gradient(const vreal given[], vreal gradient[]) {
-    vmask upended = v4d_is_odd(v4d_quarter_turns(given[V4D_DEGREES]));
-    vreal width = v_select(upended, gradient[V4D_HEIGHT], gradient[V4D_WIDTH]);
-    vreal height = v_select(upended, gradient[V4D_WIDTH], gradient[V4D_HEIGHT]);
+    vmask swapped = v4d_is_odd(v4d_quarter_turns(given[V4D_DEGREES]));
+    vreal width = v_select(swapped, gradient[V4D_HEIGHT], gradient[V4D_WIDTH]);
+    vreal height = v_select(swapped, gradient[V4D_WIDTH], gradient[V4D_HEIGHT]);
     gradient[V4D_WIDTH] = v_select(given[V4D_WIDTH] < 0, -width, width);
     gradient[V4D_HEIGHT] = v_select(given[V4D_HEIGHT] < 0, -height, height);
 }
 
-typedef struct v4d_placed_rectangle {
+typedef struct v4d_bounded_rectangle {
     vreal given[V4D_RECTANGLE_FIELDS], normal[V4D_RECTANGLE_FIELDS];
     v4d_extent extents[2];
-} v4d_placed_rectangle;
+} v4d_bounded_rectangle;
 
 /// Fills in a box of which `given` is set. Empty boxes have a place too.
-V4D_INLINE void v4d_place_rectangle(v4d_placed_rectangle *box) {
+V4D_INLINE void v4d_bound_rectangle(v4d_bounded_rectangle *box) {
     vreal *n = box->normal;
     memcpy(n, box->given, V4D_RECTANGLE_NUMBERS * sizeof(vreal));
     v4d_normalise_rectangle(n);
     for (int k = 0; k < 2; k++) {
-        vreal reach =
+        vreal radius =
             0.5 * (n[V4D_COSINE] * n[V4D_WIDTH + k] + v_abs(n[V4D_SINE]) * n[V4D_HEIGHT - k]);
-        vreal centre = n[V4D_X + k] + 0 * reach;
-        box->extents[k] = (v4d_extent){centre, centre - reach, centre + reach};
+        vreal centre = n[V4D_X + k] + 0 * radius;
+        box->extents[k] = (v4d_extent){centre, centre - radius, centre + radius};
     }
 }
 
 /// `gradient` starts as zeros.
-V4D_INLINE void v4d_gradient_of_place(const v4d_placed_rectangle *box, const v4d_extent slopes[],
-                                      vreal magnification, vreal gradient[]) {
+V4D_INLINE void v4d_gradient_of_bounds(const v4d_bounded_rectangle *box,
+                                       const v4d_extent by_extent[], vreal magnification,
+                                       vreal gradient[]) {
     const vreal *n = box->normal;
     vreal sign =
         v_select(n[V4D_SINE] > 0, v_splat(1), v_select(n[V4D_SINE] < 0, v_splat(-1), v_splat(0)));
     for (int k = 0; k < 2; k++) {
-        vreal by_reach = 0.5 * (slopes[k].upper - slopes[k].lower);
-        gradient[V4D_X + k] = slopes[k].centre + slopes[k].lower + slopes[k].upper;
-        gradient[V4D_WIDTH + k] += by_reach * n[V4D_COSINE];
-        gradient[V4D_HEIGHT - k] += by_reach * v_abs(n[V4D_SINE]);
+        vreal by_radius = 0.5 * (by_extent[k].upper - by_extent[k].lower);
+        gradient[V4D_X + k] = by_extent[k].centre + by_extent[k].lower + by_extent[k].upper;
+        gradient[V4D_WIDTH + k] += by_radius * n[V4D_COSINE];
+        gradient[V4D_HEIGHT - k] += by_radius * v_abs(n[V4D_SINE]);
         gradient[V4D_DEGREES] +=
-            V4D_RADIANS_PER_DEGREE * by_reach *
+            V4D_RADIANS_PER_DEGREE * by_radius *
             (sign * n[V4D_COSINE] * n[V4D_HEIGHT - k] - n[V4D_SINE] * n[V4D_WIDTH + k]);
     }
     for (int field = 0; field < V4D_RECTANGLE_NUMBERS; field++) {

@@ -7,26 +7,26 @@
 #include <math.h>
 
 /// The unevaluated sum of two doubles: about 32 digits.
-typedef struct twofold {
+typedef struct ddouble {
     double high, low;
-} twofold;
+} ddouble;
 
-static inline V4D_SCALAR twofold exact_sum(double a, double b) {
+static inline V4D_SCALAR ddouble exact_sum(double a, double b) {
     double high = a + b;
     double part_of_b = high - a;
-    return (twofold){high, (a - (high - part_of_b)) + (b - part_of_b)};
+    return (ddouble){high, (a - (high - part_of_b)) + (b - part_of_b)};
 }
 
-static inline V4D_SCALAR twofold add(twofold a, twofold b) {
-    twofold sum = exact_sum(a.high, b.high);
+static inline V4D_SCALAR ddouble add(ddouble a, ddouble b) {
+    ddouble sum = exact_sum(a.high, b.high);
     return exact_sum(sum.high, sum.low + (a.low + b.low));
 }
 
-static inline V4D_SCALAR twofold negate(twofold a) {
-    return (twofold){-a.high, -a.low};
+static inline V4D_SCALAR ddouble negate(ddouble a) {
+    return (ddouble){-a.high, -a.low};
 }
 
-static inline V4D_SCALAR twofold multiply(twofold a, twofold b) {
+static inline V4D_SCALAR ddouble multiply(ddouble a, ddouble b) {
     // The compiler must not fuse the product into the sums that rely on its rounding.
 #ifdef __CUDACC__
     double high = __dmul_rn(a.high, b.high);
@@ -36,20 +36,20 @@ static inline V4D_SCALAR twofold multiply(twofold a, twofold b) {
     return exact_sum(high, fma(a.high, b.high, -high) + (a.high * b.low + a.low * b.high));
 }
 
-static inline V4D_SCALAR twofold divide(twofold a, double b) {
+static inline V4D_SCALAR ddouble divide(ddouble a, double b) {
     double high = a.high / b;
     return exact_sum(high, (fma(-high, b, a.high) + a.low) / b);
 }
 
-#define RADIANS_PER_DEGREE ((twofold){0x1.1df46a2529d39p-6, 0x1.5c1d8becdd291p-62})
+#define RADIANS_PER_DEGREE ((ddouble){0x1.1df46a2529d39p-6, 0x1.5c1d8becdd291p-62})
 
 /// Taylor series, for up to 45 degrees.
-static inline V4D_SCALAR void twofold_sincos(double degrees, twofold *sine, twofold *cosine) {
-    const twofold one = {1, 0};
-    twofold x = multiply((twofold){degrees, 0}, RADIANS_PER_DEGREE);
-    twofold minus_square = negate(multiply(x, x));
-    twofold odd = one;
-    twofold even = one;
+static inline V4D_SCALAR void ddouble_sincos(double degrees, ddouble *sine, ddouble *cosine) {
+    const ddouble one = {1, 0};
+    ddouble x = multiply((ddouble){degrees, 0}, RADIANS_PER_DEGREE);
+    ddouble minus_square = negate(multiply(x, x));
+    ddouble odd = one;
+    ddouble even = one;
     for (int n = 26; n > 0; n -= 2) {
         odd = add(one, divide(multiply(odd, minus_square), n * (n + 1)));
         even = add(one, divide(multiply(even, minus_square), n * (n - 1)));
@@ -61,18 +61,18 @@ static inline V4D_SCALAR void twofold_sincos(double degrees, twofold *sine, twof
 
 /// The sine and cosine of the angle from a to b, each accurate relative to its own size.
 static inline V4D_SCALAR void relative_turn(double a, double b, double *sine, double *cosine) {
-    twofold turn = exact_sum(b, -a);
+    ddouble turn = exact_sum(b, -a);
     *sine = sin(turn.high * RADIANS_PER_DEGREE.high);
     double to_quarter = (90 - fabs(turn.high)) - (turn.high < 0 ? -turn.low : turn.low);
     *cosine = turn.high == 0 ? 1 : sin(to_quarter * RADIANS_PER_DEGREE.high);
 }
 
 /// b - a, times 2^exponent.
-static inline V4D_SCALAR twofold scaled_difference(double a, double b, int exponent) {
+static inline V4D_SCALAR ddouble scaled_difference(double a, double b, int exponent) {
     // Shrinking comes first and growing last, so neither overflows unless the result does.
     int before = exponent < 0 ? -1 : 0;
-    twofold difference = exact_sum(ldexp(b, before), -ldexp(a, before));
-    return (twofold){ldexp(difference.high, exponent - before),
+    ddouble difference = exact_sum(ldexp(b, before), -ldexp(a, before));
+    return (ddouble){ldexp(difference.high, exponent - before),
                      ldexp(difference.low, exponent - before)};
 }
 
@@ -83,14 +83,14 @@ static inline V4D_SCALAR double longer_side(const double box[]) {
 /// From a's centre to b's, along a's width and height. It returns the power of two by which both
 /// are scaled. They overflow only for boxes that are far apart.
 static inline V4D_SCALAR int offset_in_first(const double a[], const double b[],
-                                             twofold offset[2]) {
-    twofold sine;
-    twofold cosine;
-    twofold_sincos(a[V4D_DEGREES], &sine, &cosine);
+                                             ddouble offset[2]) {
+    ddouble sine;
+    ddouble cosine;
+    ddouble_sincos(a[V4D_DEGREES], &sine, &cosine);
     // The offset is turned at a scale where the longest side is about 2^1000: room for its digits.
     const int shift = 1000 - ilogb(fmax(longer_side(a), longer_side(b)));
-    const twofold dx = scaled_difference(a[V4D_X], b[V4D_X], shift);
-    const twofold dy = scaled_difference(a[V4D_Y], b[V4D_Y], shift);
+    const ddouble dx = scaled_difference(a[V4D_X], b[V4D_X], shift);
+    const ddouble dy = scaled_difference(a[V4D_Y], b[V4D_Y], shift);
     offset[0] = add(multiply(dx, cosine), negate(multiply(dy, sine)));
     offset[1] = add(multiply(dx, sine), multiply(dy, cosine));
     return shift;

@@ -5,14 +5,14 @@
 #include "ops/corners/rotation.h"
 #include "vis4d_ops.h"
 
-enum { V4D_MOST_ROTATION_NUMBERS = 9, V4D_LARGEST_YAW = 100 };
+enum { V4D_MAX_ROTATION_NUMBERS = 9, V4D_LARGEST_YAW = 100 };
 
 V4D_PORTABLE int v4d_rotation_numbers(v4d_rotation_form form) {
     return form == V4D_MATRIX ? 9 : form == V4D_QUATERNION ? 4 : 1;
 }
 
 /// In degrees, the whole turns' rounding would swamp the rest of a large yaw.
-V4D_PORTABLE double v4d_drop_whole_turns(double yaw) {
+V4D_PORTABLE double v4d_wrap_yaw(double yaw) {
     return fabs(yaw) > (double)V4D_LARGEST_YAW ? atan2(sin(yaw), cos(yaw)) : yaw;
 }
 
@@ -60,11 +60,12 @@ V4D_INLINE void v4d_place_corners(const vreal centre[3], const v4d_oriented_box 
 
 /// A box that has been masked out gets no gradient, even if it is not finite: 0 times NaN would
 /// reach whatever parameters it shares with others.
-V4D_INLINE void v4d_silence_unused(const vreal slopes[V4D_CORNER_NUMBERS], v4d_oriented_box *box) {
+V4D_INLINE void v4d_zero_unused_box(const vreal by_corner[V4D_CORNER_NUMBERS],
+                                    v4d_oriented_box *box) {
     const vreal zero = v_splat(0);
     vmask used = zero != 0;
     for (int i = 0; i < V4D_CORNER_NUMBERS; i++) {
-        used |= slopes[i] != 0;
+        used |= by_corner[i] != 0;
     }
     for (int i = 0; i < 9; i++) {
         box->size[i % 3] = v_select(used, box->size[i % 3], zero);
@@ -75,22 +76,22 @@ V4D_INLINE void v4d_silence_unused(const vreal slopes[V4D_CORNER_NUMBERS], v4d_o
 }
 
 typedef struct v4d_box_gradient {
-    vreal centre[3], size[3], rotation[V4D_MOST_ROTATION_NUMBERS];
+    vreal centre[3], size[3], rotation[V4D_MAX_ROTATION_NUMBERS];
 } v4d_box_gradient;
 
-/// `slopes` is the gradient of the corners.
+/// `by_corner` is the gradient of the corners.
 V4D_INLINE void v4d_gradient_of_corners(v4d_rotation_form form,
-                                        const vreal slopes[V4D_CORNER_NUMBERS],
+                                        const vreal by_corner[V4D_CORNER_NUMBERS],
                                         v4d_oriented_box *box, v4d_box_gradient *by) {
-    v4d_silence_unused(slopes, box);
+    v4d_zero_unused_box(by_corner, box);
     *by = (v4d_box_gradient){0};
     v4d_matrix by_matrix;
     for (int axis = 0; axis < 3; axis++) {
         vreal by_edge[3] = {0};
         for (int corner = 0; corner < V4D_CORNERS; corner++) {
-            by->centre[axis] += slopes[3 * corner + axis];
+            by->centre[axis] += by_corner[3 * corner + axis];
             for (int k = 0; k < 3; k++) {
-                by_edge[k] += v4d_corner_offset(corner, k) * slopes[3 * corner + axis];
+                by_edge[k] += v4d_corner_offset(corner, k) * by_corner[3 * corner + axis];
             }
         }
         for (int k = 0; k < 3; k++) {
@@ -99,12 +100,12 @@ V4D_INLINE void v4d_gradient_of_corners(v4d_rotation_form form,
         }
     }
     if (form == V4D_QUATERNION) {
-        vreal torque[3];
+        vreal by_angle[3];
         for (int axis = 0; axis < 3; axis++) {
-            torque[axis] = v4d_torque(axis, &box->matrix, &by_matrix);
+            by_angle[axis] = v4d_angle_gradient(axis, &box->matrix, &by_matrix);
         }
-        v4d_quaternion_gradient(box->quaternion, box->factor, torque, by->rotation);
+        v4d_quaternion_gradient(box->quaternion, box->factor, by_angle, by->rotation);
     } else if (form != V4D_MATRIX) {
-        by->rotation[0] = v4d_torque((int)form, &box->matrix, &by_matrix);
+        by->rotation[0] = v4d_angle_gradient((int)form, &box->matrix, &by_matrix);
     }
 }

@@ -29,7 +29,8 @@ V4D_INLINE v4d_matrix v4d_yaw_matrix(int axis, vreal degrees) {
 }
 
 /// The gradient with respect to a small turn about a fixed axis, in radians, after the rotation.
-V4D_INLINE vreal v4d_torque(int axis, const v4d_matrix *rotation, const v4d_matrix *gradient) {
+V4D_INLINE vreal v4d_angle_gradient(int axis, const v4d_matrix *rotation,
+                                    const v4d_matrix *gradient) {
     const int from = (axis + 1) % 3;
     const int to = (axis + 2) % 3;
     vreal sum = v_splat(0);
@@ -73,13 +74,14 @@ V4D_INLINE v4d_matrix v4d_quaternion_matrix(const vreal unit[4]) {
 }
 
 /// A change dq turns by 2 dq q*, so the gradient is 2 torque q, as a product of quaternions.
-V4D_INLINE void v4d_quaternion_gradient(const vreal unit[4], vreal factor, const vreal torque[3],
+V4D_INLINE void v4d_quaternion_gradient(const vreal unit[4], vreal factor, const vreal by_angle[3],
                                         vreal gradient[4]) {
     const vreal *v = unit + 1;
-    gradient[0] = -2 * factor * (torque[0] * v[0] + torque[1] * v[1] + torque[2] * v[2]);
+    gradient[0] = -2 * factor * (by_angle[0] * v[0] + by_angle[1] * v[1] + by_angle[2] * v[2]);
     for (int i = 0; i < 3; i++) {
         const int j = (i + 1) % 3;
         const int k = (i + 2) % 3;
-        gradient[1 + i] = 2 * factor * (torque[i] * unit[0] + torque[j] * v[k] - torque[k] * v[j]);
+        gradient[1 + i] =
+            2 * factor * (by_angle[i] * unit[0] + by_angle[j] * v[k] - by_angle[k] * v[j]);
     }
 }

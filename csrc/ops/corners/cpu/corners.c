@@ -54,7 +54,7 @@ static __attribute__((noinline)) void write_fields(const v4d_view *view, box_run
 
 static void read_rotation(const v4d_corner_problem *problem, box_run run, v4d_oriented_box *box) {
     const v4d_view *view = &problem->rotation;
-    vreal numbers[V4D_MOST_ROTATION_NUMBERS];
+    vreal numbers[V4D_MAX_ROTATION_NUMBERS];
     if (problem->form == V4D_MATRIX) {
         for (int64_t row = 0; row < 3; row++) {
             read_fields(view, run, row * view->strides[1], 2, 3, numbers + 3 * row);
@@ -64,7 +64,7 @@ static void read_rotation(const v4d_corner_problem *problem, box_run run, v4d_or
     } else {
         numbers[0] = read_lanes(view, run, 0);
         for (int lane = 0; lane < LANES && v_any(v_abs(numbers[0]) > V4D_LARGEST_YAW); lane++) {
-            numbers[0][lane] = v4d_drop_whole_turns(numbers[0][lane]);
+            numbers[0][lane] = v4d_wrap_yaw(numbers[0][lane]);
         }
     }
     v4d_orient_box(problem->form, numbers, box);
@@ -89,13 +89,13 @@ static void backward_run(const v4d_corner_problem *problem, box_run run) {
                      rows[lane]);
         records[lane] = rows[lane];
     }
-    vreal slopes[V4D_CORNER_NUMBERS];
-    v_load_records(records, V4D_CORNER_NUMBERS, slopes);
+    vreal by_corner[V4D_CORNER_NUMBERS];
+    v_load_records(records, V4D_CORNER_NUMBERS, by_corner);
     v4d_oriented_box box = {0};
     read_fields(&problem->sizes, run, 0, 1, 3, box.size);
     read_rotation(problem, run, &box);
     v4d_box_gradient by;
-    v4d_gradient_of_corners(problem->form, slopes, &box, &by);
+    v4d_gradient_of_corners(problem->form, by_corner, &box, &by);
     write_fields(&problem->grad_centers, run, 3, by.centre);
     write_fields(&problem->grad_sizes, run, 3, by.size);
     write_fields(&problem->grad_rotation, run, v4d_rotation_numbers(problem->form), by.rotation);

@@ -27,12 +27,12 @@ __device__ void write_numbers(const v4d_view &view, int64_t box, int count, cons
 
 __device__ v4d_oriented_box read_box(const v4d_corner_problem &p, int64_t box) {
     v4d_oriented_box result = {};
-    double rotation[V4D_MOST_ROTATION_NUMBERS] = {};
+    double rotation[V4D_MAX_ROTATION_NUMBERS] = {};
     read_numbers(p.sizes, box, 3, 1, result.size);
     read_numbers(p.rotation, box, v4d_rotation_numbers(p.form), p.form == V4D_MATRIX ? 3 : 1,
                  rotation);
     if (v4d_rotation_numbers(p.form) == 1) {
-        rotation[0] = v4d_drop_whole_turns(rotation[0]);
+        rotation[0] = v4d_wrap_yaw(rotation[0]);
     }
     v4d_orient_box(p.form, rotation, &result);
     return result;
@@ -52,10 +52,10 @@ __global__ void __launch_bounds__(THREADS) corners_forward(v4d_corner_problem p)
 __global__ void __launch_bounds__(THREADS) corners_backward(v4d_corner_problem p) {
     for (const int64_t box : grid_items(p.centers.shape[0])) {
         v4d_oriented_box oriented = read_box(p, box);
-        double slopes[V4D_CORNER_NUMBERS];
-        read_numbers(p.corners, box, V4D_CORNER_NUMBERS, 3, slopes);
+        double by_corner[V4D_CORNER_NUMBERS];
+        read_numbers(p.corners, box, V4D_CORNER_NUMBERS, 3, by_corner);
         v4d_box_gradient by;
-        v4d_gradient_of_corners(p.form, slopes, &oriented, &by);
+        v4d_gradient_of_corners(p.form, by_corner, &oriented, &by);
         write_numbers(p.grad_centers, box, 3, by.centre);
         write_numbers(p.grad_sizes, box, 3, by.size);
         write_numbers(p.grad_rotation, box, v4d_rotation_numbers(p.form), by.rotation);

@@ -12,7 +12,7 @@
 
 static void find_order(const void *argument, int64_t set, int worker) {
     const join_job *job = argument;
-    v4d_z_order(&job->problem->boxes[set], job->first.family->axes, &job->problem->frames[set],
+    v4d_z_order(&job->problem->boxes[set], job->first.type->axes, &job->problem->frames[set],
                 job->orders[set], job->spares[worker]);
 }
 
@@ -29,9 +29,9 @@ static bool prepare_sets(v4d_call *call, join_job *job) {
     if (v4d_failed(call)) {
         return false;
     }
-    const box_family *family = family_of(job->problem->kind);
-    job->first = (box_set){family, &job->problem->boxes[0], job->orders[0], .count = counts[0]};
-    job->second = (box_set){family, &job->problem->boxes[1], .order = job->orders[1]};
+    const box_type *type = box_type_of(job->problem->kind);
+    job->first = (box_set){type, &job->problem->boxes[0], job->orders[0], .count = counts[0]};
+    job->second = (box_set){type, &job->problem->boxes[1], .order = job->orders[1]};
     v4d_parallel_for(call, workers, 2, find_order, job);
     // They have served, and one has room for this.
     job->starts = (int64_t *)job->spares[0];
@@ -51,12 +51,12 @@ static bool run_pass(v4d_call *call, join_job *job, join_pass pass) {
     return finished;
 }
 
-/// Counts the pairs that are not yet collected, and says whether there are at most `most`.
-static bool count_rest(v4d_call *call, join_job *job, join_pass pass, int64_t most) {
-    job->most = most;
+/// Counts the pairs that are not yet collected, and says whether there are at most `limit`.
+static bool count_rest(v4d_call *call, join_job *job, join_pass pass, int64_t limit) {
+    job->limit = limit;
     *job->counted = 0;
     run_pass(call, job, pass);
-    return *job->counted <= most;
+    return *job->counted <= limit;
 }
 
 /// Collects the rest, after their exact count.
@@ -64,22 +64,22 @@ static bool collect_counted(v4d_call *call, join_job *job) {
     // A batch is only collected if all of it would fit, so each chunk gets that much to spare.
     v4d_keyed *memory =
         v4d_scratch(call, *job->counted + job->chunks * BATCH_PAIRS, sizeof(v4d_keyed));
-    job->rooms = (v4d_keyed **)v4d_scratch(call, job->chunks + 1, sizeof(v4d_keyed *));
+    job->regions = (v4d_keyed **)v4d_scratch(call, job->chunks + 1, sizeof(v4d_keyed *));
     if (v4d_failed(call)) {
         return false;
     }
-    job->rooms[0] = memory;
+    job->regions[0] = memory;
     for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
-        job->rooms[chunk + 1] =
-            job->rooms[chunk] + (job->matches[chunk] ? 0 : job->totals[chunk] + BATCH_PAIRS);
+        job->regions[chunk + 1] =
+            job->regions[chunk] + (job->matches[chunk] ? 0 : job->totals[chunk] + BATCH_PAIRS);
     }
     return run_pass(call, job, COLLECT_MATCHES);
 }
 
-typedef enum outlook { PLENTY_OF_ROOM, JUST_ENOUGH_ROOM, NO_ROOM } outlook;
+typedef enum memory_check { FITS_EASILY, FITS_IF_COUNTED, DOES_NOT_FIT } memory_check;
 
 /// Finds out whether the whole result will fit in memory, without taking any.
-static outlook look_ahead(v4d_call *call, join_job *job) {
+static memory_check check_memory(v4d_call *call, join_job *job) {
     const int64_t result_bytes =
         (int64_t)sizeof(int64_t[2]) + v4d_float_bytes(job->problem->iou_dtype);
     const int64_t match_bytes = sizeof(v4d_keyed);
@@ -91,16 +91,16 @@ static outlook look_ahead(v4d_call *call, join_job *job) {
     const int64_t spare_bytes = free_bytes - collected * result_bytes;
     // Buffers that double may add up to four times what they hold.
     if (count_rest(call, job, COUNT_CANDIDATES, spare_bytes / (4 * match_bytes + result_bytes))) {
-        return PLENTY_OF_ROOM;
+        return FITS_EASILY;
     }
     if (count_rest(call, job, COUNT_MATCHES, spare_bytes / (match_bytes + result_bytes))) {
-        return JUST_ENOUGH_ROOM;
+        return FITS_IF_COUNTED;
     }
     v4d_fail(call, V4D_OUT_OF_MEMORY,
              "out of memory: the %" PRId64 " MB that are free can't hold over %" PRId64
              " pairs. Give frames, a higher min_iou or fewer boxes",
-             free_bytes / 1000000, collected + v4d_max(job->most, 0));
-    return NO_ROOM;
+             free_bytes / 1000000, collected + v4d_max(job->limit, 0));
+    return DOES_NOT_FIT;
 }
 
 /// Only the calling thread may allocate. So a worker whose buffer is full gives up, and the chunks
@@ -117,20 +117,20 @@ static bool search_all(v4d_call *call, join_job *job) {
     const int64_t boxes = job->first.count + job->second.count;
     // Room for more pairs than this is only taken once it is known that all of them will fit.
     int64_t unchecked = v4d_max(1 << 23, 4 * boxes);
-    for (int64_t room = boxes / job->workers + 4 * (int64_t)BATCH_PAIRS;; room *= 2) {
-        if (room * job->workers > unchecked) {
-            const outlook ahead = look_ahead(call, job);
-            if (ahead != PLENTY_OF_ROOM) {
-                return ahead == JUST_ENOUGH_ROOM && collect_counted(call, job);
+    for (int64_t capacity = boxes / job->workers + 4 * (int64_t)BATCH_PAIRS;; capacity *= 2) {
+        if (capacity * job->workers > unchecked) {
+            const memory_check check = check_memory(call, job);
+            if (check != FITS_EASILY) {
+                return check == FITS_IF_COUNTED && collect_counted(call, job);
             }
             unchecked = INT64_MAX;
         }
-        v4d_keyed *memory = v4d_scratch(call, room, job->workers * (int64_t)sizeof(v4d_keyed));
+        v4d_keyed *memory = v4d_scratch(call, capacity, job->workers * (int64_t)sizeof(v4d_keyed));
         if (!memory) {
             return false;
         }
-        for (int worker = 0; worker < job->workers; worker++, memory += room) {
-            job->buffers[worker] = (match_buffer){.next = memory, .end = memory + room};
+        for (int worker = 0; worker < job->workers; worker++, memory += capacity) {
+            job->buffers[worker] = (match_buffer){.next = memory, .end = memory + capacity};
         }
         if (run_pass(call, job, COLLECT_MATCHES)) {
             return true;

@@ -31,12 +31,12 @@ typedef struct join_job {
     int workers;
     int64_t chunks;
     join_pass pass;
-    /// What a counting pass has counted so far. It stops once that is more than `most`.
+    /// What a counting pass has counted so far. It stops once that is more than `limit`.
     _Atomic int64_t *counted;
-    int64_t most;
+    int64_t limit;
     match_buffer *buffers;
     /// Once the matches are counted, each chunk has room of its own here, in place of a buffer.
-    v4d_keyed **rooms;
+    v4d_keyed **regions;
     /// For each chunk, how many pairs the last pass over it found.
     int64_t *totals;
     /// For each chunk its matches, box after box, or NULL while they haven't found room.
@@ -47,7 +47,7 @@ typedef struct join_job {
 } join_job;
 
 /// The IoU as the caller will see it, or 0 if the pair isn't wanted.
-V4D_INLINE double accepted(const v4d_join_problem *problem, double iou) {
+V4D_INLINE double accepted_iou(const v4d_join_problem *problem, double iou) {
     const double least = problem->min_iou;
     iou = iou < least && iou >= least - v4d_rounding_allowance(least) ? least : iou;
     if (problem->iou_dtype == V4D_FLOAT32) {
@@ -67,9 +67,9 @@ static __attribute__((noinline)) void count_batch(const join_job *job, chunk_sea
     pair_batch *batch = &s->batch;
     int64_t count = batch->count;
     if (job->pass == COUNT_MATCHES) {
-        job->first.family->measure(&s->chunk.set, &job->second, batch);
+        job->first.type->measure(&s->chunk.set, &job->second, batch);
         for (int pair = 0; pair < batch->count; pair++) {
-            count -= !(accepted(job->problem, batch->value[pair]) > 0);
+            count -= !(accepted_iou(job->problem, batch->value[pair]) > 0);
         }
     }
     s->counts[0] += count; // Only the chunk's total matters.
@@ -84,9 +84,9 @@ static void flush(const join_job *job, chunk_search *s, match_buffer *buffer) {
     pair_batch *batch = &s->batch;
     buffer->full |= buffer->end - buffer->next < batch->count;
     if (!buffer->full) {
-        job->first.family->measure(&s->chunk.set, &job->second, batch);
+        job->first.type->measure(&s->chunk.set, &job->second, batch);
         for (int pair = 0; pair < batch->count; pair++) {
-            const double iou = accepted(job->problem, batch->value[pair]);
+            const double iou = accepted_iou(job->problem, batch->value[pair]);
             buffer->next->key = (uint64_t)job->orders[1][batch->second[pair]].index;
             memcpy(&buffer->next->index, &iou, sizeof iou);
             buffer->next += iou > 0;
@@ -143,11 +143,11 @@ static void search_chunk(const void *argument, int64_t task, int worker) {
     const join_job *job = argument;
     match_buffer *buffer = &job->buffers[worker];
     const bool counting = job->pass != COLLECT_MATCHES;
-    if (job->matches[task] || buffer->full || (counting && *job->counted > job->most)) {
+    if (job->matches[task] || buffer->full || (counting && *job->counted > job->limit)) {
         return;
     }
-    if (job->rooms) {
-        *buffer = (match_buffer){.next = job->rooms[task], .end = job->rooms[task + 1]};
+    if (job->regions) {
+        *buffer = (match_buffer){.next = job->regions[task], .end = job->regions[task + 1]};
     }
     chunk_search s;
     V4D_CPU(prepare_chunk)(&job->first, task * CHUNK_BOXES, job->first.count, &s.chunk);
@@ -156,7 +156,7 @@ static void search_chunk(const void *argument, int64_t task, int worker) {
     memset(s.near.bounds, 0, sizeof s.near.bounds);
     memset(s.counts, 0, sizeof s.counts);
     v4d_keyed *matches = buffer->next;
-    if (job->first.family->axes == 2) {
+    if (job->first.type->axes == 2) {
         search_boxes(job, 2, &s, buffer);
     } else {
         search_boxes(job, 3, &s, buffer);

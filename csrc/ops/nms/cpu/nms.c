@@ -19,15 +19,15 @@ static void rank_by_score(const v4d_view *scores, v4d_keyed *ranking, v4d_keyed 
 /// The boxes in two orders, which are found side by side.
 typedef struct orders {
     const v4d_nms_problem *problem;
-    v4d_keyed *by_score, *by_place;
+    v4d_keyed *by_score, *by_position;
     v4d_keyed *spares[2];
 } orders;
 
 static void find_order(const void *job, int64_t task, int worker) {
     const orders *o = job;
     if (task == 0) {
-        v4d_z_order(&o->problem->boxes, family_of(o->problem->kind)->axes, &o->problem->labels,
-                    o->by_place, o->spares[worker]);
+        v4d_z_order(&o->problem->boxes, box_type_of(o->problem->kind)->axes, &o->problem->labels,
+                    o->by_position, o->spares[worker]);
     } else {
         rank_by_score(&o->problem->scores, o->by_score, o->spares[worker]);
     }
@@ -36,7 +36,7 @@ static void find_order(const void *job, int64_t task, int worker) {
 static bool find_orders(v4d_call *call, orders *o, int64_t count) {
     const int workers = v4d_workers(call, count < V4D_THREADED_SORT_ITEMS ? 1 : 2);
     o->by_score = v4d_scratch(call, count, sizeof(v4d_keyed));
-    o->by_place = v4d_scratch(call, count, sizeof(v4d_keyed));
+    o->by_position = v4d_scratch(call, count, sizeof(v4d_keyed));
     o->spares[0] = v4d_scratch(call, count, sizeof(v4d_keyed));
     o->spares[1] = workers > 1 ? v4d_scratch(call, count, sizeof(v4d_keyed)) : NULL;
     if (v4d_failed(call)) {
@@ -44,12 +44,12 @@ static bool find_orders(v4d_call *call, orders *o, int64_t count) {
     }
     v4d_parallel_for(call, workers, 2, find_order, o);
     // The scores' keys have served. Each ranked box's becomes its place.
-    uint64_t *place_of = (uint64_t *)o->spares[0];
-    for (int64_t place = 0; place < count; place++) {
-        place_of[o->by_place[place].index] = (uint64_t)place;
+    uint64_t *position_of = (uint64_t *)o->spares[0];
+    for (int64_t position = 0; position < count; position++) {
+        position_of[o->by_position[position].index] = (uint64_t)position;
     }
     for (int64_t rank = 0; rank < count; rank++) {
-        o->by_score[rank].key = place_of[o->by_score[rank].index];
+        o->by_score[rank].key = position_of[o->by_score[rank].index];
     }
     return true;
 }
@@ -62,20 +62,20 @@ void V4D_CPU(nms)(v4d_call *call, const void *argument) {
         call->reserve(call, 0, &keep);
         return;
     }
-    const box_family *family = family_of(problem->kind);
+    const box_type *type = box_type_of(problem->kind);
     orders o = {.problem = problem};
     if (!find_orders(call, &o, count)) {
         return;
     }
-    contest c;
-    c.set = (box_set){.family = family, .source = &problem->boxes, .order = o.by_place};
-    c.threshold = problem->threshold + v4d_rounding_allowance(problem->threshold);
-    c.labelled = problem->labels.data != NULL;
-    if (V4D_CPU(prepare_boxes)(call, &c.set) &&
-        V4D_CPU(build_box_tree)(call, &c.set, &c.undecided)) {
+    nms_state nms;
+    nms.set = (box_set){.type = type, .source = &problem->boxes, .order = o.by_position};
+    nms.threshold = problem->threshold + v4d_rounding_allowance(problem->threshold);
+    nms.labelled = problem->labels.data != NULL;
+    if (V4D_CPU(prepare_boxes)(call, &nms.set) &&
+        V4D_CPU(build_box_tree)(call, &nms.set, &nms.undecided)) {
         // The sorts are done with their spare memory.
         int64_t *indices = (int64_t *)o.spares[0];
-        const int64_t kept = sweep(call, &c, o.by_score, indices);
+        const int64_t kept = sweep(call, &nms, o.by_score, indices);
         if (call->reserve(call, kept, &keep)) {
             memcpy(keep.data, indices, (size_t)kept * sizeof(int64_t));
         }

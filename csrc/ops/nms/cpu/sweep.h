@@ -5,76 +5,76 @@
 
 #include "runtime/threads.h"
 
-static void remove_victims(contest *c, pair_batch *batch) {
-    c->set.family->measure(&c->set, &c->set, batch);
+static void remove_suppressed(nms_state *nms, pair_batch *batch) {
+    nms->set.type->measure(&nms->set, &nms->set, batch);
     for (int pair = 0; pair < batch->count; pair++) {
-        if (batch->value[pair] > c->threshold) {
-            tree_remove(&c->undecided, (uint64_t)batch->second[pair]);
+        if (batch->value[pair] > nms->threshold) {
+            tree_remove(&nms->undecided, (uint64_t)batch->second[pair]);
         }
     }
-    c->useful_pairs += batch->count;
+    nms->useful_pairs += batch->count;
     batch->count = 0;
 }
 
-V4D_INLINE void suppress_around(contest *c, int axes, int64_t kept) {
+V4D_INLINE void suppress_around(nms_state *nms, int axes, int64_t kept) {
     pair_batch batch;
     batch.wanted = PAIR_IOU;
     batch.count = 0;
     tree_search search;
-    tree_start(&search, probe_of(&c->set, axes, kept), rivals_of(c, kept));
+    tree_start(&search, probe_of(&nms->set, axes, kept), label_range(nms, kept));
     int64_t group = 0;
-    for (unsigned found; (found = tree_next(&c->undecided, axes, &search, 0, &group));) {
-        if (queue_found(&batch, kept, &c->set, group, found)) {
-            remove_victims(c, &batch);
+    for (unsigned found; (found = tree_next(&nms->undecided, axes, &search, 0, &group));) {
+        if (queue_found(&batch, kept, &nms->set, group, found)) {
+            remove_suppressed(nms, &batch);
         }
     }
     if (batch.count > 0) {
-        remove_victims(c, &batch);
+        remove_suppressed(nms, &batch);
     }
 }
 
-static void suppress(contest *c, int64_t kept) {
-    if (c->threshold < 0) { // even an IoU of 0 is greater
-        for (v4d_range rest = rivals_of(c, kept); rest.begin < rest.end; rest.begin++) {
-            tree_remove(&c->undecided, (uint64_t)rest.begin);
+static void suppress(nms_state *nms, int64_t kept) {
+    if (nms->threshold < 0) { // even an IoU of 0 is greater
+        for (v4d_range rest = label_range(nms, kept); rest.begin < rest.end; rest.begin++) {
+            tree_remove(&nms->undecided, (uint64_t)rest.begin);
         }
-    } else if (c->threshold < 1 && c->set.family->axes == 2) {
-        suppress_around(c, 2, kept);
-    } else if (c->threshold < 1) {
-        suppress_around(c, 3, kept);
+    } else if (nms->threshold < 1 && nms->set.type->axes == 2) {
+        suppress_around(nms, 2, kept);
+    } else if (nms->threshold < 1) {
+        suppress_around(nms, 3, kept);
     }
 }
 
-/// Keeps those of up to SCOUT_BOXES candidates that last until their turn, and returns how many.
-static int64_t decide(contest *c, const v4d_keyed *candidates, int count,
-                      const scout_report *report, int64_t *keep) {
-    const unsigned complete = report ? report->complete : 0;
-    const int entries = report ? report->count : 0;
-    if (!report) {
-        prefetch_candidates(&c->set, candidates, count);
+/// Keeps those of up to TASK_BOXES candidates that last until their turn, and returns how many.
+static int64_t decide(nms_state *nms, const v4d_keyed *candidates, int count,
+                      const lookahead_result *result, int64_t *keep) {
+    const unsigned complete = result ? result->complete : 0;
+    const int entries = result ? result->count : 0;
+    if (!result) {
+        prefetch_candidates(&nms->set, candidates, count);
     }
     int64_t kept = 0;
     for (int i = 0, next = 0; i < count; i++) {
         const uint64_t box = candidates[i].key;
-        const bool lasted = tree_holds(&c->undecided, box);
-        if (lasted) {
+        const bool survived = tree_holds(&nms->undecided, box);
+        if (survived) {
             keep[kept++] = candidates[i].index;
-            tree_remove(&c->undecided, box);
+            tree_remove(&nms->undecided, box);
         }
-        for (; next < entries && report->list[next].winner == (int64_t)box; next++) {
-            const victims *v = &report->list[next];
-            tree_remove_some(&c->undecided, (uint64_t)v->leaf, lasted ? v->boxes : 0);
+        for (; next < entries && result->list[next].suppressor == (int64_t)box; next++) {
+            const suppressed_boxes *entry = &result->list[next];
+            tree_remove_some(&nms->undecided, (uint64_t)entry->leaf, survived ? entry->boxes : 0);
         }
-        if (lasted && complete >> i & 1) {
-            c->useful_pairs += report->pairs[i];
-        } else if (lasted) {
-            suppress(c, (int64_t)box);
+        if (survived && complete >> i & 1) {
+            nms->useful_pairs += result->pairs[i];
+        } else if (survived) {
+            suppress(nms, (int64_t)box);
         }
     }
     return kept;
 }
 
-enum { NARROWEST_WINDOW = 8, SCOUTED_WINDOW = 4 * SCOUT_BOXES, WIDEST_WINDOW = 64 * SCOUT_BOXES };
+enum { NARROWEST_WINDOW = 8, LOOKAHEAD_WINDOW = 4 * TASK_BOXES, WIDEST_WINDOW = 64 * TASK_BOXES };
 
 /// From so many boxes on, scouts repay even one thread, as they hide misses of the cache.
 enum { UNCACHED_BOXES = 1 << 16 };
@@ -100,60 +100,60 @@ static int64_t fill_window(window *w, const box_tree *undecided) {
 }
 
 /// Scouting a candidate that another then drops is work lost, so those must stay few.
-static void fit_window(window *w, int64_t dropped) {
-    if (dropped * 8 > w->width) {
+static void resize_window(window *w, int64_t suppressed) {
+    if (suppressed * 8 > w->width) {
         w->width = v4d_max(w->width / 2, NARROWEST_WINDOW);
-    } else if (dropped * 32 < w->width) {
+    } else if (suppressed * 32 < w->width) {
         w->width = v4d_min(w->width * 2, w->widest);
     }
 }
 
 /// Whether a window has enough work to repay calling the threads.
-static bool worth_scouting(const contest *c, int64_t candidates, int64_t pairs_each) {
+static bool worth_looking_ahead(const nms_state *nms, int64_t candidates, int64_t pairs_per_box) {
     // A scout's pair costs several of a matrix, for which `task_pairs` is meant.
     return candidates >= WIDEST_WINDOW / 2 ||
-           (candidates >= SCOUTED_WINDOW &&
-            4 * candidates * pairs_each >= c->set.family->task_pairs);
+           (candidates >= LOOKAHEAD_WINDOW &&
+            4 * candidates * pairs_per_box >= nms->set.type->task_pairs);
 }
 
 /// Returns how many indices it has written to `keep`.
-static int64_t sweep(v4d_call *call, contest *c, const v4d_keyed *ranking, int64_t *keep) {
-    const int64_t count = c->set.count;
+static int64_t sweep(v4d_call *call, nms_state *nms, const v4d_keyed *ranking, int64_t *keep) {
+    const int64_t count = nms->set.count;
     window w = {
         .unread = ranking,
         .end = ranking + count,
         .width = NARROWEST_WINDOW,
-        .widest = v4d_min(v4d_round_up(count / 8 + 1, SCOUT_BOXES), WIDEST_WINDOW),
+        .widest = v4d_min(v4d_round_up(count / 8 + 1, TASK_BOXES), WIDEST_WINDOW),
     };
     w.candidates = v4d_scratch(call, w.widest, sizeof(v4d_keyed));
-    scout_job job = {.contest = c, .candidates = w.candidates};
+    lookahead_job job = {.nms = nms, .candidates = w.candidates};
     // Scouts start above the leaves. A set with so wide a window has such a level.
-    if (w.widest >= SCOUTED_WINDOW && c->threshold >= 0 && c->threshold < 1 &&
+    if (w.widest >= LOOKAHEAD_WINDOW && nms->threshold >= 0 && nms->threshold < 1 &&
         (v4d_workers(call, 2) > 1 || count >= UNCACHED_BOXES)) {
-        job.reports = v4d_scratch(call, w.widest / SCOUT_BOXES, sizeof(scout_report));
+        job.results = v4d_scratch(call, w.widest / TASK_BOXES, sizeof(lookahead_result));
     }
     if (v4d_failed(call)) {
         return 0;
     }
     int64_t *next = keep;
-    for (int64_t pairs_each = 0; !tree_is_empty(&c->undecided);) {
+    for (int64_t pairs_per_box = 0; !tree_is_empty(&nms->undecided);) {
         const int64_t *start = next;
-        job.count = fill_window(&w, &c->undecided);
-        const int64_t tasks = v4d_divide_up(job.count, SCOUT_BOXES);
-        const bool scouted = job.reports && worth_scouting(c, job.count, pairs_each);
-        if (scouted) {
+        job.count = fill_window(&w, &nms->undecided);
+        const int64_t tasks = v4d_divide_up(job.count, TASK_BOXES);
+        const bool look_ahead = job.results && worth_looking_ahead(nms, job.count, pairs_per_box);
+        if (look_ahead) {
             // If a crowd comes next, one candidate drops all others, and their pairs are lost.
             // So that loss is tied to the useful work of the window before.
-            job.pairs_allowed = SCOUT_BOXES * (2 * pairs_each + 4);
-            v4d_parallel_for(call, v4d_workers(call, tasks), tasks, run_scout, &job);
+            job.pairs_allowed = TASK_BOXES * (2 * pairs_per_box + 4);
+            v4d_parallel_for(call, v4d_workers(call, tasks), tasks, run_lookahead, &job);
         }
-        c->useful_pairs = 0;
+        nms->useful_pairs = 0;
         for (int64_t task = 0; task < tasks; task++) {
-            next += decide(c, w.candidates + task * SCOUT_BOXES, boxes_of_task(&job, task),
-                           scouted ? &job.reports[task] : NULL, next);
+            next += decide(nms, w.candidates + task * TASK_BOXES, boxes_of_task(&job, task),
+                           look_ahead ? &job.results[task] : NULL, next);
         }
-        pairs_each = c->useful_pairs / w.width;
-        fit_window(&w, job.count - (next - start));
+        pairs_per_box = nms->useful_pairs / w.width;
+        resize_window(&w, job.count - (next - start));
     }
     return next - keep;
 }

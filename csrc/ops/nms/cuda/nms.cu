@@ -1,8 +1,8 @@
 // Greedy suppression, in chunks by rank. A chunk meets the boxes that have been kept so far, and
 // what is left of it meets itself. So memory is linear, and only the final count leaves the device.
+#include "geometry/cuda/boxes_3d.cuh"
 #include "geometry/cuda/pairs.cuh"
 #include "geometry/cuda/rotated_boxes.cuh"
-#include "geometry/cuda/solid_boxes.cuh"
 #include "geometry/selection.h"
 #include "ops/nms/cuda/sweep.cuh"
 #include "ops/nms/nms.h"
@@ -10,13 +10,13 @@
 namespace {
 
 /// The columns are a chunk. The rows are the kept boxes, or with `within` the chunk again.
-template <typename Family> struct Suppression {
+template <typename BoxType> struct Suppression {
     static constexpr bool ALIGNED = false;
-    BoxSet<Family> first, second;
+    BoxSet<BoxType> first, second;
     v4d_overlap_mode mode;
     v4d_view labels;
     double threshold;
-    Threats *threats;
+    Suppressors *suppressors;
     Kept kept;
     int64_t begin, columns;
     bool within;
@@ -32,31 +32,32 @@ template <typename Family> struct Suppression {
     }
 
     [[nodiscard]] __device__ bool wants(int64_t row, int64_t column) const {
-        if ((within && (row >= column || threats[row].dropped)) || threats[column].dropped) {
+        if ((within && (row >= column || suppressors[row].suppressed)) ||
+            suppressors[column].suppressed) {
             return false;
         }
         return !labels.data || label_of(row_box(row)) == label_of(column_box(column));
     }
 
-    __device__ void pass_over(int64_t row, int64_t column) const {
+    __device__ void skip(int64_t row, int64_t column) const {
         // Below 0, even an IoU of 0 is greater.
         if (threshold < 0 && wants(row, column)) {
-            take(row, column, {});
+            handle(row, column, {});
         }
     }
 
-    __device__ void take(int64_t row, int64_t column, const Overlap &overlap) const {
+    __device__ void handle(int64_t row, int64_t column, const Overlap &overlap) const {
         if (overlap.value > threshold && within) {
-            atomicOr(threats[column].rivals + row / WORD_BITS, bit_of(row));
-            atomicOr(&threats[column].used_words, bit_of(row / WORD_BITS));
+            atomicOr(suppressors[column].earlier + row / WORD_BITS, bit_of(row));
+            atomicOr(&suppressors[column].used_words, bit_of(row / WORD_BITS));
         } else if (overlap.value > threshold) {
-            threats[column].dropped = 1;
+            suppressors[column].suppressed = 1;
         }
     }
 
-    __device__ void take_hulls(int64_t row, int64_t column) const {
-        take(row, column,
-             Family::measure_hulls(first[row_box(row)], second[column_box(column)], mode));
+    __device__ void handle_hulls(int64_t row, int64_t column) const {
+        handle(row, column,
+               BoxType::measure_hulls(first[row_box(row)], second[column_box(column)], mode));
     }
 
   private:
@@ -66,7 +67,7 @@ template <typename Family> struct Suppression {
     }
 };
 
-template <typename Family> void nms(v4d_call *call, const v4d_nms_problem *problem) {
+template <typename BoxType> void nms(v4d_call *call, const v4d_nms_problem *problem) {
     const int64_t count = problem->boxes.shape[0];
     v4d_view keep;
     if (count == 0) {
@@ -76,15 +77,15 @@ template <typename Family> void nms(v4d_call *call, const v4d_nms_problem *probl
     const int64_t chunk = v4d_min(count, CHUNK_BOXES);
     Queue queue(call);
     const Ranked *order = rank_by_score(queue, problem->scores);
-    const auto boxes = BoxSet<Family>::take(queue, problem->boxes, order);
-    const Deferred deferred = Deferred::take<Family>(queue, count, chunk);
-    Suppression<Family> job{
+    const auto boxes = BoxSet<BoxType>::take(queue, problem->boxes, order);
+    const Deferred deferred = Deferred::take<BoxType>(queue, count, chunk);
+    Suppression<BoxType> job{
         boxes,
         boxes,
         V4D_IOU,
         problem->labels,
         problem->threshold + v4d_rounding_allowance(problem->threshold),
-        queue.scratch<Threats>(chunk),
+        queue.scratch<Suppressors>(chunk),
         {queue.scratch<int64_t>(1), queue.scratch<int64_t>(count), queue.scratch<int64_t>(count)},
         0,
         0,
@@ -92,12 +93,13 @@ template <typename Family> void nms(v4d_call *call, const v4d_nms_problem *probl
     prepare(queue, boxes, boxes);
     for (; job.begin < count && !queue.failed(); job.begin += chunk) {
         job.columns = v4d_min(chunk, count - job.begin);
-        queue.zero(job.threats, job.columns);
+        queue.zero(job.suppressors, job.columns);
         job.within = false;
-        visit_pairs<Family>(queue, job, job.begin, deferred);
+        visit_pairs<BoxType>(queue, job, job.begin, deferred);
         job.within = true;
-        visit_pairs<Family>(queue, job, job.columns, deferred);
-        queue.launch(sweep, 1, SWEEP_THREADS, job.threats, order, job.begin, job.columns, job.kept);
+        visit_pairs<BoxType>(queue, job, job.columns, deferred);
+        queue.launch(sweep, 1, SWEEP_THREADS, job.suppressors, order, job.begin, job.columns,
+                     job.kept);
     }
     const int64_t kept = queue.fetch(job.kept.count);
     if (call->reserve(call, kept, &keep)) {
@@ -106,7 +108,7 @@ template <typename Family> void nms(v4d_call *call, const v4d_nms_problem *probl
 }
 
 void run(v4d_call *call, const v4d_nms_problem &problem) {
-    (problem.kind == V4D_3D_BOXES ? nms<Solid> : nms<Rotated>)(call, &problem);
+    (problem.kind == V4D_3D_BOXES ? nms<Box3d> : nms<RotatedBox>)(call, &problem);
 }
 
 const Registration registration("nms", with_problem<v4d_nms_problem, run>);

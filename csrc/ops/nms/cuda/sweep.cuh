@@ -12,10 +12,10 @@ using Word = unsigned long long;
 constexpr int WORD_BITS = 64, CHUNK_BOXES = WORD_BITS * WORD_BITS, SWEEP_THREADS = 512;
 
 /// What is known of one box of a chunk.
-struct Threats {
-    Word dropped; ///< by a box of an earlier chunk
+struct Suppressors {
+    Word suppressed; ///< by a box of an earlier chunk
     Word used_words;
-    Word rivals[WORD_BITS]; ///< the earlier boxes of its own chunk that drop it if they are kept
+    Word earlier[WORD_BITS]; ///< the earlier boxes of its own chunk that drop it if they are kept
 };
 
 /// The boxes that have been kept so far.
@@ -27,39 +27,42 @@ __device__ inline Word bit_of(int64_t box) {
     return Word{1} << (box % WORD_BITS);
 }
 
-enum class Fate : uint8_t { KEEP, DROP, WAIT };
+enum class Decision : uint8_t { KEEP, SUPPRESS, WAIT };
 
-__device__ inline Fate fate_of(const Threats &box, const Word *kept, const Word *open) {
-    Fate fate = Fate::KEEP;
+__device__ inline Decision decision_for(const Suppressors &box, const Word *kept,
+                                        const Word *undecided) {
+    Decision decision = Decision::KEEP;
     for (Word words = box.used_words; words; words &= words - 1) {
         const int word = v4d_lowest_bit(words);
-        if (box.rivals[word] & kept[word]) {
-            return Fate::DROP;
+        if (box.earlier[word] & kept[word]) {
+            return Decision::SUPPRESS;
         }
-        fate = box.rivals[word] & open[word] ? Fate::WAIT : fate;
+        decision = box.earlier[word] & undecided[word] ? Decision::WAIT : decision;
     }
-    return fate;
+    return decision;
 }
 
 /// Each round decides every box whose rivals allow it, so there are as many rounds as links in the
 /// longest chain of rivals: a few, where a sweep in order would take a step for each box.
-__device__ inline void decide(const Threats *threats, int64_t count, Word *kept, Word *open) {
-    __shared__ Fate fates[CHUNK_BOXES];
+__device__ inline void decide(const Suppressors *suppressors, int64_t count, Word *kept,
+                              Word *undecided) {
+    __shared__ Decision decisions[CHUNK_BOXES];
     for (bool waiting = true; waiting;) {
         for (const int64_t box : block_items(count)) {
-            const bool is_open = open[box / WORD_BITS] & bit_of(box);
-            fates[box] = is_open ? fate_of(threats[box], kept, open) : Fate::DROP;
+            const bool pending = undecided[box / WORD_BITS] & bit_of(box);
+            decisions[box] =
+                pending ? decision_for(suppressors[box], kept, undecided) : Decision::SUPPRESS;
         }
         __syncthreads();
         waiting = false;
         for (const int64_t word : block_items(v4d_divide_up(count, WORD_BITS))) {
-            for (Word boxes = open[word]; boxes; boxes &= boxes - 1) {
+            for (Word boxes = undecided[word]; boxes; boxes &= boxes - 1) {
                 const int bit = v4d_lowest_bit(boxes);
-                const Fate fate = fates[word * WORD_BITS + bit];
-                kept[word] |= fate == Fate::KEEP ? bit_of(bit) : 0;
-                open[word] &= fate == Fate::WAIT ? ~Word{0} : ~bit_of(bit);
+                const Decision decision = decisions[word * WORD_BITS + bit];
+                kept[word] |= decision == Decision::KEEP ? bit_of(bit) : 0;
+                undecided[word] &= decision == Decision::WAIT ? ~Word{0} : ~bit_of(bit);
             }
-            waiting = waiting || open[word];
+            waiting = waiting || undecided[word];
         }
         waiting = __syncthreads_or(waiting);
     }
@@ -67,25 +70,26 @@ __device__ inline void decide(const Threats *threats, int64_t count, Word *kept,
 
 /// One block. Appends to `all` what it keeps of the boxes from rank `begin` on.
 __global__ void __launch_bounds__(SWEEP_THREADS)
-    sweep(const Threats *threats, const Ranked *order, int64_t begin, int64_t count, Kept all) {
+    sweep(const Suppressors *suppressors, const Ranked *order, int64_t begin, int64_t count,
+          Kept all) {
     __shared__ Word kept[WORD_BITS];
-    __shared__ Word open[WORD_BITS];
-    __shared__ int64_t places[WORD_BITS];
+    __shared__ Word undecided[WORD_BITS];
+    __shared__ int64_t offsets[WORD_BITS];
     for (const int64_t word : block_items(WORD_BITS)) {
-        kept[word] = open[word] = 0;
+        kept[word] = undecided[word] = 0;
     }
     __syncthreads();
     for (const int64_t box : block_items(count)) {
-        if (!threats[box].dropped) {
-            atomicOr(open + box / WORD_BITS, bit_of(box));
+        if (!suppressors[box].suppressed) {
+            atomicOr(undecided + box / WORD_BITS, bit_of(box));
         }
     }
     __syncthreads();
-    decide(threats, count, kept, open);
+    decide(suppressors, count, kept, undecided);
     if (thread_in_block() == 0) {
         int64_t total = begin == 0 ? 0 : *all.count;
         for (int word = 0; word < WORD_BITS; word++) {
-            places[word] = total;
+            offsets[word] = total;
             total += __popcll(kept[word]);
         }
         *all.count = total;
@@ -94,7 +98,7 @@ __global__ void __launch_bounds__(SWEEP_THREADS)
     for (const int64_t box : block_items(count)) {
         const Word word = kept[box / WORD_BITS];
         if (word & bit_of(box)) {
-            const int64_t place = places[box / WORD_BITS] + __popcll(word & (bit_of(box) - 1));
+            const int64_t place = offsets[box / WORD_BITS] + __popcll(word & (bit_of(box) - 1));
             all.ranks[place] = begin + box;
             all.indices[place] = order[begin + box].index;
         }

@@ -13,9 +13,9 @@ typedef struct aligned_chunk {
 /// Prepares the chunk from `begin`, and queues the pairs whose bounds meet.
 static int64_t start_chunk(const v4d_overlap_problem *problem, int64_t begin,
                            aligned_chunk *chunk) {
-    const box_family *family = family_of(problem->kind);
+    const box_type *type = box_type_of(problem->kind);
     for (int i = 0; i < 2; i++) {
-        V4D_CPU(prepare_chunk)(&(box_set){.family = family, .source = &problem->boxes[i]}, begin,
+        V4D_CPU(prepare_chunk)(&(box_set){.type = type, .source = &problem->boxes[i]}, begin,
                                problem->result.shape[0], &chunk->boxes[i]);
     }
     const bounds_list *a = &chunk->boxes[0].set.bounds;
@@ -23,12 +23,12 @@ static int64_t start_chunk(const v4d_overlap_problem *problem, int64_t begin,
     const int64_t count = chunk->boxes[0].set.count;
     int queued = 0;
     for (int64_t box = 0; box < count; box += FLOAT_LANES) {
-        vint32 met = ~(vint32){0};
-        for (int axis = 0; axis < family->axes; axis++) {
-            met &= (v_load_floats(a->lower[axis] + box) < v_load_floats(b->upper[axis] + box)) &
+        vint32 hit = ~(vint32){0};
+        for (int axis = 0; axis < type->axes; axis++) {
+            hit &= (v_load_floats(a->lower[axis] + box) < v_load_floats(b->upper[axis] + box)) &
                    (v_load_floats(b->lower[axis] + box) < v_load_floats(a->upper[axis] + box));
         }
-        for (unsigned hits = v_lane_bits(met); hits; hits &= hits - 1, queued++) {
+        for (unsigned hits = v_lane_bits(hit); hits; hits &= hits - 1, queued++) {
             chunk->batch.first[queued] = chunk->batch.second[queued] = box + __builtin_ctz(hits);
         }
     }
@@ -42,7 +42,7 @@ static void write_results(const v4d_overlap_problem *problem, int64_t begin, ali
     pair_batch *batch = &chunk->batch;
     const bool loss = v4d_is_loss(problem->mode);
     batch->wanted = loss ? PAIR_IOU : (pair_value)problem->mode;
-    first->family->measure(first, second, batch);
+    first->type->measure(first, second, batch);
 
     double values[CHUNK_BOXES];
     for (int box = 0; box < CHUNK_BOXES; box++) {
@@ -52,24 +52,24 @@ static void write_results(const v4d_overlap_problem *problem, int64_t begin, ali
         values[batch->first[pair]] += loss ? -batch->value[pair] : batch->value[pair];
     }
     if (problem->mode == V4D_DIOU_LOSS) {
-        first->family->add_distances(first, second, values, (gradient_sums){0});
+        first->type->add_distances(first, second, values, (gradient_sums){0});
     }
     const v4d_view *result = &problem->result;
     store_reals(result->data + begin * result->item_bytes, result->dtype, values, first->count);
 }
 
 /// The gradients of each pair's own result.
-static void find_slopes(v4d_overlap_mode mode, bool measured, aligned_chunk *chunk,
-                        gradient_sums sums) {
+static void find_gradients(v4d_overlap_mode mode, bool measured, aligned_chunk *chunk,
+                           gradient_sums sums) {
     const box_set *first = &chunk->boxes[0].set;
     const box_set *second = &chunk->boxes[1].set;
     pair_batch *batch = &chunk->batch;
     for (int pair = 0; pair < batch->count; pair++) {
-        batch->slope[pair] = v4d_is_loss(mode) ? -1 : 1;
+        batch->grad_result[pair] = v4d_is_loss(mode) ? -1 : 1;
     }
     add_gradients(first, second, batch, measured, v4d_is_loss(mode) ? V4D_IOU : mode, sums);
     if (mode == V4D_DIOU_LOSS) {
-        first->family->add_distances(first, second, NULL, sums);
+        first->type->add_distances(first, second, NULL, sums);
     }
 }
 
@@ -78,11 +78,11 @@ static double factor_of(const v4d_overlap_problem *problem, int64_t box) {
     return v4d_read_float(grad->data + box * grad->strides[0], grad->dtype);
 }
 
-static void scale_slopes(const v4d_overlap_problem *problem, int64_t begin, int64_t count,
-                         double *rows) {
+static void scale_gradients(const v4d_overlap_problem *problem, int64_t begin, int64_t count,
+                            double *rows) {
     const bool wide =
         problem->boxes[0].dtype == V4D_FLOAT64 || problem->boxes[1].dtype == V4D_FLOAT64;
-    const int length = family_of(problem->kind)->gradient_doubles;
+    const int length = box_type_of(problem->kind)->gradient_doubles;
     for (int64_t box = 0; box < count; box++, rows += length) {
         const double factor = factor_of(problem, begin + box);
         for (int i = 0; i < length; i++) {
@@ -94,13 +94,13 @@ static void scale_slopes(const v4d_overlap_problem *problem, int64_t begin, int6
 /// The quick backward pass, for one set of boxes. False if there are no saved gradients to scale,
 /// or if one of them has overflowed.
 static bool scale_saved(const v4d_overlap_problem *problem, int set, int64_t begin) {
-    const bool solid = problem->kind == V4D_3D_BOXES;
+    const bool is_3d = problem->kind == V4D_3D_BOXES;
     const v4d_view *saved = &problem->saved[set];
     const v4d_view *gradient = &problem->grad_boxes[set];
-    if (!gradient->data || !saved->data || !v4d_is_dense(saved, 0, solid ? 3 : 2)) {
+    if (!gradient->data || !saved->data || !v4d_is_dense(saved, 0, is_3d ? 3 : 2)) {
         return !gradient->data;
     }
-    const int64_t length = solid ? 24 : 5;
+    const int64_t length = is_3d ? 24 : 5;
     const int64_t count = v4d_min(CHUNK_BOXES, problem->result.shape[0] - begin);
     double rows[CHUNK_BOXES * MAX_GRADIENT_DOUBLES];
     load_reals(rows, saved->data + begin * length * saved->item_bytes, saved->dtype,
@@ -124,20 +124,20 @@ static void run_chunk(const v4d_overlap_problem *problem, int64_t begin, bool fo
     if (forward) {
         write_results(problem, begin, &chunk);
     }
-    const box_family *family = family_of(problem->kind);
+    const box_type *type = box_type_of(problem->kind);
     double rows[2][CHUNK_BOXES * MAX_GRADIENT_DOUBLES];
     gradient_sums sums;
     for (int i = 0; i < 2; i++) {
-        sums.rows[i] = start_rows(family, &problem->grad_boxes[i], rows[i], count);
+        sums.rows[i] = start_rows(type, &problem->grad_boxes[i], rows[i], count);
     }
     if (sums.rows[0] || sums.rows[1]) {
-        find_slopes(problem->mode, forward, &chunk, sums);
+        find_gradients(problem->mode, forward, &chunk, sums);
     }
     for (int i = 0; i < 2; i++) {
         if (sums.rows[i] && !forward) {
-            scale_slopes(problem, begin, count, sums.rows[i]);
+            scale_gradients(problem, begin, count, sums.rows[i]);
         }
-        store_rows(family, &problem->grad_boxes[i], begin, sums.rows[i], count);
+        store_rows(type, &problem->grad_boxes[i], begin, sums.rows[i], count);
     }
 }
 
@@ -157,6 +157,6 @@ void V4D_CPU(aligned)(v4d_call *call, const v4d_overlap_problem *problem) {
     v4d_task *run = problem->backward ? backward_chunk : forward_chunk;
     const int64_t count = problem->result.shape[0];
     // Preparing both boxes makes a pair cost more than in a matrix.
-    const int workers = v4d_workers(call, 2 * count / family_of(problem->kind)->task_pairs);
+    const int workers = v4d_workers(call, 2 * count / box_type_of(problem->kind)->task_pairs);
     v4d_parallel_for(call, workers, v4d_divide_up(count, CHUNK_BOXES), run, problem);
 }

@@ -9,28 +9,28 @@
 static inline void add_gradients(const box_set *first, const box_set *second, pair_batch *batch,
                                  bool measured, v4d_overlap_mode mode, gradient_sums sums) {
     if (!measured) {
-        batch->wanted = PAIR_SHARE;
-        first->family->measure(first, second, batch);
+        batch->wanted = PAIR_IOS;
+        first->type->measure(first, second, batch);
     }
     int overlapping = 0;
     for (int pair = 0; pair < batch->count; pair++) {
         batch->first[overlapping] = batch->first[pair];
         batch->second[overlapping] = batch->second[pair];
-        batch->slope[overlapping] = batch->slope[pair];
-        batch->share[overlapping] = batch->share[pair];
-        overlapping += batch->share[pair] != 0;
+        batch->grad_result[overlapping] = batch->grad_result[pair];
+        batch->ios[overlapping] = batch->ios[pair];
+        overlapping += batch->ios[pair] != 0;
     }
     batch->count = overlapping;
     fill_last_vector(batch);
-    first->family->differentiate(first, second, batch, mode, sums);
+    first->type->differentiate(first, second, batch, mode, sums);
     batch->count = 0;
 }
 
 /// Zeroes the rows for `count` boxes and returns them, or NULL if the gradient isn't wanted.
-static inline double *start_rows(const box_family *family, const v4d_view *gradient, double *rows,
+static inline double *start_rows(const box_type *type, const v4d_view *gradient, double *rows,
                                  int64_t count) {
     return gradient->data
-               ? memset(rows, 0, (size_t)(count * family->gradient_doubles) * sizeof(double))
+               ? memset(rows, 0, (size_t)(count * type->gradient_doubles) * sizeof(double))
                : NULL;
 }
 
@@ -38,20 +38,20 @@ static inline double *start_rows(const box_family *family, const v4d_view *gradi
 enum { PADDED_ROW = V4D_RECTANGLE_FIELDS };
 
 /// Unless `rows` is NULL, they become the gradients of up to a chunk of boxes from `first` on.
-static inline void store_rows(const box_family *family, const v4d_view *gradient, int64_t first,
+static inline void store_rows(const box_type *type, const v4d_view *gradient, int64_t first,
                               const double *rows, int64_t count) {
     if (!rows) {
         return;
     }
     char *to = gradient->data + first * gradient->strides[0];
-    if (family->numbers == family->gradient_doubles) {
-        store_reals(to, gradient->dtype, rows, count * family->numbers);
+    if (type->numbers == type->gradient_doubles) {
+        store_reals(to, gradient->dtype, rows, count * type->numbers);
         return;
     }
     // Closing the gaps first makes it one run. Each row's padding is written over by the next row.
     double packed[(CHUNK_BOXES + 1) * PADDED_ROW] = {0};
     for (int64_t box = 0; box < count; box++) {
-        memcpy(packed + box * family->numbers, rows + box * PADDED_ROW, sizeof(double[PADDED_ROW]));
+        memcpy(packed + box * type->numbers, rows + box * PADDED_ROW, sizeof(double[PADDED_ROW]));
     }
-    store_reals(to, gradient->dtype, packed, count * family->numbers);
+    store_reals(to, gradient->dtype, packed, count * type->numbers);
 }

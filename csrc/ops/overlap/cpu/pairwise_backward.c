@@ -31,7 +31,7 @@ V4D_INLINE void add_chunk(const backward_job *job, int axes, const box_set *chun
     int64_t *others = longer ? batch.first : batch.second;
     for (int64_t box = 0; box < chunk->count; box++) {
         const probe bounds = probe_of(chunk, axes, box);
-        const char *slopes = grad->data + (begin + box) * grad->strides[longer];
+        const char *grad_row = grad->data + (begin + box) * grad->strides[longer];
         for (int64_t run = 0; run < job->shorter.count; run += RUN_PAIRS) {
             const int64_t length = v4d_min(job->shorter.count - run, RUN_PAIRS);
             int count = batch.count;
@@ -39,10 +39,10 @@ V4D_INLINE void add_chunk(const backward_job *job, int axes, const box_set *chun
                  hits; hits &= hits - 1) {
                 owned[count] = box;
                 others[count] = run + __builtin_ctzll(hits);
-                batch.slope[count] =
-                    v4d_read_float(slopes + others[count] * grad->strides[!longer], grad->dtype);
+                batch.grad_result[count] =
+                    v4d_read_float(grad_row + others[count] * grad->strides[!longer], grad->dtype);
                 // After a matching, most slopes are 0.
-                count += batch.slope[count] != 0;
+                count += batch.grad_result[count] != 0;
             }
             batch.count = count;
             if (count > BATCH_PAIRS - RUN_PAIRS) {
@@ -54,72 +54,72 @@ V4D_INLINE void add_chunk(const backward_job *job, int axes, const box_set *chun
 }
 
 static double *sums_of_strip(const backward_job *job, int64_t strip) {
-    return job->strip_sums + strip * job->shorter.count * job->shorter.family->gradient_doubles;
+    return job->strip_sums + strip * job->shorter.count * job->shorter.type->gradient_doubles;
 }
 
 static void run_strip(const void *argument, int64_t strip, int worker) {
     (void)worker;
     const backward_job *job = argument;
-    const box_family *family = job->shorter.family;
+    const box_type *type = job->shorter.type;
     const v4d_view *gradients = job->problem->grad_boxes;
     const int longer = job->longer;
     gradient_sums sums = {0};
     if (job->strip_sums) {
         sums.rows[!longer] =
-            start_rows(family, &gradients[!longer], sums_of_strip(job, strip), job->shorter.count);
+            start_rows(type, &gradients[!longer], sums_of_strip(job, strip), job->shorter.count);
     }
     const int64_t end = v4d_min((strip + 1) * job->strip_boxes, job->owned.count);
     for (int64_t begin = strip * job->strip_boxes; begin < end; begin += CHUNK_BOXES) {
         box_chunk chunk;
         V4D_CPU(prepare_chunk)(&job->owned, begin, end, &chunk);
         double rows[CHUNK_BOXES * MAX_GRADIENT_DOUBLES];
-        sums.rows[longer] = start_rows(family, &gradients[longer], rows, chunk.set.count);
-        if (family->axes == 2) {
+        sums.rows[longer] = start_rows(type, &gradients[longer], rows, chunk.set.count);
+        if (type->axes == 2) {
             add_chunk(job, 2, &chunk.set, begin, sums);
         } else {
             add_chunk(job, 3, &chunk.set, begin, sums);
         }
-        store_rows(family, &gradients[longer], begin, sums.rows[longer], chunk.set.count);
+        store_rows(type, &gradients[longer], begin, sums.rows[longer], chunk.set.count);
     }
 }
 
 static void add_up_strips(const void *argument, int64_t task, int worker) {
     (void)worker;
     const backward_job *job = argument;
-    const box_family *family = job->shorter.family;
+    const box_type *type = job->shorter.type;
     const int64_t begin = task * CHUNK_BOXES;
     const int64_t count = v4d_min(CHUNK_BOXES, job->shorter.count - begin);
-    double *total = job->strip_sums + begin * family->gradient_doubles;
+    double *total = job->strip_sums + begin * type->gradient_doubles;
     for (int64_t strip = 1; strip < job->strips; strip++) {
-        const double *part = sums_of_strip(job, strip) + begin * family->gradient_doubles;
-        for (int64_t at = 0; at < count * family->gradient_doubles; at += LANES) {
+        const double *part = sums_of_strip(job, strip) + begin * type->gradient_doubles;
+        for (int64_t at = 0; at < count * type->gradient_doubles; at += LANES) {
             v_store(total + at, v_load(total + at) + v_load(part + at));
         }
     }
-    store_rows(family, &job->problem->grad_boxes[!job->longer], begin, total, count);
+    store_rows(type, &job->problem->grad_boxes[!job->longer], begin, total, count);
 }
 
 void V4D_CPU(pairwise_backward)(v4d_call *call, const v4d_overlap_problem *problem) {
-    const box_family *family = family_of(problem->kind);
+    const box_type *type = box_type_of(problem->kind);
     const int64_t *sizes = problem->result.shape;
     const int longer = sizes[1] > sizes[0];
     backward_job job = {
         .problem = problem,
         .longer = longer,
-        .owned = {.family = family, .source = &problem->boxes[longer], .count = sizes[longer]},
-        .shorter = {.family = family, .source = &problem->boxes[!longer]},
+        .owned = {.type = type, .source = &problem->boxes[longer], .count = sizes[longer]},
+        .shorter = {.type = type, .source = &problem->boxes[!longer]},
     };
     if (sizes[longer] == 0 || !V4D_CPU(prepare_boxes)(call, &job.shorter)) {
         return;
     }
     const int64_t affordable = v4d_max(SUMMED_BOXES / v4d_max(sizes[!longer], 1), MIN_STRIPS);
-    const int64_t worthwhile = v4d_max(sizes[0] * sizes[1] / family->task_pairs, 1);
+    const int64_t worthwhile = v4d_max(sizes[0] * sizes[1] / type->task_pairs, 1);
     job.strip_boxes =
         v4d_divide_up(sizes[longer], v4d_min(v4d_min(affordable, worthwhile), MAX_STRIPS));
     job.strips = v4d_divide_up(sizes[longer], job.strip_boxes);
     if (problem->grad_boxes[!longer].data) {
         job.strip_sums = v4d_scratch(call, job.strips * sizes[!longer],
-                                     family->gradient_doubles * (int64_t)sizeof(double));
+                                     type->gradient_doubles * (int64_t)sizeof(double));
     }
     if (v4d_failed(call)) {
         return;

@@ -64,7 +64,7 @@ static void flush(const v4d_overlap_problem *problem, const tile *t, pair_batch 
     if (batch->count == 0) {
         return;
     }
-    t->sets[ROWS]->family->measure(t->sets[ROWS], t->sets[COLUMNS], batch);
+    t->sets[ROWS]->type->measure(t->sets[ROWS], t->sets[COLUMNS], batch);
     scatter(&problem->result, t->origin, batch, batch->value);
     if (problem->volume.data) {
         scatter(&problem->volume, t->origin, batch, batch->volume);
@@ -74,7 +74,7 @@ static void flush(const v4d_overlap_problem *problem, const tile *t, pair_batch 
 
 static void flush_runs(const tile *t, run_list *runs) {
     if (runs->count > 0) {
-        t->sets[ROWS]->family->measure_runs(t->sets[ROWS], t->sets[COLUMNS], runs);
+        t->sets[ROWS]->type->measure_runs(t->sets[ROWS], t->sets[COLUMNS], runs);
         runs->count = 0;
     }
 }
@@ -99,8 +99,8 @@ V4D_INLINE void scan_run(const v4d_overlap_problem *problem, const tile *t, int 
     const v4d_view *matrix = &problem->result;
     const box_set rows = *t->sets[ROWS];
     const bounds_list columns = t->sets[COLUMNS]->bounds;
-    const bool has_runs = rows.family->measure_runs && batch->wanted == PAIR_IOU;
-    const int64_t most = has_runs ? v4d_max(length * 3 / 4, SHORTEST_RUN) : INT64_MAX;
+    const bool has_runs = rows.type->measure_runs && batch->wanted == PAIR_IOU;
+    const int64_t min_hits = has_runs ? v4d_max(length * 3 / 4, SHORTEST_RUN) : INT64_MAX;
     run_list runs;
     runs.column = column;
     runs.length = length;
@@ -109,16 +109,16 @@ V4D_INLINE void scan_run(const v4d_overlap_problem *problem, const tile *t, int 
     for (int64_t first = t->begin[ROWS]; first < t->end[ROWS]; first += RUN_ROWS) {
         const int64_t height = v4d_min(t->end[ROWS] - first, RUN_ROWS);
         uint64_t hits[RUN_ROWS];
-        uint64_t met = 0;
+        uint64_t hit = 0;
         for (int64_t i = 0; i < height; i++) {
             const probe box = probe_of(&rows, axes, first + i);
             hits[i] = scan_bounds(&columns, axes, &box, column, length);
-            met |= (uint64_t)(hits[i] != 0) << i;
+            hit |= (uint64_t)(hits[i] != 0) << i;
         }
-        for (; met; met &= met - 1) {
-            const int64_t i = __builtin_ctzll(met);
+        for (; hit; hit &= hit - 1) {
+            const int64_t i = __builtin_ctzll(hit);
             const int64_t row = first + i;
-            if (__builtin_popcountll(hits[i]) >= most) {
+            if (__builtin_popcountll(hits[i]) >= min_hits) {
                 runs.rows[runs.count] = row;
                 runs.hits[runs.count] = hits[i];
                 runs.results[runs.count++] =
@@ -151,7 +151,7 @@ V4D_INLINE void scan_tile(const v4d_overlap_problem *problem, const tile *t, int
 }
 
 static void measure_tile(const v4d_overlap_problem *problem, const tile *t) {
-    if (t->sets[ROWS]->family->axes == 2) {
+    if (t->sets[ROWS]->type->axes == 2) {
         scan_tile(problem, t, 2);
     } else {
         scan_tile(problem, t, 3);
@@ -194,9 +194,9 @@ static void run_tile(const void *argument, int64_t task, int worker) {
 
 static void plan_tiles(iou_job *job, int threads) {
     const int64_t counts[2] = {job->sets[ROWS].count, job->sets[COLUMNS].count};
-    const int64_t fair_share = counts[ROWS] * counts[COLUMNS] / TILES_PER_THREAD / threads;
+    const int64_t even_split = counts[ROWS] * counts[COLUMNS] / TILES_PER_THREAD / threads;
     const int64_t pairs =
-        v4d_min(v4d_max(fair_share, job->sets[ROWS].family->task_pairs), TILE_PAIRS);
+        v4d_min(v4d_max(even_split, job->sets[ROWS].type->task_pairs), TILE_PAIRS);
     const int longer = counts[ROWS] < counts[COLUMNS] ? COLUMNS : ROWS;
     // A box's record can depend on its place in a chunk, so neither may depend on the threads.
     if (counts[longer] >= STREAMED_BOXES && counts[!longer] <= TILE_PAIRS / CHUNK_BOXES) {
@@ -214,7 +214,7 @@ static void plan_tiles(iou_job *job, int threads) {
 }
 
 void V4D_CPU(pairwise_forward)(v4d_call *call, const v4d_overlap_problem *problem) {
-    const box_family *family = family_of(problem->kind);
+    const box_type *type = box_type_of(problem->kind);
     const int64_t rows = problem->result.shape[0];
     const int64_t columns = problem->result.shape[1];
     if (rows * columns == 0) {
@@ -222,8 +222,8 @@ void V4D_CPU(pairwise_forward)(v4d_call *call, const v4d_overlap_problem *proble
     }
     iou_job job = {
         .problem = problem,
-        .sets = {{.family = family, .source = &problem->boxes[0], .count = rows},
-                 {.family = family, .source = &problem->boxes[1], .count = columns}},
+        .sets = {{.type = type, .source = &problem->boxes[0], .count = rows},
+                 {.type = type, .source = &problem->boxes[1], .count = columns}},
     };
     plan_tiles(&job, call->host.threads);
     for (int side = ROWS; side <= COLUMNS; side++) {

@@ -6,11 +6,11 @@
 
 namespace {
 
-template <typename Family> struct Aligned {
+template <typename BoxType> struct Aligned {
     static constexpr bool ALIGNED = true;
-    using Gradients = double[2][Family::NUMBERS];
+    using Gradients = double[2][BoxType::NUMBERS];
 
-    BoxSet<Family> first, second;
+    BoxSet<BoxType> first, second;
     v4d_overlap_mode mode; ///< of a loss, that of the IoU in it
     bool loss, with_distance, forward;
     v4d_view result; ///< in the backward pass, its gradient
@@ -26,21 +26,21 @@ template <typename Family> struct Aligned {
         return true;
     }
 
-    __device__ void take(int64_t pair, const Overlap &overlap) const {
+    __device__ void handle(int64_t pair, const Overlap &overlap) const {
         Gradients gradients = {};
-        if (has_targets() && overlap.share != 0) {
-            Family::differentiate(first[pair], second[pair], mode, overlap.share, loss ? -1 : 1,
-                                  gradients);
+        if (has_targets() && overlap.ios != 0) {
+            BoxType::differentiate(first[pair], second[pair], mode, overlap.ios, loss ? -1 : 1,
+                                   gradients);
         }
         write(pair, overlap.value, gradients);
     }
 
-    __device__ void take_hulls(int64_t pair, int64_t /*column*/) const {
+    __device__ void handle_hulls(int64_t pair, int64_t /*column*/) const {
         Gradients gradients = {};
         if (has_targets()) {
-            Family::differentiate_hulls(first[pair], second[pair], mode, loss ? -1 : 1, gradients);
+            BoxType::differentiate_hulls(first[pair], second[pair], mode, loss ? -1 : 1, gradients);
         }
-        write(pair, forward ? Family::measure_hulls(first[pair], second[pair], mode).value : 0,
+        write(pair, forward ? BoxType::measure_hulls(first[pair], second[pair], mode).value : 0,
               gradients);
     }
 
@@ -52,8 +52,8 @@ template <typename Family> struct Aligned {
     __device__ void write(int64_t pair, double value, Gradients gradients) const {
         value = loss ? 1 - value : value;
         if (with_distance) {
-            value += Family::add_distance(first[pair], second[pair],
-                                          has_targets() ? gradients : nullptr);
+            value += BoxType::add_distance(first[pair], second[pair],
+                                           has_targets() ? gradients : nullptr);
         }
         if (forward) {
             write_element(result, pair, value);
@@ -63,7 +63,7 @@ template <typename Family> struct Aligned {
     }
 
     __device__ void write_gradient(const v4d_view &target, int64_t pair,
-                                   const double *slopes) const {
+                                   const double *gradient) const {
         if (!target.data) {
             return;
         }
@@ -71,46 +71,46 @@ template <typename Family> struct Aligned {
         const double factor =
             forward ? 1 : read_real(result.data + pair * result.strides[0], result.dtype);
 #pragma unroll 1
-        for (int i = 0; i < Family::NUMBERS; i++) {
-            write_element(target, pair * Family::NUMBERS + i,
-                          v4d_scale_gradient(slopes[i], factor, wide));
+        for (int i = 0; i < BoxType::NUMBERS; i++) {
+            write_element(target, pair * BoxType::NUMBERS + i,
+                          v4d_scale_gradient(gradient[i], factor, wide));
         }
     }
 };
 
-template <typename Family>
+template <typename BoxType>
 __global__ void __launch_bounds__(BOX_THREADS)
-    visit_aligned(Aligned<Family> job, Deferred deferred) {
+    visit_aligned(Aligned<BoxType> job, Deferred deferred) {
     for (const int64_t pair : grid_items(job.first.count())) {
         Overlap overlap{};
-        if (job.first.bounds[pair].meet(job.second.bounds[pair])) {
-            overlap = Family::measure(job.first[pair], job.second[pair], job.mode);
+        if (job.first.bounds[pair].intersect(job.second.bounds[pair])) {
+            overlap = BoxType::measure(job.first[pair], job.second[pair], job.mode);
         }
-        job.take(pair, overlap);
-        if (Family::HAS_HULLS && overlap.needs_hulls) {
+        job.handle(pair, overlap);
+        if (BoxType::HAS_HULLS && overlap.needs_hulls) {
             deferred.rows.add(pair);
         }
     }
 }
 
-template <typename Family> void aligned(v4d_call *call, const v4d_overlap_problem *problem) {
+template <typename BoxType> void aligned(v4d_call *call, const v4d_overlap_problem *problem) {
     const int64_t count = problem->result.shape[0];
     const bool loss = v4d_is_loss(problem->mode);
     Queue queue(call);
-    const Aligned<Family> job{BoxSet<Family>::take(queue, problem->boxes[0]),
-                              BoxSet<Family>::take(queue, problem->boxes[1]),
-                              loss ? V4D_IOU : problem->mode,
-                              loss,
-                              problem->mode == V4D_DIOU_LOSS,
-                              !problem->backward,
-                              problem->result,
-                              {problem->grad_boxes[0], problem->grad_boxes[1]}};
-    const Deferred deferred = Deferred::take<Family>(queue, count, 0);
+    const Aligned<BoxType> job{BoxSet<BoxType>::take(queue, problem->boxes[0]),
+                               BoxSet<BoxType>::take(queue, problem->boxes[1]),
+                               loss ? V4D_IOU : problem->mode,
+                               loss,
+                               problem->mode == V4D_DIOU_LOSS,
+                               !problem->backward,
+                               problem->result,
+                               {problem->grad_boxes[0], problem->grad_boxes[1]}};
+    const Deferred deferred = Deferred::take<BoxType>(queue, count, 0);
     deferred.clear(queue);
     prepare(queue, job.first, job.second);
-    queue.launch(visit_aligned<Family>, v4d_divide_up(count, BOX_THREADS), BOX_THREADS, job,
+    queue.launch(visit_aligned<BoxType>, v4d_divide_up(count, BOX_THREADS), BOX_THREADS, job,
                  deferred);
-    finish_hulls<Family>(queue, job, deferred, count);
+    finish_hulls<BoxType>(queue, job, deferred, count);
 }
 
 } // namespace

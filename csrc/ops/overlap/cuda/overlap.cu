@@ -1,22 +1,22 @@
+#include "geometry/cuda/boxes_3d.cuh"
 #include "geometry/cuda/rotated_boxes.cuh"
-#include "geometry/cuda/solid_boxes.cuh"
 #include "ops/overlap/cuda/aligned.cuh"
 #include "ops/overlap/cuda/pairwise.cuh"
 
 namespace {
 
-template <typename Family> void overlap(v4d_call *call, const v4d_overlap_problem *problem) {
+template <typename BoxType> void overlap(v4d_call *call, const v4d_overlap_problem *problem) {
     if (problem->aligned) {
-        aligned<Family>(call, problem);
+        aligned<BoxType>(call, problem);
     } else if (problem->backward) {
-        pairwise_backward<Family>(call, problem);
+        pairwise_backward<BoxType>(call, problem);
     } else {
-        pairwise_forward<Family>(call, problem);
+        pairwise_forward<BoxType>(call, problem);
     }
 }
 
 void run(v4d_call *call, const v4d_overlap_problem &problem) {
-    (problem.kind == V4D_3D_BOXES ? overlap<Solid> : overlap<Rotated>)(call, &problem);
+    (problem.kind == V4D_3D_BOXES ? overlap<Box3d> : overlap<RotatedBox>)(call, &problem);
 }
 
 const Registration registration("overlap", with_problem<v4d_overlap_problem, run>);

@@ -8,7 +8,7 @@
 // stretch exactly, and no polygon is built.
 #pragma once
 
-#include "geometry/flows.h"
+#include "geometry/affine_gradient.h"
 
 enum { V4D_BANDS = 4 };
 
@@ -22,12 +22,12 @@ V4D_INLINE void v4d_keep_between(v4d_face_line *line, vreal one, vreal other) {
     line->end = v_min(line->end, v_max(one, other));
 }
 
-/// `closing` is 1 / (b's slope - a's).
-V4D_INLINE void v4d_cross_bands(v4d_face_line a[2], v4d_face_line b[2], vreal closing) {
+/// `inverse_gap` is 1 / (b's slope - a's).
+V4D_INLINE void v4d_cross_bands(v4d_face_line a[2], v4d_face_line b[2], vreal inverse_gap) {
     vreal crossings[2][2];
     for (int i = 0; i < 2; i++) {
         for (int j = 0; j < 2; j++) {
-            crossings[i][j] = (a[i].height - b[j].height) * closing;
+            crossings[i][j] = (a[i].height - b[j].height) * inverse_gap;
         }
     }
     for (int i = 0; i < 2; i++) {
@@ -56,7 +56,7 @@ V4D_INLINE void v4d_add_under_line(v4d_moments *sum, v4d_face_line line, vreal s
 
 /// What the two faces across one axis have in common.
 typedef struct v4d_face_bands {
-    vreal slopes[V4D_BANDS], closing[V4D_BANDS][V4D_BANDS];
+    vreal slopes[V4D_BANDS], inverse_gap[V4D_BANDS][V4D_BANDS];
     vreal rates[3], variations[3]; ///< of each slab: dt per unit of it, and its range on a face
 } v4d_face_bands;
 
@@ -73,7 +73,7 @@ V4D_INLINE void v4d_plan_bands(int n, const v4d_affine *slabs, int s, int t,
     for (int j = 1; j <= n; j++) {
 #pragma GCC unroll 3
         for (int i = 0; i < j; i++) {
-            bands->closing[i][j] = v_safe_reciprocal(bands->slopes[j] - bands->slopes[i]);
+            bands->inverse_gap[i][j] = v_safe_reciprocal(bands->slopes[j] - bands->slopes[i]);
         }
     }
 }
@@ -81,7 +81,7 @@ V4D_INLINE void v4d_plan_bands(int n, const v4d_affine *slabs, int s, int t,
 V4D_INLINE v4d_moments v4d_face_moments(int n, const v4d_affine *slabs, const v4d_face_bands *bands,
                                         int axis, real side, vreal tolerance) {
     const vreal one = v_splat(1);
-    vreal credit = one;
+    vreal weight = one;
     v4d_face_line lines[V4D_BANDS][2];
     lines[n][0] = (v4d_face_line){-one, -one, one};
     lines[n][1] = (v4d_face_line){one, -one, one};
@@ -89,7 +89,7 @@ V4D_INLINE v4d_moments v4d_face_moments(int n, const v4d_affine *slabs, const v4
     for (int i = 0; i < n; i++) {
         vreal middle = slabs->at[i][V4D_CONSTANT] + side * slabs->at[i][axis];
         vmask in_plane = v4d_side_in_plane(middle, bands->variations[i], tolerance);
-        credit = v_select(in_plane, v_splat(0.5), credit);
+        weight = v_select(in_plane, v_splat(0.5), weight);
         middle = v_select(in_plane, v_splat(0), middle);
         vreal from = (-1 - middle) * bands->rates[i];
         vreal to = (1 - middle) * bands->rates[i];
@@ -100,7 +100,7 @@ V4D_INLINE v4d_moments v4d_face_moments(int n, const v4d_affine *slabs, const v4
     for (int j = 1; j <= n; j++) {
 #pragma GCC unroll 3
         for (int i = 0; i < j; i++) {
-            v4d_cross_bands(lines[i], lines[j], bands->closing[i][j]);
+            v4d_cross_bands(lines[i], lines[j], bands->inverse_gap[i][j]);
         }
     }
     v4d_moments sum = {0};
@@ -109,10 +109,10 @@ V4D_INLINE v4d_moments v4d_face_moments(int n, const v4d_affine *slabs, const v4
         v4d_add_under_line(&sum, lines[i][0], bands->slopes[i], -1);
         v4d_add_under_line(&sum, lines[i][1], bands->slopes[i], 1);
     }
-    return (v4d_moments){credit * sum.area, credit * sum.s, credit * sum.t};
+    return (v4d_moments){weight * sum.area, weight * sum.s, weight * sum.t};
 }
 
-V4D_INLINE v4d_flows v4d_cube_flows(const v4d_affine *slabs, vreal tolerance) {
+V4D_INLINE v4d_affine_gradient v4d_cube_gradient(const v4d_affine *slabs, vreal tolerance) {
     v4d_face_bands bands[3];
     for (int k = 0; k < 3; k++) {
         v4d_plan_bands(3, slabs, (k + 1) % 3, (k + 2) % 3, &bands[k]);
@@ -123,48 +123,48 @@ V4D_INLINE v4d_flows v4d_cube_flows(const v4d_affine *slabs, vreal tolerance) {
         faces[face] =
             v4d_face_moments(3, slabs, &bands[face % 3], face % 3, face < 3 ? 1 : -1, tolerance);
     }
-    v4d_flows flows;
+    v4d_affine_gradient by_affine;
     for (int k = 0; k < 3; k++) {
         // The cube's volume is 8.
-        flows.at[k][V4D_CONSTANT] = (faces[k].area - faces[k + 3].area) * (1.0 / 16);
-        flows.at[k][k] = (faces[k].area + faces[k + 3].area) * (1.0 / 16);
-        flows.at[k][(k + 1) % 3] = (faces[k].s - faces[k + 3].s) * (1.0 / 48);
-        flows.at[k][(k + 2) % 3] = (faces[k].t - faces[k + 3].t) * (1.0 / 48);
+        by_affine.at[k][V4D_CONSTANT] = (faces[k].area - faces[k + 3].area) * (1.0 / 16);
+        by_affine.at[k][k] = (faces[k].area + faces[k + 3].area) * (1.0 / 16);
+        by_affine.at[k][(k + 1) % 3] = (faces[k].s - faces[k + 3].s) * (1.0 / 48);
+        by_affine.at[k][(k + 2) % 3] = (faces[k].t - faces[k + 3].t) * (1.0 / 48);
     }
-    return flows;
+    return by_affine;
 }
 
 /// The same where the third slab bounds only z and the others only x and y: a polygon and a height.
-V4D_INLINE v4d_flows v4d_prism_flows(const v4d_affine *slabs, vreal tolerance) {
+V4D_INLINE v4d_affine_gradient v4d_prism_gradient(const v4d_affine *slabs, vreal tolerance) {
     const vreal one = v_splat(1);
     const vreal zero = v_splat(0);
     const vreal offset = slabs->at[2][V4D_CONSTANT];
     const vreal rate = v_safe_reciprocal(slabs->at[2][2]);
     const vreal from = v_clamp((-1 - offset) * rate, one);
     const vreal to = v_clamp((1 - offset) * rate, one);
-    vreal credits[2];
+    vreal weights[2];
 #pragma GCC unroll 2
     for (int top = 0; top < 2; top++) {
         vreal middle = top ? offset + slabs->at[2][2] : offset - slabs->at[2][2];
-        credits[top] = v_select(v4d_side_in_plane(middle, zero, tolerance), v_splat(0.5),
+        weights[top] = v_select(v4d_side_in_plane(middle, zero, tolerance), v_splat(0.5),
                                 v_select(v_abs(middle) < 1, one, zero));
     }
     v4d_face_bands bands;
     v4d_plan_bands(2, slabs, 0, 1, &bands);
     const v4d_moments base = v4d_face_moments(2, slabs, &bands, 2, 0, zero);
-    const v4d_flows sides = v4d_square_flows(slabs, tolerance);
+    const v4d_affine_gradient sides = v4d_square_gradient(slabs, tolerance);
     const vreal height = 0.5 * v_abs(to - from);
-    v4d_flows flows;
+    v4d_affine_gradient by_affine;
 #pragma GCC unroll 2
     for (int k = 0; k < 2; k++) {
-        flows.at[k][0] = height * sides.at[k][0];
-        flows.at[k][1] = height * sides.at[k][1];
-        flows.at[k][V4D_CONSTANT] = height * sides.at[k][V4D_CONSTANT];
-        flows.at[k][2] = 0.5 * (from + to) * flows.at[k][V4D_CONSTANT];
+        by_affine.at[k][0] = height * sides.at[k][0];
+        by_affine.at[k][1] = height * sides.at[k][1];
+        by_affine.at[k][V4D_CONSTANT] = height * sides.at[k][V4D_CONSTANT];
+        by_affine.at[k][2] = 0.5 * (from + to) * by_affine.at[k][V4D_CONSTANT];
     }
-    flows.at[2][0] = (credits[1] - credits[0]) * base.s * (1.0 / 48);
-    flows.at[2][1] = (credits[1] - credits[0]) * base.t * (1.0 / 48);
-    flows.at[2][2] = (credits[1] + credits[0]) * base.area * (1.0 / 16);
-    flows.at[2][V4D_CONSTANT] = (credits[1] - credits[0]) * base.area * (1.0 / 16);
-    return flows;
+    by_affine.at[2][0] = (weights[1] - weights[0]) * base.s * (1.0 / 48);
+    by_affine.at[2][1] = (weights[1] - weights[0]) * base.t * (1.0 / 48);
+    by_affine.at[2][2] = (weights[1] + weights[0]) * base.area * (1.0 / 16);
+    by_affine.at[2][V4D_CONSTANT] = (weights[1] - weights[0]) * base.area * (1.0 / 16);
+    return by_affine;
 }

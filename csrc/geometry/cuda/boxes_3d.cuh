@@ -31,7 +31,7 @@ __device__ __noinline__ void read_corners(Source source, v4d_corners *corners) {
     }
 }
 
-__device__ __noinline__ bool are_one_box(Source a, Source b) {
+__device__ __noinline__ bool are_identical(Source a, Source b) {
     v4d_corners corners[2];
     read_corners(a, &corners[0]);
     read_corners(b, &corners[1]);
@@ -42,7 +42,7 @@ __device__ double value_in(v4d_overlap_mode mode, double iou, double iof, double
     return mode == V4D_IOU ? iou : mode == V4D_IOF ? iof : volume;
 }
 
-struct Solid {
+struct Box3d {
     static constexpr int AXES = 3, NUMBERS = V4D_CORNER_NUMBERS;
     static constexpr bool HAS_HULLS = true;
     using Record = Fit;
@@ -52,17 +52,17 @@ struct Solid {
         read_corners(source, &corners);
         v4d_point3 lower = {HUGE_VAL, HUGE_VAL, HUGE_VAL};
         v4d_point3 upper = {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL};
-        bool solid = true;
+        bool has_volume = true;
         for (const v4d_xyz &c : corners.at) {
             lower = {v_min(lower.x, c.x), v_min(lower.y, c.y), v_min(lower.z, c.z)};
             upper = {v_max(upper.x, c.x), v_max(upper.y, c.y), v_max(upper.z, c.z)};
-            solid = solid && isfinite(c.x) && isfinite(c.y) && isfinite(c.z);
+            has_volume = has_volume && isfinite(c.x) && isfinite(c.y) && isfinite(c.z);
         }
-        solid = solid && lower.x < upper.x && lower.y < upper.y && lower.z < upper.z;
+        has_volume = has_volume && lower.x < upper.x && lower.y < upper.y && lower.z < upper.z;
         const v4d_point3 ulps = {ulp_within(lower.x, upper.x, source.dtype),
                                  ulp_within(lower.y, upper.y, source.dtype),
                                  ulp_within(lower.z, upper.z, source.dtype)};
-        const bool valid = solid && fit(corners, ulps, record);
+        const bool valid = has_volume && fit(corners, ulps, record);
         Bounds<AXES> bounds;
         bounds.set(0, lower.x, upper.x, valid);
         bounds.set(1, lower.y, upper.y, valid);
@@ -77,8 +77,8 @@ struct Solid {
         }
         const double value = value_in(mode, found.iou, found.iof, found.volume);
         const bool same = v_any(found.concentric) && value != 1 && mode != V4D_INTERSECTION &&
-                          are_one_box(a.source, b.source);
-        return {same ? 1 : value, found.volume, found.share, false};
+                          are_identical(a.source, b.source);
+        return {same ? 1 : value, found.volume, found.ios, false};
     }
 
     static __device__ __noinline__ Overlap measure_hulls(Box<Record> a, Box<Record> b,
@@ -91,31 +91,34 @@ struct Solid {
     }
 
     static __device__ __noinline__ void differentiate(Box<Record> a, Box<Record> b,
-                                                      v4d_overlap_mode mode, double share,
-                                                      double slope, double gradients[2][NUMBERS]) {
-        v4d_flows flows[2];
-        v4d_flows_of_fits(a.record, b.record, share, mode, slope, flows);
+                                                      v4d_overlap_mode mode, double ios,
+                                                      double grad_result,
+                                                      double gradients[2][NUMBERS]) {
+        v4d_affine_gradient by_affine[2];
+        v4d_differentiate_fits(a.record, b.record, ios, mode, grad_result, by_affine);
 #pragma unroll 1
         for (int i = 0; i < 2; i++) {
             double numbers[NUMBERS];
             read_numbers(i ? b.source : a.source, numbers);
-            v4d_gradient_of_fit(i ? b.record : a.record, &flows[i], numbers);
+            v4d_gradient_of_fit(i ? b.record : a.record, &by_affine[i], numbers);
             add_numbers<NUMBERS>(gradients[i], numbers);
         }
     }
 
     static __device__ __noinline__ void differentiate_hulls(Box<Record> a, Box<Record> b,
-                                                            v4d_overlap_mode mode, double slope,
+                                                            v4d_overlap_mode mode,
+                                                            double grad_result,
                                                             double gradients[2][NUMBERS]) {
         V4D_BULKY v4d_corners corners[2];
-        V4D_BULKY v4d_hull_slopes hulls;
+        V4D_BULKY v4d_hull_gradients hulls;
         read_corners(a.source, &corners[0]);
         read_corners(b.source, &corners[1]);
-        if (v4d_hull_overlap_slopes(&corners[0], &corners[1], mode, &hulls)) {
-            const v4d_mode_slopes by = v4d_slopes_of_mode(
-                mode, {hulls.share, hulls.ratio, hulls.smaller_volume, hulls.smaller == 0}, slope);
+        if (v4d_differentiate_hulls(&corners[0], &corners[1], mode, &hulls)) {
+            const v4d_mode_derivatives by = v4d_differentiate_mode(
+                mode, {hulls.ios, hulls.ratio, hulls.smaller_volume, hulls.smaller == 0},
+                grad_result);
             for (int i = 0; i < 2; i++) {
-                v4d_add_hull_gradient(&hulls, i, by.shared,
+                v4d_add_hull_gradient(&hulls, i, by.intersection,
                                       i == hulls.smaller ? by.smaller : by.larger, gradients[i]);
             }
         }
@@ -134,7 +137,8 @@ struct Solid {
 #pragma unroll 1
         for (int i = 0; i < 2 && gradients && v_any(penalty.defined); i++) {
             read_numbers(i ? b.source : a.source, numbers);
-            v4d_gradient_of_extents(extents[i], penalty.slopes[i], penalty.magnification, numbers);
+            v4d_gradient_of_extents(extents[i], penalty.gradients[i], penalty.magnification,
+                                    numbers);
             add_numbers<NUMBERS>(gradients[i], numbers);
         }
         return penalty.value;
@@ -161,7 +165,7 @@ struct Solid {
                 ordered[i] = {corner.x, corner.y, corner.z};
             }
             const v4d_fit found = v4d_fit_box(ordered, ulps);
-            if (again || found.box.bend != V4D_NO_FIT) {
+            if (again || found.box.distortion != V4D_NO_FIT) {
                 *box = found.box;
                 return !v_any(found.flat);
             }

@@ -1,5 +1,5 @@
 // The family of 3D boxes: parallelepipeds a vector of pairs at a time, and other hulls one by one.
-#include "geometry/cpu/solid_boxes.h"
+#include "geometry/cpu/boxes_3d.h"
 
 /// The corners of a vector of boxes, and for each the order in which they may be a parallelepiped.
 typedef struct box_lanes {
@@ -33,7 +33,7 @@ V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_COR
 
 typedef struct extent {
     v4d_point3 lower, upper;
-    vmask solid; ///< finite, and not flat along an axis
+    vmask has_volume; ///< finite, and not flat along an axis
 } extent;
 
 V4D_INLINE extent extent_of(const v4d_point3 corners[V4D_CORNERS]) {
@@ -74,13 +74,13 @@ static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t fir
     const v4d_parallelepiped *shape = &fit.box.shape;
     store_records(set, first, RECORD_DOUBLES,
                   (vreal[]){XYZ(fit.box.anchor), XYZ(shape->centre), XYZ(shape->axes[0]),
-                            XYZ(shape->axes[1]), XYZ(shape->axes[2]), fit.box.bend});
-    const vmask valid = bounds.solid & ~fit.flat;
+                            XYZ(shape->axes[1]), XYZ(shape->axes[2]), fit.box.distortion});
+    const vmask valid = bounds.has_volume & ~fit.flat;
     store_bounds(set, first, 0, bounds.lower.x, bounds.upper.x, valid);
     store_bounds(set, first, 1, bounds.lower.y, bounds.upper.y, valid);
     store_bounds(set, first, 2, bounds.lower.z, bounds.upper.z, valid);
     // Flat boxes too: in the wrong order, a thin one can look flat.
-    return bounds.solid & (fit.box.bend == V4D_NO_FIT);
+    return bounds.has_volume & (fit.box.distortion == V4D_NO_FIT);
 }
 
 static void prepare(const box_set *set, int64_t begin, int64_t end) {
@@ -93,10 +93,10 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += LANES) {
         prefetch_sources(set, first + PREFETCH_BOXES);
         load_corners(set, lanes_from(first).at, boxes.numbers);
-        const vmask misread = fit_lanes(set, first, &boxes);
-        if (v_any(misread)) {
+        const vmask unfitted = fit_lanes(set, first, &boxes);
+        if (v_any(unfitted)) {
             for (int lane = 0; lane < LANES; lane++) {
-                if (misread[lane]) {
+                if (unfitted[lane]) {
                     v4d_corners corners;
                     read_corners(set, first + lane, &corners);
                     v4d_find_corner_order(&corners, boxes.orders[lane]);
@@ -110,8 +110,8 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
 }
 
 /// Finishes a pair from its corners: by its hulls, or by seeing whether the two are one box.
-static void settle(const box_set *first, const box_set *second, pair_batch *batch, int pair,
-                   bool needs_hulls) {
+static void finish_from_corners(const box_set *first, const box_set *second, pair_batch *batch,
+                                int pair, bool needs_hulls) {
     v4d_corners a;
     v4d_corners b;
     read_corners(first, batch->first[pair], &a);
@@ -144,18 +144,18 @@ typedef struct tilted_queue {
     int count;
 } tilted_queue;
 
-static void flush_tilted(tilted_queue *queue, double *shares) {
+static void flush_tilted(tilted_queue *queue, double *ios) {
     const vreal found = measure_tilted(&queue->shapes);
     for (int lane = 0; lane < queue->count; lane++) {
-        shares[queue->pairs[lane]] = found[lane];
+        ios[queue->pairs[lane]] = found[lane];
     }
     queue->count = 0;
 }
 
 V4D_INLINE void queue_tilted(tilted_queue *queue, const shape_lanes *shapes, int pair,
-                             unsigned lanes, double *shares) {
+                             unsigned lanes, double *ios) {
     if (lanes == (1U << LANES) - 1) {
-        v_store(shares + pair, measure_tilted(shapes));
+        v_store(ios + pair, measure_tilted(shapes));
         return;
     }
     for (; lanes; lanes &= lanes - 1) {
@@ -166,57 +166,57 @@ V4D_INLINE void queue_tilted(tilted_queue *queue, const shape_lanes *shapes, int
         }
         queue->pairs[queue->count++] = pair + lane;
         if (queue->count == LANES) {
-            flush_tilted(queue, shares);
+            flush_tilted(queue, ios);
         }
     }
 }
 
-static void find_shares(const box_set *first, const box_set *second, pair_batch *batch,
-                        v4d_fitted_pair *related) {
+static void find_ios(const box_set *first, const box_set *second, pair_batch *batch,
+                     v4d_fitted_pair *classified) {
     tilted_queue queue = {0};
-    for (int pair = 0; pair < batch->count; pair += LANES, related++) {
+    for (int pair = 0; pair < batch->count; pair += LANES, classified++) {
         record_lanes a;
         record_lanes b;
         load_fits(first, batch->first + pair, &a);
         load_fits(second, batch->second + pair, &b);
         shape_lanes larger;
-        vreal share;
-        v4d_relate_fitted_boxes(&a.box, &b.box, related, &larger.shape, &share);
-        v_store(batch->share + pair, share);
-        queue_tilted(&queue, &larger, pair, lanes_of(related->tilted, batch->count - pair),
-                     batch->share);
+        vreal ios;
+        v4d_classify_fitted_pair(&a.box, &b.box, classified, &larger.shape, &ios);
+        v_store(batch->ios + pair, ios);
+        queue_tilted(&queue, &larger, pair, lanes_of(classified->tilted, batch->count - pair),
+                     batch->ios);
     }
     if (queue.count > 0) {
-        flush_tilted(&queue, batch->share);
+        flush_tilted(&queue, batch->ios);
     }
 }
 
 static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
-    v4d_fitted_pair related[BATCH_PAIRS / LANES];
+    v4d_fitted_pair classified[BATCH_PAIRS / LANES];
     fill_last_vector(batch);
-    find_shares(first, second, batch, related);
+    find_ios(first, second, batch, classified);
     for (int pair = 0; pair < batch->count; pair += LANES) {
         const v4d_fitted_overlap overlap =
-            v4d_overlap_of_pair(&related[pair / LANES], v_load(batch->share + pair));
+            v4d_overlap_of_pair(&classified[pair / LANES], v_load(batch->ios + pair));
         v_store(batch->volume + pair, overlap.volume);
-        v_store(batch->share + pair,
-                v_select(overlap.needs_hulls, v_splat(NEEDS_HULLS), overlap.share));
-        if (batch->wanted == PAIR_SHARE) {
+        v_store(batch->ios + pair,
+                v_select(overlap.needs_hulls, v_splat(NEEDS_HULLS), overlap.ios));
+        if (batch->wanted == PAIR_IOS) {
             continue;
         }
         const vreal value = batch->wanted == PAIR_IOU   ? overlap.iou
                             : batch->wanted == PAIR_IOF ? overlap.iof
                                                         : overlap.volume;
         v_store(batch->value + pair, value);
-        const vmask unsettled = overlap.needs_hulls | (overlap.concentric & (value != 1));
-        for (unsigned rest = lanes_of(unsettled, batch->count - pair); rest; rest &= rest - 1) {
+        const vmask unfinished = overlap.needs_hulls | (overlap.concentric & (value != 1));
+        for (unsigned rest = lanes_of(unfinished, batch->count - pair); rest; rest &= rest - 1) {
             const int lane = __builtin_ctz(rest);
-            settle(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
+            finish_from_corners(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
         }
     }
 }
 
-const box_family V4D_CPU(solid_boxes) = {
+const box_type V4D_CPU(boxes_3d) = {
     .axes = 3,
     .record_doubles = RECORD_DOUBLES,
     .numbers = V4D_CORNER_NUMBERS,
@@ -225,6 +225,6 @@ const box_family V4D_CPU(solid_boxes) = {
     .task_boxes = 512,
     .prepare = prepare,
     .measure = measure,
-    .differentiate = V4D_CPU(differentiate_solid),
-    .add_distances = V4D_CPU(add_solid_distances),
+    .differentiate = V4D_CPU(differentiate_3d),
+    .add_distances = V4D_CPU(add_3d_distances),
 };

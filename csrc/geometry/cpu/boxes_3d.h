@@ -7,11 +7,10 @@
 #include "geometry/hull/hull.h"
 #include "geometry/parallelepiped/box_fit.h"
 
-void V4D_CPU(differentiate_solid)(const box_set *first, const box_set *second,
-                                  const pair_batch *batch, v4d_overlap_mode mode,
-                                  gradient_sums sums);
-void V4D_CPU(add_solid_distances)(const box_set *first, const box_set *second, double *values,
-                                  gradient_sums sums);
+void V4D_CPU(differentiate_3d)(const box_set *first, const box_set *second, const pair_batch *batch,
+                               v4d_overlap_mode mode, gradient_sums sums);
+void V4D_CPU(add_3d_distances)(const box_set *first, const box_set *second, double *values,
+                               gradient_sums sums);
 
 enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal) };
 _Static_assert(sizeof(v4d_fitted_box) <= MAX_RECORD_DOUBLES * sizeof(vreal),
