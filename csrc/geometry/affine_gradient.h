@@ -1,33 +1,35 @@
 // How the overlap of two boxes changes as they move, in two or three dimensions.
 //
-// The smaller box is the cube [-1, 1]^n, and the larger is where n slabs cross. The shared volume
-// grows by the flux of each box's velocity through its part of the shared boundary. Only the cube's
-// part is measured: moving both boxes by one affine map just scales the volume, and that gives the
-// other part. So where faces coincide, whatever one box isn't credited with the other is.
+// A slab is the region between two parallel planes (lines, in 2D). The smaller box is mapped to the
+// cube [-1, 1]^n, and the larger is the intersection of n slabs. The boxes' intersection grows by
+// the flux of each box's velocity through its part of the boundary. Only the cube's part is
+// integrated. The other follows because one affine map on both boxes just scales the volume, so
+// coinciding faces are never counted twice.
 #pragma once
 
 #include "simd/lanes.h"
 #include "vis4d_ops.h"
 
-/// The place of the constant term in an affine function of up to three coordinates.
+/// The index of the constant term in an affine function of up to three coordinates.
 enum { V4D_CONSTANT = 3 };
 
-/// Row i is a function of the cube's coordinates. As slabs, the box is where each is in [-1, 1].
+/// Each row is an affine function of the cube's coordinates. Its slab is where it lies in [-1, 1].
 typedef struct v4d_affine {
     vreal at[3][4];
 } v4d_affine;
 
-/// at[k][m] is the rate of change of something when a box's points move along its own axis k, at a
-/// speed of their own coordinate m, or of 1. Volumes count in units of the smaller box's.
+/// A gradient with respect to an affine motion of a box. at[k][m] is the derivative as the box's
+/// points move along its axis k, at a speed equal to their coordinate m, or to 1 for V4D_CONSTANT.
+/// The unit of volume is the smaller box.
 typedef v4d_affine v4d_affine_gradient;
 
-/// Whether a side of the cube lies in one of the slab's two planes, given the slab's value in its
-/// middle and how much that varies across it. Each box is then credited with half.
+/// Whether a side of the cube lies in one of a slab's two planes, given the slab's function at the
+/// side's centre and its variation over the side. Each box then gets half of that side's flux.
 V4D_INLINE vmask v4d_side_in_plane(vreal middle, vreal variation, vreal tolerance) {
     return v_abs(v_abs(middle) - 1) + variation < tolerance;
 }
 
-/// The square's flows of the area that it shares with two slabs: each side's stretch within them.
+/// The square's gradient of its intersection with two slabs, from each side's part within them.
 V4D_INLINE v4d_affine_gradient v4d_square_gradient(const v4d_affine *slabs, vreal tolerance) {
     v4d_affine_gradient by_affine = {0};
 #pragma GCC unroll 2
@@ -59,7 +61,7 @@ V4D_INLINE v4d_affine_gradient v4d_square_gradient(const v4d_affine *slabs, vrea
     return by_affine;
 }
 
-/// The larger box's flows of the shared volume. Row i of `axes` is its axis i.
+/// The larger box's gradient of the intersection. Row i of `axes` is that box's axis i.
 V4D_INLINE v4d_affine_gradient v4d_gradient_of_larger(int n, const v4d_affine_gradient *smaller,
                                                       vreal ios, const v4d_affine *slabs,
                                                       const v4d_affine *axes) {
@@ -90,17 +92,17 @@ V4D_INLINE v4d_affine_gradient v4d_gradient_of_larger(int n, const v4d_affine_gr
 }
 
 typedef struct v4d_pair_sizes {
-    vreal ios, ratio; ///< the shared volume and the larger, over the smaller
+    vreal ios, ratio; ///< the intersection's volume and the larger box's, over the smaller box's
     vreal smaller;
     vmask first_is_smaller;
 } v4d_pair_sizes;
 
-/// The derivatives of a result by the shared volume, and by each box's relative growth.
+/// A result's derivatives with respect to the intersection, and to each box's relative growth.
 typedef struct v4d_mode_derivatives {
     vreal intersection, smaller, larger;
 } v4d_mode_derivatives;
 
-/// All are times `grad_result`.
+/// The derivatives are multiplied by `grad_result`, the gradient that arrives at the result.
 V4D_INLINE v4d_mode_derivatives v4d_differentiate_mode(v4d_overlap_mode mode, v4d_pair_sizes p,
                                                        vreal grad_result) {
     const vreal zero = v_splat(0);
@@ -114,14 +116,14 @@ V4D_INLINE v4d_mode_derivatives v4d_differentiate_mode(v4d_overlap_mode mode, v4
                                       v_select(p.first_is_smaller, zero, first)};
     }
     vreal over_union = 1 / (p.ratio + (1 - p.ios));
-    // At its peak the IoU has no slope, and rounding must not give it one.
+    // At an IoU of 1 the derivatives are 0, and rounding must not make them anything else.
     vreal scaled = v_select(p.ios * over_union > 1 - 1e-13, zero, grad_result * over_union);
     return (v4d_mode_derivatives){scaled * ((1 + p.ratio) * over_union),
                                   -scaled * p.ios * over_union,
                                   -scaled * p.ios * (p.ratio * over_union)};
 }
 
-/// The flows of the result for the first box and for the second.
+/// Applies the chain rule to give the result's gradients for the first box and for the second.
 V4D_INLINE void v4d_gradients_of_result(int n, const v4d_affine_gradient *smaller,
                                         const v4d_affine_gradient *larger, vmask first_is_smaller,
                                         v4d_mode_derivatives by, v4d_affine_gradient result[2]) {

@@ -1,24 +1,24 @@
-// DIoU's penalty: the squared distance between two boxes' centres, over the squared diagonal of
-// the axis-aligned box round both.
+// DIoU's penalty: the squared distance between two boxes' centres, divided by the squared diagonal
+// of the axis-aligned box that encloses both.
 #pragma once
 
 #include "simd/lanes.h"
 
-/// A box along one axis, or the gradient with respect to that. A box that is not finite has a
-/// centre that is not.
+/// A box's centre and bounds along one axis, or the gradient with respect to those three. If the
+/// box is not finite, neither is its centre.
 typedef struct v4d_extent {
     vreal centre, lower, upper;
 } v4d_extent;
 
 typedef struct v4d_penalty {
-    vmask defined; ///< elsewhere the value is 0, and the gradients are to be ignored
+    vmask defined; ///< in other lanes the value is 0, and the gradients must be ignored
     vreal value;
-    /// The gradients by the extents are these times `magnification`, which the caller applies last.
+    /// The true gradients are these times `magnification`, which the caller applies last.
     v4d_extent gradients[2][3];
     vreal magnification;
 } v4d_penalty;
 
-/// How much of the maximum's gradient goes to a.
+/// The derivative of max(a, b) with respect to a. It is 1/2 at a tie.
 V4D_INLINE vreal v4d_max_derivative(vreal a, vreal b) {
     return v_select(a > b, v_splat(1), v_select(a == b, v_splat(0.5), v_splat(0)));
 }
@@ -32,9 +32,9 @@ V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], cons
         longest = v_max(longest, spans[k]);
     }
     v4d_penalty penalty;
-    // The reciprocal of a span near the least double would overflow.
+    // Tiny spans are scaled up first, because their reciprocal could overflow.
     penalty.magnification = v_select(longest < 1e-250, v_splat(0x1p256), v_splat(1));
-    // In units of the longest span, so that no square overflows.
+    // Lengths are taken in units of the longest span, so that no square overflows.
     const vreal scale = 1 / (longest * penalty.magnification);
     vreal diagonal = v_splat(0);
     vreal distance = v_splat(0);

@@ -3,11 +3,11 @@
 #include <math.h>
 #include <stdbool.h>
 
-/// So few boxes are not worth ordering among themselves.
+/// A group of at most this many boxes is not worth sorting.
 enum { FEW_BOXES = 32 };
 enum { SAMPLED_BOXES = 4096 };
 
-/// Halved, so that no difference overflows.
+/// Half of a box's coordinate, so that no difference of two overflows.
 static inline double position_of(const v4d_view *boxes, int axes, int axis, int64_t box) {
     const char *item = boxes->data + box * boxes->strides[0] + axis * boxes->strides[axes - 1];
     return 0.5 * v4d_read_float(item, boxes->dtype);
@@ -32,8 +32,8 @@ typedef struct grid {
     double least[3], span;
 } grid;
 
-/// A square grid over every `step`th item. A street scene is flat, and cells in height would be
-/// wasted.
+/// Fits a square grid to every `step`th item. A flat scene, such as a street, gets a 2D grid,
+/// because cells in height would be wasted.
 static inline __attribute__((always_inline)) grid grid_over(v4d_view boxes, int axes,
                                                             const v4d_keyed *items, int64_t count,
                                                             int64_t step) {
@@ -53,7 +53,7 @@ static inline __attribute__((always_inline)) grid grid_over(v4d_view boxes, int 
         axes == 2 || spans[2] <= fmin(spans[0], spans[1]) ? 2 : spans[1] <= spans[0];
     grid g = {.along = {(flattest + 1) % 3, (flattest + 2) % 3, flattest}};
     g.span = fmax(spans[g.along[0]], spans[g.along[1]]);
-    // Flat, if it is thinner than a leaf of the tree would be wide.
+    // The scene counts as flat if it is thinner than a leaf of the tree would be wide.
     g.axes = axes == 2 || spans[flattest] * sqrt((double)count / FEW_BOXES) < g.span ? 2 : 3;
     for (int k = 0; k < 3; k++) {
         g.least[k] = least[g.along[k]];
@@ -63,7 +63,7 @@ static inline __attribute__((always_inline)) grid grid_over(v4d_view boxes, int 
 
 static inline __attribute__((always_inline)) void
 assign_cells(v4d_view boxes, int box_axes, grid g, int axes, v4d_keyed *items, int64_t count) {
-    // Enough cells to tell the boxes apart, and few enough for two or three passes of the sort.
+    // There are enough cells to tell boxes apart, and few enough to sort in two or three passes.
     const int key_bits = count < 1 << 11 ? 16 : count < 1 << 20 ? 22 : 32;
     const double last_cell = (1 << key_bits / axes) - 1;
     const double scale = last_cell / g.span;
@@ -82,14 +82,14 @@ assign_cells(v4d_view boxes, int box_axes, grid g, int axes, v4d_keyed *items, i
     }
 }
 
-/// With a `step` above 1 the grid fits only a sample, which saves a pass over a long set. The cells
-/// on its border take the rest.
+/// With a `step` above 1 the grid is fitted to a sample, which saves a pass over a long set. Boxes
+/// outside the grid go to the cells on its border.
 static void sort_along_curve(const v4d_view *boxes, int axes, v4d_keyed *items, v4d_keyed *spare,
                              int64_t count, int64_t step) {
     if (count <= FEW_BOXES) {
         return;
     }
-    // Each call twice, so that the loops over axes unroll.
+    // Each call is written out for 2 and for 3 axes, so that the loops over axes unroll.
     const grid g = axes == 2 ? grid_over(*boxes, 2, items, count, step)
                              : grid_over(*boxes, 3, items, count, step);
     if (g.span <= 0) {
@@ -104,8 +104,8 @@ static void sort_along_curve(const v4d_view *boxes, int axes, v4d_keyed *items, 
         assign_cells(*boxes, 3, g, 3, items, count);
     }
     v4d_sort(items, spare, count);
-    // A crowded cell gets a grid of its own, or one far box would put all others in one cell.
-    // Two rounds narrow the span at least 31-fold, so double's range bounds the depth.
+    // A crowded cell gets a grid of its own, or else one distant box would put all others in one
+    // cell. Two levels narrow the span at least 31-fold, so double's range bounds the recursion.
     for (int64_t begin = 0; begin + FEW_BOXES < count;) {
         int64_t end = begin + 1;
         if (items[begin + FEW_BOXES].key == items[begin].key) {

@@ -4,8 +4,8 @@
 #include "runtime/sort.h"
 #include "runtime/view.h"
 
-/// Fills `order` with the boxes' indices. Rotated boxes (2 axes) go by their centres and 3D boxes
-/// (3 axes) by their first corners. `order` and `spare` have an item for each box.
-/// If `ids` has data, the boxes go by those first, and each item's key is its id.
+/// Fills `order` with the boxes' indices. Rotated boxes (2 axes) are sorted by their centres and 3D
+/// boxes (3 axes) by their first corners. `order` and `spare` have an item for each box. If `ids`
+/// has data, the boxes are sorted by id first, and each item's key is its id.
 void v4d_z_order(const v4d_view *boxes, int axes, const v4d_view *ids, v4d_keyed *order,
                  v4d_keyed *spare);

@@ -1,4 +1,4 @@
-// Moves boxes' numbers between rows in memory, a box to each, and vectors, a box to each lane.
+// Moves boxes between memory, where each box is a row, and vectors, where each box is a lane.
 #pragma once
 
 #include "geometry/cpu/box_set.h"
@@ -16,7 +16,7 @@ V4D_INLINE lane_indices lanes_from(int64_t first) {
     return indices;
 }
 
-/// Where these boxes are, if each is one run of float32.
+/// Finds the addresses of these boxes. Returns false unless each is contiguous float32.
 V4D_INLINE bool find_float_boxes(const box_set *set, int rank, const int64_t indices[LANES],
                                  const float *boxes[LANES]) {
     if (set->source->dtype != V4D_FLOAT32 || !v4d_is_dense(set->source, 1, rank)) {
@@ -50,7 +50,7 @@ V4D_INLINE void read_triples(const v4d_view *view, const char *from, int count, 
     }
 }
 
-/// Adds each lane that is set in `lanes` to its row, lowest first. `count` is whole vectors.
+/// Adds the lanes that are set in `lanes` to their rows, in order. `count` is a multiple of LANES.
 V4D_INLINE void add_to_rows(double *rows, int count, const int64_t indices[LANES], unsigned lanes,
                             const vreal *fields) {
     for (int f = 0; f < count; f += LANES) {

@@ -48,7 +48,7 @@ bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set) {
     }
     int64_t tasks = v4d_divide_up(set->count, type->task_boxes);
     v4d_parallel_for(call, v4d_workers(call, tasks), tasks, prepare_part, set);
-    // The last vector has spilled into it.
+    // Preparing the last vector has written over the padding.
     clear_padding(&set->bounds, type->axes, set->count);
     return true;
 }

@@ -1,5 +1,5 @@
-// Boxes made ready for many pairs. The operators work on these and on a box family, so each is
-// written once for rotated and 3D boxes.
+// Boxes that are prepared once for use in many pairs. The operators reach them through a box_type,
+// so each operator is written once for rotated and 3D boxes.
 #pragma once
 
 #include "runtime/instruction_set.h"
@@ -12,7 +12,7 @@
 /// Bounds come in groups that are a whole number of vectors on every instruction set.
 enum { MAX_AXES = 3, BOUNDS_GROUP = 16, MAX_RECORD_DOUBLES = 16, MAX_GRADIENT_DOUBLES = 24 };
 
-/// Axis-aligned bounds, padded to whole groups. The padding and empty boxes meet nothing.
+/// Axis-aligned bounds, padded to whole groups. The padding and empty boxes intersect nothing.
 typedef struct bounds_list {
     float *lower[MAX_AXES], *upper[MAX_AXES];
 } bounds_list;
@@ -24,7 +24,7 @@ typedef struct box_set {
     const v4d_keyed *order;
     int64_t count;
     bounds_list bounds;
-    /// The family's own description of each box.
+    /// Each box's prepared form, in a layout that depends on the box type.
     double *records;
 } box_set;
 
@@ -34,30 +34,30 @@ typedef enum pair_value {
     PAIR_IOU = V4D_IOU,
     PAIR_IOF = V4D_IOF,
     PAIR_INTERSECTION = V4D_INTERSECTION,
-    PAIR_IOS = -1, ///< only `ios`, which can spare a pair the scalar code
+    PAIR_IOS = -1, ///< only `ios`, so that no pair needs the slow scalar code
 } pair_value;
 
-/// Pairs whose bounds meet. They are queued so that the exact step fills its vectors.
+/// Pairs whose bounds intersect. They are queued so that `measure` has a pair in every lane.
 typedef struct pair_batch {
     int count;
     pair_value wanted;
     int64_t first[BATCH_PAIRS], second[BATCH_PAIRS];
     double value[BATCH_PAIRS], volume[BATCH_PAIRS];
-    /// How much of the smaller box is shared, or a negative number that leaves it to
-    /// `differentiate`.
+    /// The intersection over the smaller box (IoS). It is negative for a pair that `differentiate`
+    /// must handle with scalar code.
     double ios[BATCH_PAIRS];
-    double grad_result[BATCH_PAIRS]; ///< in a backward pass, the gradient of each pair's result
+    double grad_result[BATCH_PAIRS]; ///< used in a backward pass
 } pair_batch;
 
 enum { RUN_ROWS = 64 };
 
-/// Rows of a matrix that each meet most of a run of up to RUN_PAIRS columns.
+/// A run is up to RUN_PAIRS adjacent columns of a matrix. These rows each intersect most of one.
 typedef struct run_list {
     int64_t column, length;
     v4d_dtype dtype;
     int count;
     int64_t rows[RUN_ROWS];
-    uint64_t hits[RUN_ROWS]; ///< a bit for each column whose bounds the row meets
+    uint64_t hits[RUN_ROWS]; ///< a bit for each column whose bounds intersect the row's
     char *results[RUN_ROWS];
 } run_list;
 
@@ -69,22 +69,22 @@ typedef struct gradient_sums {
 typedef struct box_type {
     int axes;
     int record_doubles;
-    /// The numbers of a box, and the same padded to whole vectors.
+    /// How many numbers a box has, and that count rounded up to whole vectors.
     int numbers, gradient_doubles;
-    /// So many overlapping pairs, or boxes to prepare, repay handing them to another thread.
+    /// The fewest overlapping pairs, or boxes to prepare, that are worth a task on another thread.
     int64_t task_pairs, task_boxes;
     /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
-    /// Fills `value`, `ios`, and for 3D boxes `volume`. They don't depend on the other pairs.
+    /// Fills `value`, `ios`, and for 3D boxes `volume`. No pair's results depend on another pair.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
-    /// Writes the same IoUs for runs, whose columns it gathers only once. NULL where a pair costs
-    /// so much that the gathering doesn't matter.
+    /// Writes the same IoUs as `measure`, but loads the run's columns only once. It is NULL if a
+    /// pair costs so much that loading doesn't matter.
     void (*measure_runs)(const box_set *rows, const box_set *columns, const run_list *runs);
-    /// Adds the gradients of a batch's pairs, in order. None of their shares is 0.
+    /// Adds the gradients of a batch's pairs to `sums`, in order. No pair may have an IoS of 0.
     void (*differentiate)(const box_set *first, const box_set *second, const pair_batch *batch,
                           v4d_overlap_mode mode, gradient_sums sums);
-    /// DIoU's penalty of box i and box i, in whole vectors. It is added to `values` unless that is
-    /// NULL, and its gradients to `sums`.
+    /// Adds DIoU's penalty of first[i] and second[i] to `values`, in whole vectors, and its
+    /// gradients to `sums`. `values` may be NULL.
     void (*add_distances)(const box_set *first, const box_set *second, double *values,
                           gradient_sums sums);
 } box_type;
@@ -98,10 +98,10 @@ V4D_INLINE const box_type *box_type_of(v4d_box_kind kind) {
 /// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
 bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_list *bounds);
 
-/// Completes a set of which family, source and order are given. False if there is no memory.
+/// Prepares a set whose type, source and order are set. False if there is no memory.
 bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set);
 
-/// A few boxes, prepared where they are needed: a long set then takes no memory and stays in cache.
+/// A chunk is a few boxes prepared on the stack, so a long set needs no scratch and stays in cache.
 enum { CHUNK_BOXES = 64 };
 
 typedef struct box_chunk {
@@ -111,10 +111,10 @@ typedef struct box_chunk {
     double records[CHUNK_BOXES * MAX_RECORD_DOUBLES];
 } box_chunk;
 
-/// Prepares up to CHUNK_BOXES of a set of which family, source and order are given.
+/// Prepares up to CHUNK_BOXES boxes from `begin`, of a set whose type, source and order are set.
 void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, box_chunk *chunk);
 
-/// The input of a box. An index past the last box gives the last, to fill a vector.
+/// The address of a box's input. An index past the end gives the last box, to fill a vector.
 V4D_INLINE const char *source_of(const box_set *set, int64_t index) {
     index = index < set->count ? index : set->count - 1;
     index = set->order ? set->order[index].index : index;
@@ -123,7 +123,7 @@ V4D_INLINE const char *source_of(const box_set *set, int64_t index) {
 
 enum { PREFETCH_BOXES = 16 };
 
-/// Asks for a vector of boxes, if the set's order leads all over its source.
+/// Prefetches a vector of boxes if the set has an order, which makes its reads scattered.
 V4D_INLINE void prefetch_sources(const box_set *set, int64_t first) {
     const int64_t last_byte = set->type->numbers * set->source->item_bytes - 1;
     for (int lane = 0; set->order && lane < DOUBLE_LANES; lane++) {
@@ -163,7 +163,7 @@ V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
 
 /// Repeats the last pair up to a whole vector, without counting the copies.
 V4D_INLINE void fill_last_vector(pair_batch *batch) {
-    // Each from the last, not from its neighbour: Clang 22 vectorises that wrongly for AVX-512.
+    // Copying each from its neighbour would do, but Clang 22 vectorises that wrongly for AVX-512.
     const int last = batch->count - 1;
     for (int pair = batch->count; pair % DOUBLE_LANES != 0; pair++) {
         batch->first[pair] = batch->first[last];
@@ -180,11 +180,11 @@ V4D_INLINE void find_records(const double *records, int record_doubles, const in
     }
 }
 
-/// A float that is not above x, and infinite only for lanes that aren't `valid`.
+/// Rounds x down to a float. Lanes that aren't `valid`, and only those, get +infinity.
 V4D_INLINE vfloat_half float_below(vdouble x, vint64 valid) {
     x = v_min(x, v_splat(FLT_MAX));
 #if defined(V4D_AVX2) || defined(V4D_AVX512)
-    // GCC would widen each half on its own.
+    // With __builtin_convertvector, GCC would widen each half of the vector separately.
     vdouble nearest = V4D_X86(cvtps_pd)(V4D_X86(cvtpd_ps)(x));
 #else
     vdouble nearest = __builtin_convertvector(__builtin_convertvector(x, vfloat_half), vdouble);
@@ -201,7 +201,7 @@ V4D_INLINE void store_bounds(const box_set *set, int64_t first, int axis, vdoubl
     memcpy(set->bounds.upper[axis] + first, &above, sizeof above);
 }
 
-/// One box's bounds in every lane.
+/// The bounds of a box to search for, repeated in every lane.
 typedef struct probe {
     vfloat lower[MAX_AXES], upper[MAX_AXES];
 } probe;
@@ -215,7 +215,7 @@ V4D_INLINE probe probe_of(const box_set *set, int axes, int64_t index) {
     return result;
 }
 
-/// Bit i is set if the probe meets entry `begin + i`, for up to 64 entries in whole vectors.
+/// Sets bit i if the probe intersects entry `begin + i`. Scans up to 64 entries, in whole vectors.
 V4D_INLINE uint64_t scan_bounds(const bounds_list *bounds, int axes, const probe *box,
                                 int64_t begin, int64_t count) {
     uint64_t hits = 0;

@@ -1,5 +1,5 @@
-// A tree of bounds over a set of boxes, from which boxes can be taken away. Unlike a grid, it has
-// no cell size to get wrong when the boxes' sizes or spacing vary widely.
+// A bounding volume hierarchy over a set of boxes, from which boxes can be removed. Unlike a grid,
+// it has no cell size to get wrong when the boxes' sizes or spacing vary widely.
 #pragma once
 
 #include "geometry/cpu/box_set.h"
@@ -17,7 +17,7 @@ typedef struct box_tree {
     uint16_t *occupied[TREE_MAX_LEVELS];
 } box_tree;
 
-/// For a set of at least one box, in an order that keeps neighbours close. False without memory.
+/// The set must not be empty, and its order should keep neighbours close. False without memory.
 bool V4D_CPU(build_box_tree)(v4d_call *call, const box_set *set, box_tree *tree);
 
 V4D_INLINE bool tree_holds(const box_tree *tree, uint64_t box) {
@@ -28,7 +28,7 @@ V4D_INLINE bool tree_is_empty(const box_tree *tree) {
     return tree->occupied[tree->levels - 1][0] == 0;
 }
 
-/// Removes the boxes of a leaf, which is a group of level 0, that have a bit in `entries`.
+/// Removes the boxes that have a bit in `entries` from a leaf, which is a group of level 0.
 V4D_INLINE void tree_remove_some(box_tree *tree, uint64_t group, unsigned entries) {
     for (int level = 0; level < tree->levels; level++) {
         tree->occupied[level][group] &= (uint16_t)~entries;
@@ -44,7 +44,7 @@ V4D_INLINE void tree_remove(box_tree *tree, uint64_t box) {
     tree_remove_some(tree, box / TREE_FANOUT, 1U << box % TREE_FANOUT);
 }
 
-/// A bit for each occupied entry of a group that meets the probe.
+/// A bit for each occupied entry of a group that intersects the probe.
 V4D_INLINE unsigned tree_scan(const box_tree *tree, int axes, int level, int64_t group,
                               const probe *box) {
     return (unsigned)scan_bounds(&tree->bounds[level], axes, box, group * TREE_FANOUT,
@@ -52,8 +52,8 @@ V4D_INLINE unsigned tree_scan(const box_tree *tree, int axes, int level, int64_t
            tree->occupied[level][group];
 }
 
-/// Goes through the groups of boxes that meet a probe, within a range of the set that isn't empty.
-/// Boxes may be removed meanwhile.
+/// An iterator over the groups of boxes that intersect a probe, within a non-empty range of the
+/// set. Boxes may be removed from the tree during the search.
 typedef struct tree_search {
     probe box;
     int64_t first, last;
@@ -68,7 +68,7 @@ V4D_INLINE void tree_start(tree_search *search, probe box, v4d_range range) {
     search->box = box;
     search->first = range.begin;
     search->last = range.end - 1;
-    // The lowest group that spans the range.
+    // The search starts at the lowest group that spans the range.
     const int level =
         (63 - __builtin_clzll((uint64_t)(search->first ^ search->last) | 1)) / TREE_LEVEL_BITS;
     search->stack[0] =
@@ -76,7 +76,7 @@ V4D_INLINE void tree_start(tree_search *search, probe box, v4d_range range) {
     search->depth = 1;
 }
 
-/// For a search that ends at level 1, in a tree that has one.
+/// Starts a search that will stop at level 1. The tree must have that level.
 V4D_INLINE void tree_start_above_leaves(tree_search *search, probe box, v4d_range range) {
     tree_start(search, box, range);
     if (search->stack[0].level == 0) {
@@ -84,7 +84,7 @@ V4D_INLINE void tree_start_above_leaves(tree_search *search, probe box, v4d_rang
     }
 }
 
-/// A bit for each entry of a group that has boxes from `first` to `last`. Some entry does.
+/// A bit for each entry of a group that holds boxes from `first` to `last`. There must be one.
 V4D_INLINE unsigned entries_between(int64_t first, int64_t last, int level, int64_t group) {
     const int64_t base = group * TREE_FANOUT;
     const int64_t low = v4d_max((first >> level * TREE_LEVEL_BITS) - base, 0);
@@ -92,7 +92,7 @@ V4D_INLINE unsigned entries_between(int64_t first, int64_t last, int level, int6
     return (2U << high) - (1U << low);
 }
 
-/// A bit for each entry that is found in the next group of `level`, or 0 when there is none left.
+/// Moves to the next group of `level` with hits, and returns a bit for each hit, or 0 at the end.
 V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *search, int level,
                               int64_t *group) {
     while (search->depth > 0) {
@@ -112,7 +112,7 @@ V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *searc
     return 0;
 }
 
-/// Queues a box with each one found in a group. True if the batch may not hold another group.
+/// Queues a pair of `box` with each box found in a group. True if the batch must now be flushed.
 V4D_INLINE bool queue_found(pair_batch *batch, int64_t box, const box_set *set, int64_t group,
                             unsigned found) {
     int count = batch->count;

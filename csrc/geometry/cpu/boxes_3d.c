@@ -1,7 +1,7 @@
-// The family of 3D boxes: parallelepipeds a vector of pairs at a time, and other hulls one by one.
+// The box type of 3D boxes. Parallelepipeds are measured in vectors, and other hulls one by one.
 #include "geometry/cpu/boxes_3d.h"
 
-/// The corners of a vector of boxes, and for each the order in which they may be a parallelepiped.
+/// The corners of a vector of boxes, and for each box the order of corners that the fit will try.
 typedef struct box_lanes {
     vreal numbers[V4D_CORNER_NUMBERS];
     int orders[LANES][V4D_CORNERS];
@@ -59,7 +59,7 @@ V4D_INLINE vreal ulp_within(vreal lower, vreal upper, v4d_dtype dtype) {
 
 #define XYZ(point) (point).x, (point).y, (point).z
 
-/// Stores the records and bounds. Returns the lanes whose corners may be in another order.
+/// Stores the records and bounds. Returns the lanes that didn't fit and may need another order.
 static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t first,
                                                  const box_lanes *boxes) {
     const v4d_dtype dtype = set->source->dtype;
@@ -70,7 +70,7 @@ static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t fir
                              ulp_within(bounds.lower.y, bounds.upper.y, dtype),
                              ulp_within(bounds.lower.z, bounds.upper.z, dtype)};
     const v4d_fit fit = v4d_fit_box(corners, ulps);
-    // Number by number: GCC copies a struct in halves of vectors, on which the next load stalls.
+    // Fields are listed singly: GCC copies a struct in half vectors, which stalls the next load.
     const v4d_parallelepiped *shape = &fit.box.shape;
     store_records(set, first, RECORD_DOUBLES,
                   (vreal[]){XYZ(fit.box.anchor), XYZ(shape->centre), XYZ(shape->axes[0]),
@@ -79,12 +79,12 @@ static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t fir
     store_bounds(set, first, 0, bounds.lower.x, bounds.upper.x, valid);
     store_bounds(set, first, 1, bounds.lower.y, bounds.upper.y, valid);
     store_bounds(set, first, 2, bounds.lower.z, bounds.upper.z, valid);
-    // Flat boxes too: in the wrong order, a thin one can look flat.
+    // This includes boxes that fitted as flat, because a thin box can look flat in a wrong order.
     return bounds.has_volume & (fit.box.distortion == V4D_NO_FIT);
 }
 
 static void prepare(const box_set *set, int64_t begin, int64_t end) {
-    // Each lane first tries the order of its last box, and at the start PyTorch3D's.
+    // Each lane first tries the corner order of its previous box, starting with PyTorch3D's order.
     box_lanes boxes;
     boxes.one_order = true;
     for (int lane = 0; lane < LANES; lane++) {
@@ -109,7 +109,7 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
     }
 }
 
-/// Finishes a pair from its corners: by its hulls, or by seeing whether the two are one box.
+/// Measures a pair by its hulls if it needs them, or else sets an exact 1 for identical boxes.
 static void finish_from_corners(const box_set *first, const box_set *second, pair_batch *batch,
                                 int pair, bool needs_hulls) {
     v4d_corners a;
@@ -132,12 +132,12 @@ typedef union shape_lanes {
     vreal fields[SHAPE_FIELDS];
 } shape_lanes;
 
-/// Never inlined: two copies might round differently, and a pair's neighbours decide which it gets.
+/// This is never inlined. Two copies might round differently, and other pairs decide which is used.
 static __attribute__((noinline)) vreal measure_tilted(const shape_lanes *shapes) {
     return v4d_parallelepiped_overlap(&shapes->shape);
 }
 
-/// Pairs that wait for that costly formula. Of those whose bounds meet, most don't need it.
+/// Pairs that wait for measure_tilted. Most pairs don't need it, so those that do are gathered.
 typedef struct tilted_queue {
     shape_lanes shapes;
     int pairs[LANES];

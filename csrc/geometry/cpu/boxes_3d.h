@@ -1,4 +1,4 @@
-// What the files of the family of 3D boxes share.
+// What the files that implement the box type of 3D boxes have in common.
 #pragma once
 
 #include "geometry/cpu/box_rows.h"
@@ -16,7 +16,7 @@ enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal) };
 _Static_assert(sizeof(v4d_fitted_box) <= MAX_RECORD_DOUBLES * sizeof(vreal),
                "a chunk must hold the records");
 
-/// In place of the share of a pair that the fits can't answer.
+/// Stored in place of the IoS of a pair for which the fits are not accurate enough.
 #define NEEDS_HULLS (-1.0)
 
 typedef union record_lanes {

@@ -1,10 +1,10 @@
-// The family of rotated boxes.
+// The box type of rotated boxes: preparation and overlaps.
 #include "geometry/cpu/rotated_boxes.h"
 
 #include "runtime/integers.h"
 
-// The work goes in short loops over so many vectors: a processor overlaps the rounds of those, but
-// not the rounds of one long one.
+// Each stage is a short loop over this many vectors, because a CPU can overlap the iterations of a
+// short loop but not those of one long loop.
 enum { STEP_VECTORS = RUN_PAIRS / LANES };
 
 V4D_INLINE void prepare_step(const box_set *set, int64_t begin, int64_t vectors) {
@@ -17,7 +17,7 @@ V4D_INLINE void prepare_step(const box_set *set, int64_t begin, int64_t vectors)
     for (int64_t v = 0; v < vectors; v++) {
         valid[v] = v4d_reduce_rectangle(boxes[v]);
         for (int field = 0; !v_all(valid[v]) && field <= V4D_AREA; field++) {
-            // A run also measures the empty boxes in it, so they get harmless records.
+            // measure_runs doesn't skip empty boxes, so their records get harmless values.
             boxes[v][field] = v_select(valid[v], boxes[v][field], v_splat(1));
         }
     }
@@ -35,7 +35,7 @@ V4D_INLINE void prepare_step(const box_set *set, int64_t begin, int64_t vectors)
 }
 
 static void prepare(const box_set *original, int64_t begin, int64_t end) {
-    // Copies, which the compiler knows that no store changes.
+    // With local copies, the compiler knows that no store changes these.
     const v4d_view source = *original->source;
     box_set set = *original;
     set.source = &source;
@@ -78,7 +78,7 @@ static __attribute__((noinline, cold)) void fix_extreme_poses(const double *cons
     }
 }
 
-/// Poses a vector of the batch's pairs. Returns a bit for each whose share that pose can't give.
+/// Finds the poses of a vector of pairs. Returns a bit for each that is too extreme to give an IoS.
 V4D_INLINE unsigned pose_pairs(const box_set *first, const box_set *second, const pair_batch *batch,
                                int64_t pair, vreal poses[V4D_POSE_FIELDS]) {
     const double *firsts[LANES];
@@ -95,7 +95,7 @@ V4D_INLINE unsigned pose_pairs(const box_set *first, const box_set *second, cons
         return 0;
     }
     if (batch->wanted == PAIR_IOU) {
-        // Found again, so that the lanes' addresses stay in registers otherwise.
+        // The addresses are found again, so that the common path can keep them in registers.
         const double *records[2][LANES];
         find_records(first->records, V4D_RECTANGLE_FIELDS, batch->first + pair, records[0]);
         find_records(second->records, V4D_RECTANGLE_FIELDS, batch->second + pair, records[1]);
@@ -104,7 +104,7 @@ V4D_INLINE unsigned pose_pairs(const box_set *first, const box_set *second, cons
     return lanes_of(~ordinary, batch->count - pair);
 }
 
-/// Makes each pair's share of the smaller box the value that is wanted.
+/// Converts each pair's IoS to the IoF or the area, whichever is wanted.
 static void convert_ios(const box_set *first, const box_set *second, pair_batch *batch) {
     for (int pair = 0; pair < batch->count; pair++) {
         const double *a = first->records + batch->first[pair] * V4D_RECTANGLE_FIELDS;
@@ -141,7 +141,7 @@ typedef struct run_lanes {
     vreal boxes[STEP_VECTORS][V4D_RECTANGLE_FIELDS];
     const double *records[STEP_VECTORS][LANES];
     int64_t vectors;
-    bool ordinary; ///< each box with itself
+    bool ordinary; ///< whether every box, paired with itself, passes v4d_ordinary_for_iou
 } run_lanes;
 
 static void load_run(const box_set *columns, const run_list *runs, run_lanes *run) {

@@ -1,4 +1,4 @@
-// What the files of the family of rotated boxes share.
+// What the files that implement the box type of rotated boxes have in common.
 #pragma once
 
 #include "geometry/cpu/box_rows.h"
@@ -12,7 +12,7 @@ void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
 void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second, double *values,
                                     gradient_sums sums);
 
-/// The five numbers of each box, ready for v4d_normalise_rectangle.
+/// Reads the five numbers of each box, ready for v4d_normalise_rectangle.
 V4D_INLINE void read_rectangles(const box_set *set, const int64_t indices[LANES], vreal box[]) {
     const v4d_view *source = set->source;
     const float *floats[LANES];

@@ -3,7 +3,7 @@
 
 #include "geometry/rectangle/rectangle_gradients.h"
 
-/// Returns the lanes that are left as they were.
+/// Swaps the pairs whose second box is smaller. Returns the lanes that were not swapped.
 V4D_INLINE vmask put_smaller_first(const double *firsts[LANES], const double *seconds[LANES]) {
     vmask kept = {0};
 #pragma GCC unroll 8
@@ -17,7 +17,7 @@ V4D_INLINE vmask put_smaller_first(const double *firsts[LANES], const double *se
     return kept;
 }
 
-/// The gradients of the lanes whose shares are V4D_EXTREME_PAIR. The others get zeros.
+/// Finds the gradients of the lanes that are marked V4D_EXTREME_PAIR. The others get zeros.
 static __attribute__((noinline, cold)) void
 differentiate_extremes(const box_set *first, const box_set *second, const pair_batch *batch,
                        int pair, v4d_overlap_mode mode, vreal gradients[2][V4D_RECTANGLE_FIELDS]) {

@@ -1,13 +1,13 @@
-// Boxes made ready for many pairs. The operators are written once, for a `BoxType` that has:
-//   AXES                      the axes of its bounds
-//   NUMBERS, Record           a box as it is given, and as it is prepared
+// Boxes prepared once for use in many pairs. Each operator is a template on a `BoxType` that has:
+//   AXES                      the number of axes of its bounds
+//   NUMBERS, Record           how many numbers a box has, and the type of a prepared box
 //   HAS_HULLS                 whether `measure` can leave a pair to `measure_hulls`
-//   prepare(source, record)   returns the bounds
-//   measure(a, b, mode)       an Overlap, for boxes whose bounds meet
-//   differentiate(a, b, mode, share, slope, gradients), for a share other than 0
+//   prepare(source, record)   fills the record and returns the bounds
+//   measure(a, b, mode)       returns an Overlap, for boxes whose bounds intersect
+//   differentiate(a, b, mode, ios, grad_result, gradients), for an IoS other than 0
 //   add_distance(a, b, gradients)     returns DIoU's penalty; `gradients` may be NULL
-//   measure_hulls(a, b, mode), differentiate_hulls(a, b, mode, slope, gradients), with HAS_HULLS
-// The functions for gradients add to what is there.
+//   measure_hulls and differentiate_hulls, if HAS_HULLS: the same, without `ios`
+// These functions add to `gradients` and don't overwrite it.
 #pragma once
 
 #include "geometry/cuda/ranking.cuh"
@@ -15,7 +15,7 @@
 
 namespace {
 
-/// The numbers of one box, where the caller has them.
+/// The numbers of one box, in the caller's tensor.
 struct Source {
     const char *data;
     int64_t strides[2];
@@ -29,7 +29,7 @@ struct Source {
 template <int AXES> struct Bounds {
     float lower[AXES], upper[AXES];
 
-    /// Rounds outward. Without `valid`, the bounds meet nothing.
+    /// Rounds outward. Bounds that are not `valid` intersect nothing.
     __device__ void set(int axis, double low, double high, bool valid) {
         lower[axis] = valid ? __double2float_rd(low) : INFINITY;
         upper[axis] = valid ? __double2float_ru(high) : -INFINITY;
@@ -51,8 +51,8 @@ template <typename Record> struct Box {
 
 struct Overlap {
     double value, volume;
-    double ios; ///< of the smaller box, or a negative number that leaves it to `differentiate`
-    /// The numbers are then 0.
+    double ios; ///< intersection over the smaller box; negative if `differentiate` must find it
+    /// If this is set, the other fields are 0.
     bool needs_hulls;
 };
 
@@ -92,7 +92,7 @@ template <int COUNT> __device__ void add_numbers(double *to, const double *from)
 
 constexpr int BOX_THREADS = 128;
 
-/// The first `count` boxes of the two sets, one after the other.
+/// Prepares `count` boxes, numbered through the first set and then the second.
 template <typename BoxType>
 __global__ void __launch_bounds__(BOX_THREADS)
     prepare_boxes(BoxSet<BoxType> first, BoxSet<BoxType> second, int64_t count) {

@@ -1,4 +1,4 @@
-// The family of 3D boxes. Its large functions stay out of line, so that each is compiled once and
+// The box type of 3D boxes. Its large functions stay out of line, so that each is compiled once and
 // every kernel gets the same answer on whether a pair needs hulls.
 #pragma once
 
@@ -154,7 +154,7 @@ struct Box3d {
         return __longlong_as_double(exponent) * v4d_corner_epsilon(dtype == V4D_FLOAT64);
     }
 
-    /// Tries PyTorch3D's order of corners, and then the one that they suggest. False if flat.
+    /// Fits with PyTorch3D's corner order, or else with the detected one. False if the box is flat.
     static __device__ bool fit(const v4d_corners &corners, v4d_point3 ulps, v4d_fitted_box *box) {
         int order[V4D_CORNERS] = {0, 1, 3, 2, 4, 5, 7, 6};
 #pragma unroll 1

@@ -1,11 +1,11 @@
-// The pairs that need their hulls get a pass of their own, so that the common pairs' kernel doesn't
-// carry that code's registers and memory. A `Job` has:
+// Pairs that need the general hull code get a kernel of their own, so that the kernel for common
+// pairs doesn't pay for that code's registers and memory. A `Job` has:
 //   first, second, mode                two BoxSets, and what is measured
 //   ALIGNED                            whether row i is paired with column i alone
-//   row_box(row), column_box(column)   their boxes in the sets
-//   wants(row, column)                 whether a pair whose bounds meet is worth measuring
-//   take(row, column, overlap)         uses a pair's measure
-//   handle_hulls(row, column)            for a pair that has been taken as sharing nothing
+//   row_box(row), column_box(column)   the indices of their boxes in the sets
+//   wants(row, column)                 whether to measure a pair whose bounds intersect
+//   handle(row, column, overlap)       uses a pair's Overlap
+//   handle_hulls(row, column)          redoes, by its hulls, a pair that was handled as disjoint
 #pragma once
 
 #include "geometry/cuda/box_set.cuh"
@@ -14,7 +14,7 @@ namespace {
 
 using Counter = unsigned long long;
 
-/// The rows and the columns that have such a pair. The pairs themselves could outgrow any list.
+/// The rows and the columns that have a pair that needs hulls. A list of pairs could be too long.
 struct Deferred {
     struct List {
         Counter *count, *listed, *items;
@@ -43,12 +43,12 @@ struct Deferred {
     }
 };
 
-/// A block is one warp, whose threads look for such pairs together and then take turns.
+/// A block is one warp. Its threads look for pairs together, but run the hull code one at a time.
 template <typename BoxType, typename Job>
 __global__ void __launch_bounds__(WARP) visit_hulls(Job job, Deferred deferred) {
     const auto columns = static_cast<int64_t>(Job::ALIGNED ? 1 : *deferred.columns.count);
     const int64_t candidates = static_cast<int64_t>(*deferred.rows.count) * columns;
-    // Neighbours go to different blocks, so that a few pairs still spread over the card.
+    // Adjacent candidates go to different blocks, so that even a few spread over the GPU.
     for (const int64_t start : Steps{blockIdx.x, int64_t{WARP} * gridDim.x, candidates}) {
         const int64_t candidate = start + int64_t{threadIdx.x} * gridDim.x;
         int64_t row = 0;

@@ -1,6 +1,6 @@
-// Visits a matrix of pairs, tile by tile. Bounds in float turn most pairs away. The rest are queued
-// in shared memory, so that the exact step, which is in double, has a pair for every thread.
-// Beyond what hull_pass.cuh lists, a job has rows(), columns and skip(row, column).
+// Visits a matrix of pairs, tile by tile. Bounds in float reject most pairs. The rest are queued in
+// shared memory, so that the exact step, in double, has a pair for every thread. Besides what
+// hull_pass.cuh lists, a job has rows(), columns, and skip(row, column) for the rejected pairs.
 #pragma once
 
 #include "geometry/cuda/hull_pass.cuh"
@@ -55,14 +55,14 @@ __global__ void __launch_bounds__(BOX_THREADS)
     }
 }
 
-/// `max_rows` bounds job.rows(), which may be known only on the device.
+/// `max_rows` is an upper bound on job.rows(), which may be known only on the device.
 template <typename BoxType, typename Job>
 void visit_pairs(Queue &queue, const Job &job, int64_t max_rows, const Deferred &deferred) {
     const int64_t across = v4d_divide_up(job.columns, TILE_COLUMNS);
     if (max_rows * across == 0) {
         return;
     }
-    // Tall tiles fill the queue better, but a small matrix needs short ones to fill the card.
+    // Tall tiles fill the queue better, but a small matrix needs short ones to fill the GPU.
     const int64_t tile_rows =
         v4d_min(v4d_divide_up(max_rows * across, queue.per_processor(16)), MAX_TILE_ROWS);
     const int64_t blocks =

@@ -1,5 +1,5 @@
-// A merge sort in which each item finds its own place, by counting those that go before it. That is
-// more work than a radix sort does, but 4,096 boxes take two launches and a million take four.
+// A merge sort in which each item finds its position by counting the items that precede it. That is
+// more work than a radix sort, but 4,096 boxes take two launches and a million take four.
 #include "geometry/cuda/ranking.cuh"
 
 #include "geometry/selection.h"
@@ -46,7 +46,7 @@ __device__ int64_t count_before(Ranked item, const Ranked *run, int64_t length) 
     return before;
 }
 
-/// An item has a thread for each of the runs that its own is merged with.
+/// Each item has one thread for each run in its merge, which counts the items before it there.
 __global__ void merge_runs(const Ranked *from, Ranked *to, int64_t count, int64_t run_length) {
     for (const int64_t task : grid_items(v4d_round_up(count * MERGED_RUNS, WARP))) {
         const int64_t at = task / MERGED_RUNS;

@@ -10,7 +10,7 @@ struct alignas(16) Ranked {
     int64_t index;
 };
 
-/// Queues the sort, which writes only to scratch, and returns where the order will be.
+/// Queues the sort, which writes only to scratch, and returns the device address of its result.
 const Ranked *rank_by_score(Queue &queue, const v4d_view &scores);
 
 } // namespace v4d::cuda

@@ -1,4 +1,4 @@
-// The family of rotated boxes.
+// The box type of rotated boxes.
 #pragma once
 
 #include "geometry/cuda/box_set.cuh"

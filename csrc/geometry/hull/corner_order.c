@@ -21,12 +21,12 @@ V4D_SCALAR bool v4d_same_corners(const v4d_corners *first, const v4d_corners *se
     return true;
 }
 
-/// Not squared, which would lose a very thin box's thickness to underflow.
+/// The L1 norm of a + b. Squares would lose a very thin box's thickness to underflow.
 static V4D_SCALAR double size_of_sum(v4d_xyz a, v4d_xyz b) {
     return fabs(a.x + b.x) + fabs(a.y + b.y) + fabs(a.z + b.z);
 }
 
-/// Splits the corners into four pairs that lie opposite one another. The first starts at corner 0.
+/// Pairs each corner with its opposite, by their offsets from the centre. Corner 0 comes first.
 static V4D_SCALAR void pair_opposites(const v4d_xyz offsets[V4D_CORNERS], int pairs[4][2]) {
     unsigned unpaired = (1U << V4D_CORNERS) - 1;
     for (int pair = 0; pair < 4; pair++) {
@@ -59,7 +59,7 @@ V4D_SCALAR void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_
     int pairs[4][2];
     pair_opposites(offsets, pairs);
 
-    // Corner 0 has one neighbour in each other pair, and their spokes add up to its own.
+    // Corner 0 has one neighbour in each other pair, and their offsets add up to its own.
     int best = 0;
     double least = INFINITY;
     for (int ends = 0; ends < 8; ends++) {
@@ -70,7 +70,7 @@ V4D_SCALAR void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_
         least = error < least ? error : least;
     }
 
-    // Axes go by their neighbours' indices, so that a given order of corners has one answer.
+    // Axes are numbered in the order of those neighbours' indices, so that the answer is unique.
     order[0] = 0;
     order[7] = pairs[0][1];
     for (int a = 0; a < 3; a++) {

@@ -1,5 +1,5 @@
-// Builds a hull. The points are moved to a fine grid, on which integers tell exactly which side
-// of a face a point is on. So the surface is closed and convex however many points are coplanar.
+// Builds a convex hull. The points are rounded to a fine grid, where integer arithmetic tells
+// exactly which side of a face a point is on. So coplanar points can't break closure or convexity.
 #include "geometry/hull/hull.h"
 
 #include <float.h>
@@ -20,8 +20,8 @@ typedef struct grid_face {
     wide_int normal[3];
 } grid_face;
 
-/// Gram-Schmidt on the farthest points. Leaves the points' coordinates in `vertices`, and in
-/// `pivots` the points that the axes were taken from.
+/// Gram-Schmidt, taking the farthest point as each pivot. Stores the points' new coordinates in
+/// `vertices` and the pivots' indices in `pivots`. Returns false if the points are coplanar.
 static V4D_SCALAR bool choose_frame(const v4d_corners *points, v4d_hull *hull, int pivots[3]) {
     V4D_BULKY v4d_corners rest;
     V4D_BULKY double coordinates[3][V4D_CORNERS];
@@ -55,7 +55,7 @@ static V4D_SCALAR bool choose_frame(const v4d_corners *points, v4d_hull *hull, i
 }
 
 V4D_SCALAR v4d_xyz v4d_into_hull_frame(const v4d_hull *hull, v4d_xyz direction) {
-    // Step by step, as in choose_frame: rounding has left the axes not quite orthogonal.
+    // Each axis is subtracted in turn, as in choose_frame: the axes are not exactly orthogonal.
     double coordinates[3];
     for (int a = 0; a < 3; a++) {
         coordinates[a] = v4d_xyz_dot(direction, hull->inverse_axes[a]);
@@ -84,7 +84,7 @@ static V4D_SCALAR bool is_outside(const grid_face *face, const grid_point points
     return face->normal[0] * d.x + face->normal[1] * d.y + face->normal[2] * d.z > 0;
 }
 
-/// Replaces the faces that a point sees with a fan from it to their rim. Returns the new count.
+/// Replaces the faces that a point sees with a fan from it to their horizon. Returns the new count.
 static V4D_SCALAR int add_point(grid_face faces[], int count, const grid_point points[],
                                 int point) {
     uint64_t seen = 0; // bit 8 * from + to for each directed edge
@@ -108,7 +108,7 @@ static V4D_SCALAR int add_point(grid_face faces[], int count, const grid_point p
     return kept;
 }
 
-/// Quicker than the compiler's own conversion, which is a library call.
+/// This is faster than the compiler's own conversion, which is a library call.
 static V4D_SCALAR double to_double(wide_int x) {
     return (double)(int64_t)(x >> 40) * 0x1p40 + (double)(int64_t)(x & (((wide_int)1 << 40) - 1));
 }
@@ -126,7 +126,7 @@ V4D_SCALAR bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull) {
         *vertex =
             (v4d_xyz){(double)grid[i].x / GRID, (double)grid[i].y / GRID, (double)grid[i].z / GRID};
     }
-    // The tips are at (1, 0, 0), (., 1, 0) and (., ., 1): a right-handed tetrahedron.
+    // The pivots are at (1, 0, 0), (x, 1, 0) and (x', y', 1), so the tetrahedron is right-handed.
     V4D_BULKY grid_face faces[V4D_HULL_FACES];
     faces[0] = make_face(grid, 0, pivots[1], pivots[0]);
     faces[1] = make_face(grid, 0, pivots[0], pivots[2]);

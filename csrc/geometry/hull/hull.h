@@ -1,4 +1,4 @@
-// 3D boxes in general: the convex hull of eight points. One pair at a time.
+// The general form of a 3D box: the convex hull of eight points. This code is scalar.
 #pragma once
 
 #include "runtime/portable.h"
@@ -35,7 +35,7 @@ typedef struct v4d_hull {
     double volume; ///< in the frame
 } v4d_hull;
 
-/// The hull of finite points, the first of which is the origin. False if it has no volume.
+/// Builds the hull of finite points, the first of which is the origin. False if it has no volume.
 V4D_SCALAR bool v4d_build_hull(const v4d_corners *points, v4d_hull *hull);
 
 /// A direction's coordinates in the hull's frame.
@@ -45,27 +45,27 @@ typedef struct v4d_overlap {
     double volume, iou, iof;
 } v4d_overlap;
 
-/// What the hulls of two sets of finite corners share. Good to about 1e-10 of the smaller.
+/// The overlap of the hulls of two sets of finite corners, to about 1e-10 of the smaller volume.
 V4D_SCALAR v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corners *second);
 
-/// What the gradients of one mode's result are made of. Volumes and their ratio may be beyond
-/// double's range, so powers of two are taken out of all these numbers and put back last.
+/// The terms from which one mode's gradients are built. Volumes and their ratio may be beyond
+/// double's range, so powers of two are factored out of all these numbers and applied last.
 typedef struct v4d_hull_gradients {
     int smaller;
-    /// The shared volume and the larger one, over the smaller.
+    /// The intersection's volume and the larger box's, each over the smaller box's.
     double ios, ratio;
     double smaller_volume;
-    /// For each box, the gradient of the shared volume over the smaller volume, and that of its own
-    /// volume over itself. A flat face counts as one of its triangulations.
+    /// For each box, the gradients of the intersection's volume over the smaller volume, and of its
+    /// own volume over that volume. A flat face is treated as one of its triangulations.
     v4d_corners intersection[2], own[2];
-    int exponents[3]; ///< of those powers, for the gradients by x, y and z
+    int exponents[3]; ///< of those powers of two, for the gradients' x, y and z components
 } v4d_hull_gradients;
 
-/// False if the hulls share nothing.
+/// Returns false if the hulls don't overlap.
 V4D_SCALAR bool v4d_differentiate_hulls(const v4d_corners *first, const v4d_corners *second,
                                         v4d_overlap_mode mode, v4d_hull_gradients *gradients);
 
-/// Adds to one box's numbers the gradient of a result that has these two slopes.
+/// Adds a result's gradient for one box, given its derivatives from v4d_differentiate_mode.
 V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_gradients *gradients, int box,
                                       double by_intersection, double by_own,
                                       double gradient[V4D_CORNER_NUMBERS]);
@@ -73,8 +73,8 @@ V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_gradients *gradients, int b
 /// Whether the two have the same corners, in whatever order.
 V4D_SCALAR bool v4d_same_corners(const v4d_corners *first, const v4d_corners *second);
 
-/// The order that would make these the corners of a parallelepiped, if any does: corner
-/// order[i] lies at the far end of axis a if bit a of i is set.
+/// Finds the order in which these are a parallelepiped's corners, if there is one. Corner order[i]
+/// then lies at the far end of axis a if bit a of i is set.
 V4D_SCALAR void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_CORNERS]);
 
 /// a + factor * b

@@ -1,6 +1,6 @@
-// Cuts the smaller hull with each face of the larger. The solid is a list of edges that know their
-// two faces. A cut keeps that surface closed whatever rounding decides, so the volume is
-// continuous in the planes and coplanar faces are no special case.
+// Cuts the smaller hull with each face of the larger. The solid is a list of edges, each with its
+// two faces. A cut keeps that surface closed however it rounds, so the volume is continuous in the
+// planes and coplanar faces are no special case.
 #include "geometry/hull/hull_cut.h"
 
 #include <math.h>
@@ -8,8 +8,8 @@
 
 enum { NONE = -1 };
 
-/// Planes move inward by this much more than the grid moved the vertices, so that hulls that only
-/// touch share exactly nothing. Rounding adds to that in proportion to a hull's aspect ratio.
+/// How far the cutting planes move inward, so that hulls that only touch give exactly 0. It covers
+/// the vertices' move to the grid, and rounding, which grows with the hull's aspect ratio.
 static V4D_SCALAR double margin_for(const v4d_hull *hull) {
     double squared_aspect =
         v4d_xyz_dot(hull->axes[0], hull->axes[0]) / v4d_xyz_dot(hull->axes[2], hull->axes[2]);
@@ -20,7 +20,7 @@ static V4D_SCALAR double margin_for(const v4d_hull *hull) {
 typedef struct plane {
     v4d_xyz normal;
     double offset;
-    int face; ///< of the hull that it comes from
+    int face; ///< the face of the outer hull that lies in this plane
 } plane;
 
 static V4D_SCALAR void solid_from_hull(const v4d_hull *hull, v4d_cut_solid *s) {
@@ -50,8 +50,8 @@ typedef struct cap_boundary {
     v4d_cut_edge edges[2 * V4D_CUT_EDGES];
 } cap_boundary;
 
-/// A face's boundary leaves or enters the kept side at `vertex`. Joining every crossing to the
-/// face's first closes it, even if rounding makes it cross more than twice.
+/// Records that a face's boundary leaves or enters the kept side at `vertex`. Each crossing is
+/// joined to the face's first, which closes the face even if rounding gives it more than two.
 static V4D_SCALAR void note_crossing(cap_boundary *boundary, short face, short vertex,
                                      bool leaves) {
     short first = boundary->first_crossing[face];
@@ -64,7 +64,7 @@ static V4D_SCALAR void note_crossing(cap_boundary *boundary, short face, short v
     }
 }
 
-/// False if the result doesn't fit.
+/// Returns false if the result would overflow the solid's arrays.
 static V4D_SCALAR bool cut(v4d_cut_solid *s, plane p) {
     if (s->vertex_count + s->edge_count > V4D_CUT_VERTICES) {
         return false;
@@ -73,7 +73,7 @@ static V4D_SCALAR bool cut(v4d_cut_solid *s, plane p) {
     for (int v = 0; v < s->vertex_count; v++) {
         heights[v] = v4d_xyz_dot(p.normal, s->vertices[v]) - p.offset;
     }
-    // Edges are first sorted without a branch, as no predictor could tell where they fall.
+    // Edges are first classified without branches, which would be unpredictable here.
     V4D_BULKY v4d_cut_edge crossing[V4D_CUT_EDGES];
     int crossing_count = 0;
     int kept = 0;
@@ -125,7 +125,7 @@ static V4D_SCALAR double volume_of(const v4d_cut_solid *s) {
     return sum / 6;
 }
 
-/// The planes of `outer` that cut `inner`, in inner's frame, or NONE if one leaves nothing of it.
+/// Lists outer's planes that cut `inner`, in inner's frame. Returns NONE if one removes all of it.
 static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *outer,
                                      const v4d_placement *place, double margin,
                                      plane planes[V4D_HULL_FACES]) {
@@ -141,7 +141,7 @@ static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *oute
                    v4d_xyz_dot(n, outer->vertices[outer->faces[f].corners[0]]) -
                        v4d_xyz_dot(n, origin),
                    f};
-        // Each plane has its own margin, so the second triangle of a flat face cuts nothing.
+        // The margin falls with the face's index, so a flat face's second triangle cuts nothing.
         p.offset -= margin * (1 + fabs(p.normal.x) + fabs(p.normal.y) + fabs(p.normal.z)) *
                     (2 - (double)f / V4D_HULL_FACES);
         int outside = 0;
@@ -157,7 +157,7 @@ static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *oute
     return count;
 }
 
-/// Negative if the solid doesn't fit.
+/// Returns a negative number if the solid's arrays would overflow.
 static V4D_SCALAR double fraction_inside(const v4d_hull *inner, const v4d_hull *outer,
                                          const v4d_placement *place, double margin,
                                          v4d_cut_solid *s) {
@@ -180,8 +180,8 @@ V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer,
                                const v4d_placement *place, v4d_cut_solid *s) {
     double margin = fmax(margin_for(inner), margin_for(outer));
     double fraction = -1;
-    // Only a plane that runs through many vertices to within rounding can overfill the lists. A
-    // wider margin moves it off them.
+    // Only a plane that passes within rounding of many vertices can overflow the arrays. A wider
+    // margin moves the plane away from them.
     while (fraction < 0) {
         fraction = fraction_inside(inner, outer, place, margin, s);
         margin *= 4;

@@ -10,12 +10,12 @@ typedef struct v4d_cut_edge {
     short from, to, left, right;
 } v4d_cut_edge;
 
-/// In the inner hull's frame. Its first faces are that hull's.
+/// The intersection, in the inner hull's frame. Its first faces are that hull's.
 typedef struct v4d_cut_solid {
     int vertex_count, edge_count, face_count;
     v4d_xyz vertices[V4D_CUT_VERTICES];
     v4d_cut_edge edges[V4D_CUT_EDGES];
-    int cut_by[V4D_CUT_FACES]; ///< for each later face, the outer hull's that made it
+    int cut_by[V4D_CUT_FACES]; ///< for each later face, the outer hull's face that made it
 } v4d_cut_solid;
 
 /// The inner hull's frame, in the coordinates that the outer hull was built from.
@@ -23,12 +23,11 @@ typedef struct v4d_placement {
     v4d_xyz origin, axes[3];
 } v4d_placement;
 
-/// How much of `inner` lies in `outer`, from 0 to 1, and unless that is 0, which part.
+/// Returns the fraction of `inner` that lies in `outer`. Unless that is 0, `solid` is that part.
 V4D_SCALAR double v4d_cut_hull(const v4d_hull *inner, const v4d_hull *outer,
                                const v4d_placement *place, v4d_cut_solid *solid);
 
-/// Adds the gradient of the solid's volume with respect to each hull's corners, all in inner's
-/// frame.
+/// Adds the gradient of the solid's volume for each hull's corners, all in inner's frame.
 V4D_SCALAR void v4d_add_cut_gradients(const v4d_cut_solid *solid, const v4d_hull *inner,
                                       const v4d_hull *outer, const v4d_placement *place,
                                       v4d_corners *of_inner, v4d_corners *of_outer);

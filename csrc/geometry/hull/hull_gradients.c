@@ -1,5 +1,5 @@
-// A volume grows by the flux of its boundary's velocity. On a triangle that velocity is linear, so
-// a piece of one gives its area vector to the three corners, in the shares that place its centroid.
+// A volume grows by the flux of its boundary's velocity. That is linear on a triangle, so part of
+// one adds its area vector to the three corners, by the barycentric weights of the part's centroid.
 #include "geometry/hull/hull_cut.h"
 
 #include <float.h>
@@ -33,7 +33,7 @@ V4D_SCALAR void v4d_add_volume_gradient(const v4d_hull *hull, v4d_corners *gradi
     }
 }
 
-/// A face of the solid, summed as a fan of triangles from one of its vertices.
+/// Sums over a face of the solid, taken as a fan of triangles from one of its vertices.
 typedef struct face_sums {
     v4d_xyz apex, area;
     v4d_xyz moments[3]; ///< of each component of the area, about the apex, times 3
@@ -55,7 +55,7 @@ static V4D_SCALAR v4d_xyz combine(const v4d_xyz vectors[3], v4d_xyz factors, dou
     return v4d_xyz_step(start, scale * factors.z, vectors[2]);
 }
 
-/// `centroid` is in the hull's frame.
+/// Adds the area vector of part of a face to the face's corners. `centroid` is in the hull's frame.
 static V4D_SCALAR void distribute_area(const v4d_hull *hull, int face, v4d_xyz area,
                                        v4d_xyz centroid, v4d_corners *gradients) {
     const int *corners = hull->faces[face].corners;

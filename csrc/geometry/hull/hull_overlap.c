@@ -1,12 +1,12 @@
-// Relates two hulls at any scale: what they share, and how that changes with their corners.
+// The overlap of two hulls of any scale, and its gradients with respect to their corners.
 #include "geometry/hull/hull_cut.h"
 
 #include <math.h>
 
 enum {
-    /// A box that is 2^this times shorter along an axis than the other gets its own unit there.
+    /// A box gets its own unit along an axis if it is 2^OWN_UNIT_BITS times shorter than the other.
     OWN_UNIT_BITS = 20,
-    /// Beyond a ratio of 2^this, the lesser of two numbers is nothing beside the greater.
+    /// Beyond a ratio of 2^NEGLIGIBLE_BITS, the smaller of two numbers is negligible.
     NEGLIGIBLE_BITS = 128,
 };
 
@@ -31,7 +31,7 @@ static V4D_SCALAR v4d_xyz in_units(v4d_xyz a, v4d_xyz units) {
     return (v4d_xyz){a.x / units.x, a.y / units.y, a.z / units.z};
 }
 
-/// Sets `result` to the corners times `shrink`, relative to the first. Returns how far they reach.
+/// Sets `result` to the corners relative to the first, times `shrink`. Returns their extent.
 static V4D_SCALAR v4d_xyz relative_corners(const v4d_corners *corners, double shrink,
                                            v4d_corners *result) {
     v4d_xyz extent = {0};
@@ -47,19 +47,19 @@ static V4D_SCALAR v4d_xyz relative_corners(const v4d_corners *corners, double sh
 
 /// A pair of boxes, each with its axes scaled by powers of two to about its size.
 typedef struct scaled_pair {
-    v4d_corners boxes[2]; ///< each from its first corner
+    v4d_corners boxes[2]; ///< each relative to its first corner
     /// From the first box's first corner to the second's, in the units of each box.
     v4d_xyz offsets[2];
-    exponents units[2]; ///< of the corners that have been shrunk
+    exponents units[2]; ///< these apply after the corners are shrunk by 2^shrink_exponent
     int shrink_exponent;
 } scaled_pair;
 
-/// False if a box is flat along an axis, or the two are far apart.
+/// Returns false if a box is flat along an axis, or the two are far apart.
 static V4D_SCALAR bool scale_pair(const v4d_corners *first, const v4d_corners *second,
                                   scaled_pair *pair) {
     v4d_xyz extents[2];
     v4d_xyz offset;
-    // A second round, a little smaller, if a difference overflows.
+    // If a difference overflows, a second round divides all coordinates by 16.
     for (pair->shrink_exponent = 0;; pair->shrink_exponent = 4) {
         const double shrink = 1.0 / (1 << pair->shrink_exponent);
         offset =
@@ -88,7 +88,7 @@ static V4D_SCALAR bool scale_pair(const v4d_corners *first, const v4d_corners *s
         if (unit - pair->units[!longer].of[axis] < OWN_UNIT_BITS) {
             pair->units[!longer].of[axis] = unit;
         }
-        // Each box reaches less than 2 of these units from its first corner.
+        // Each box extends less than 2 of these units from its first corner.
         if (ldexp(distances[axis], -unit) >= 4) {
             return false;
         }
@@ -109,21 +109,20 @@ typedef struct hull_pair {
     /// A box's volume is volumes[i] * 2^volume_exponents[i].
     double volumes[2];
     int volume_exponents[2];
-    int inner;           ///< the smaller
-    v4d_xyz inner_units; ///< in those of the larger
+    int inner;           ///< the index of the smaller box
+    v4d_xyz inner_units; ///< the smaller box's units, in those of the larger
     v4d_placement place;
     bool same;
     double ios;
-    v4d_cut_solid intersection; ///< unless they are the same
+    v4d_cut_solid intersection; ///< not set if the boxes are the same
 } hull_pair;
 
-/// The power of two from the units of the smaller box's volume to those of the larger's.
+/// The exponent of the ratio of the larger box's unit of volume to the smaller box's.
 static V4D_SCALAR int ratio_exponent(const hull_pair *pair) {
     return pair->volume_exponents[!pair->inner] - pair->volume_exponents[pair->inner];
 }
 
-/// False if the smaller box is so much the longer along an axis that next to nothing of it is
-/// shared.
+/// Returns false if the smaller box is so much longer along an axis that the overlap is negligible.
 static V4D_SCALAR bool place_inner(hull_pair *pair) {
     const int inner = pair->inner;
     const exponents steps =
@@ -139,7 +138,7 @@ static V4D_SCALAR bool place_inner(hull_pair *pair) {
     return true;
 }
 
-/// False if they share nothing.
+/// Returns false if the hulls don't overlap.
 static V4D_SCALAR bool intersect_hulls(const v4d_corners *first, const v4d_corners *second,
                                        hull_pair *pair) {
     if (!scale_pair(first, second, &pair->scaled)) {
@@ -172,7 +171,7 @@ V4D_SCALAR v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corn
         return (v4d_overlap){0};
     }
     const double intersection = pair.ios * pair.volumes[pair.inner];
-    // These three are in the units of the larger.
+    // These three volumes are in the larger box's units.
     const double larger = pair.volumes[!pair.inner];
     const double inside = ldexp(intersection, -ratio_exponent(&pair));
     const double outside = ldexp(pair.volumes[pair.inner] - intersection, -ratio_exponent(&pair));
@@ -183,8 +182,8 @@ V4D_SCALAR v4d_overlap v4d_hull_overlap(const v4d_corners *first, const v4d_corn
     };
 }
 
-/// Takes slopes from a hull's frame, where it has its own volume, to the coordinates that it was
-/// built from, where it counts as 1. They are then multiplied by `factors`.
+/// Converts gradients from a hull's frame to the coordinates that the hull was built from, divides
+/// them by the hull's volume, and multiplies them by `factors`.
 static V4D_SCALAR void from_hull_frame(const v4d_hull *hull, v4d_xyz factors,
                                        v4d_corners *gradients) {
     const double factor = 1 / hull->volume;
@@ -195,7 +194,7 @@ static V4D_SCALAR void from_hull_frame(const v4d_hull *hull, v4d_xyz factors,
     }
 }
 
-/// Sets all but the gradients, which are to be by coordinates in the smaller box's units.
+/// Sets every field but the gradients. `exponents` assumes that those use the smaller box's units.
 static V4D_SCALAR void find_sizes(const hull_pair *pair, v4d_overlap_mode mode,
                                   v4d_hull_gradients *gradients) {
     const int inner = pair->inner;
@@ -227,7 +226,7 @@ V4D_SCALAR bool v4d_differentiate_hulls(const v4d_corners *first, const v4d_corn
     }
     find_sizes(&pair, mode, gradients);
     const int inner = pair.inner;
-    // If no plane cut it, the smaller is the shared solid, and their gradients must cancel exactly.
+    // If no plane cut the smaller box, it is the intersection. Their gradients must cancel exactly.
     const bool nested = !pair.same && pair.intersection.face_count == pair.hulls[inner].face_count;
     if (!pair.same && !nested) {
         v4d_add_cut_gradients(&pair.intersection, &pair.hulls[inner], &pair.hulls[!inner],

@@ -1,4 +1,4 @@
-// Reads eight corners as a parallelepiped where that costs no accuracy, and relates two such boxes.
+// Fits a parallelepiped to eight corners where that costs no accuracy, and intersects two fits.
 #pragma once
 
 #include "geometry/parallelepiped/parallelepiped.h"
@@ -7,11 +7,11 @@
 #include <stdbool.h>
 
 typedef struct v4d_fitted_box {
-    /// The centre is anchor + shape.centre. Far from the origin, that sum would be rounded.
+    /// The centre is anchor + shape.centre. They are kept apart because a distant sum would round.
     v4d_point3 anchor;
     v4d_parallelepiped shape;
-    /// A bound on the volume that lies in only one of the hull and the fit, as a share of theirs.
-    /// V4D_NO_FIT if the box has to be read as a hull.
+    /// A bound on the volume that lies in only one of the hull and the fit, as a fraction of the
+    /// box's volume. It is V4D_NO_FIT if the box must be treated as a general hull.
     vreal distortion;
 } v4d_fitted_box;
 
@@ -19,10 +19,10 @@ typedef struct v4d_fitted_box {
 
 typedef struct v4d_fit {
     v4d_fitted_box box;
-    vmask flat; ///< a parallelepiped with an edge of no length
+    vmask flat; ///< whether it is a parallelepiped with an edge of length 0
 } v4d_fit;
 
-/// The rows of the inverse of the matrix whose columns are `axes`. Returns its determinant.
+/// Fills `rows` with the inverse of the matrix whose columns are `axes`. Returns the determinant.
 V4D_INLINE vreal v4d_invert_axes(const v4d_point3 axes[3], v4d_point3 rows[3]) {
 #pragma GCC unroll 8
     for (int a = 0; a < 3; a++) {
@@ -37,8 +37,8 @@ V4D_INLINE vreal v4d_invert_axes(const v4d_point3 axes[3], v4d_point3 rows[3]) {
     return determinant;
 }
 
-/// Makes the third axis one that runs along z, y or x, if any does. Pairs of boxes that stand on
-/// the same ground then come out upright in one another's frames.
+/// If an axis runs along z, y or x, in that order of preference, makes it the third. Two boxes that
+/// stand on the same ground are then upright in one another's frames, which is the fast case.
 V4D_INLINE void v4d_put_vertical_last(v4d_point3 axes[3]) {
     vreal best = v_splat(0);
 #pragma GCC unroll 8
@@ -53,16 +53,16 @@ V4D_INLINE void v4d_put_vertical_last(v4d_point3 axes[3]) {
     }
 }
 
-/// 16-bit corners count as float32. Their own spacing would excuse errors of percents.
+/// 16-bit corners count as float32, because their own spacing would allow errors of whole percents.
 V4D_INLINE real v4d_corner_epsilon(bool float64) {
     return float64 ? DBL_EPSILON : FLT_EPSILON;
 }
 
-/// Least squares, for corners in the order that v4d_find_corner_order gives. `ulps` is the spacing
-/// of the input's numbers at the largest x, y and z.
+/// A least-squares fit to corners in the order that v4d_find_corner_order gives. `ulps` is the
+/// spacing of the input's numbers at the largest x, y and z.
 V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
     // A Walsh-Hadamard transform: term 0 is the centre, terms 1, 2 and 4 are the axes, and the
-    // other four are what no parallelepiped has.
+    // other four are residuals, which are 0 for an exact parallelepiped.
     v4d_point3 terms[8];
 #pragma GCC unroll 8
     for (int i = 0; i < 8; i++) {
@@ -109,12 +109,12 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
         rounded &= (size.x <= ulps.x) & (size.y <= ulps.y) & (size.z <= ulps.z);
     }
 
-    // A pair's IoU moves by at most the sum of the two bends, so each box may use under half of
-    // the promised accuracy: 1e-5, or 4 ulp / shortest edge if it is rounding that bent it.
-    // `shortest` is the square of half that edge.
+    // A pair's IoU is off by at most the sum of the two distortions, so each box may use under half
+    // of the promised error. That is 1e-5, or 4 ulp / shortest edge if rounding caused the
+    // distortion. `shortest` is the square of half that edge.
     vreal ulp = v4d_largest_magnitude(ulps);
     vmask accurate = (distortion < 4e-6) | (rounded & (distortion * v_sqrt(shortest) < 0.9 * ulp));
-    // Products of a few lengths must not overflow, nor may shear leave the volume to rounding.
+    // Products of a few lengths must not overflow, and shear must not make the volume mere noise.
     vmask well_scaled = (shortest > 1e-80) & (longest < 1e80) & (longest_row * shortest < 1e12);
     fit.box.distortion =
         v_select(accurate & well_scaled & (distortion < 0.1), distortion, v_splat(V4D_NO_FIT));
@@ -126,10 +126,10 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
 }
 
 typedef struct v4d_fitted_overlap {
-    vreal ios; ///< of the smaller box
+    vreal ios; ///< the intersection over the smaller box
     vreal volume, iou, iof;
-    vmask needs_hulls; ///< lanes that the fits can't answer
-    vmask concentric;  ///< lanes in which the two may be one box
+    vmask needs_hulls; ///< lanes in which the fits are not accurate enough
+    vmask concentric;  ///< lanes in which the two boxes may be identical
 } v4d_fitted_overlap;
 
 V4D_INLINE v4d_point3 v4d_transform(const v4d_point3 rows[3], v4d_point3 point) {
@@ -157,8 +157,8 @@ V4D_INLINE v4d_point3 v4d_between_centres(const v4d_fitted_box *a, const v4d_fit
                    v4d_subtract(b->shape.centre, a->shape.centre));
 }
 
-/// The larger box, in the frame in which the smaller is the cube [-1, 1]^3. That way round, the
-/// shared volume is accurate relative to the smaller, and the arguments' order doesn't matter.
+/// Maps the larger box to the frame in which the smaller is the cube [-1, 1]^3. The intersection is
+/// then accurate relative to the smaller box, and the arguments' order doesn't matter.
 V4D_INLINE void v4d_larger_in_smaller(const v4d_fitted_box *a, const v4d_fitted_box *b,
                                       vmask a_smaller, v4d_parallelepiped *larger) {
     v4d_point3 frame[3];
@@ -178,19 +178,19 @@ V4D_INLINE void v4d_larger_in_smaller(const v4d_fitted_box *a, const v4d_fitted_
     }
 }
 
-/// Rounding in v4d_parallelepiped_overlap grows with the box's reach. Here it is still under 1e-7.
+/// The error of v4d_parallelepiped_overlap grows with the axes. Up to this length it is under 1e-7.
 V4D_INLINE vmask v4d_is_too_long(const v4d_parallelepiped *p) {
     return v_max(v_max(v4d_largest_magnitude(p->axes[0]), v4d_largest_magnitude(p->axes[1])),
                  v4d_largest_magnitude(p->axes[2])) > 1e7;
 }
 
-/// In some lanes, moves the faces that are far from the cube closer. The overlap stays the same.
+/// In the given lanes, moves faces that are far from the cube closer. The overlap stays the same.
 V4D_INLINE void v4d_crop_to_cube(v4d_parallelepiped *p, vmask lanes) {
     v4d_point3 rows[3];
     v4d_invert_axes(p->axes, rows);
     v4d_point3 centre = {0};
     for (int a = 0; a < 3; a++) {
-        // In units of this axis, and from the cube's centre.
+        // These are measured from the cube's centre, in units of this axis.
         const vreal middle = v4d_dot(rows[a], p->centre);
         const vreal radius = 2 * (v_abs(rows[a].x) + v_abs(rows[a].y) + v_abs(rows[a].z));
         const vreal low = v_clamp(middle - 1, radius);
@@ -201,7 +201,7 @@ V4D_INLINE void v4d_crop_to_cube(v4d_parallelepiped *p, vmask lanes) {
     p->centre = v4d_choose(lanes, centre, p->centre);
 }
 
-/// What is known of a pair before its shared volume is.
+/// What is known about a pair before its intersection is computed.
 typedef struct v4d_fitted_pair {
     vreal volume_a, volume_b;
     vmask overlapping;
@@ -209,8 +209,8 @@ typedef struct v4d_fitted_pair {
     vmask needs_hulls, concentric;
 } v4d_fitted_pair;
 
-/// The first step of v4d_overlap_fitted_boxes. `ios` is right for all but the tilted lanes, whose
-/// own is v4d_parallelepiped_overlap of `larger`.
+/// The first step of v4d_overlap_fitted_boxes. It sets `ios` for all but the tilted lanes. For
+/// those, the caller gets it from v4d_parallelepiped_overlap of `larger`.
 V4D_INLINE void v4d_classify_fitted_pair(const v4d_fitted_box *a, const v4d_fitted_box *b,
                                          v4d_fitted_pair *pair, v4d_parallelepiped *larger,
                                          vreal *ios) {
@@ -218,8 +218,8 @@ V4D_INLINE void v4d_classify_fitted_pair(const v4d_fitted_box *a, const v4d_fitt
     pair->volume_b = v4d_fitted_volume(b);
     v4d_larger_in_smaller(a, b, pair->volume_a <= pair->volume_b, larger);
 
-    // A hull stays within 4 * bend of its fit. Where the fits overlap by less than that, the hulls
-    // may be apart, and that must give exactly 0.
+    // A hull stays within 4 * distortion of its fit. Where the fits overlap by less than that, the
+    // hulls may be apart, which must give exactly 0.
     vreal distortion = v_max(a->distortion, b->distortion);
     vreal aspect = v_max(v4d_fitted_aspect(a), v4d_fitted_aspect(b));
     v4d_separation separation =
@@ -230,7 +230,7 @@ V4D_INLINE void v4d_classify_fitted_pair(const v4d_fitted_box *a, const v4d_fitt
     pair->tilted = pair->overlapping & ~upright;
     pair->needs_hulls = unfitted | (separation.nearly_apart & ~separation.apart);
     if (v_any(pair->tilted) && v_any(pair->tilted & v4d_is_too_long(larger))) {
-        // Cropping helps with a speck, but in a needle's frame even the cropped box is vast.
+        // Cropping suffices if the smaller box is tiny, but not if it is very long and thin.
         v4d_crop_to_cube(larger, pair->tilted & v4d_is_too_long(larger));
         const vmask too_long = pair->tilted & v4d_is_too_long(larger);
         pair->overlapping &= ~too_long;
@@ -242,7 +242,7 @@ V4D_INLINE void v4d_classify_fitted_pair(const v4d_fitted_box *a, const v4d_fitt
     *ios = v_any(pair->overlapping & upright) ? v4d_upright_overlap(larger) : v_splat(0);
 }
 
-/// The last step.
+/// The last step of v4d_overlap_fitted_boxes.
 V4D_INLINE v4d_fitted_overlap v4d_overlap_of_pair(const v4d_fitted_pair *pair, vreal ios) {
     const vreal zero = v_splat(0);
     vreal smaller = v_min(pair->volume_a, pair->volume_b);

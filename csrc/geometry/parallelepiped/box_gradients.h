@@ -1,4 +1,4 @@
-// The gradients of what two parallelepipeds share, and of a 3D box's extents, by the corners.
+// The gradients of two parallelepipeds' overlap, and of a 3D box's extents, for the corners.
 #pragma once
 
 #include "geometry/distance.h"
@@ -48,8 +48,8 @@ V4D_INLINE void v4d_differentiate_fits(const v4d_fitted_box *a, const v4d_fitted
                             v4d_differentiate_mode(mode, sizes, grad_result), result);
 }
 
-/// Replaces the corners with their gradients. The fit's centre is the mean of the corners, and an
-/// axis their mean with signs that say at which end of it each one lies.
+/// Overwrites the corners with their gradients. The fit's centre is the mean of the corners, and
+/// each axis is their mean with a sign for the end of that axis at which each corner lies.
 V4D_INLINE void v4d_gradient_of_fit(const v4d_fitted_box *box, const v4d_affine_gradient *by_affine,
                                     vreal corners[V4D_CORNER_NUMBERS]) {
     v4d_point3 rows[3];
@@ -95,7 +95,7 @@ V4D_INLINE void v4d_find_extents(const vreal corners[V4D_CORNER_NUMBERS], v4d_ex
     }
 }
 
-/// Replaces the corners with their gradients. Corners that tie for an end share its gradient.
+/// Overwrites the corners with their gradients. Corners that tie for a bound split its gradient.
 V4D_INLINE void v4d_gradient_of_extents(const v4d_extent extents[3], const v4d_extent by_extent[3],
                                         vreal magnification, vreal corners[V4D_CORNER_NUMBERS]) {
     const vreal one = v_splat(1);

@@ -1,11 +1,11 @@
-// The cube's flows of the volume that it shares with three slabs: the area and the first moments of
-// each of its faces within them.
+// The cube's affine gradient (see affine_gradient.h) of its intersection with three slabs. It
+// consists of the area and the first moments of the part of each face that lies within the slabs.
 //
 // On a face with coordinates (s, t), each slab is a band between two lines t = a + b s, and so is
-// the face itself. The polygon's moments are integrals along those eight lines, over the stretch of
-// each that lies in all other bands. Where two lines cross is worked out once for both, from
-// differences, which keep their relative accuracy. So lines that coincide still share out their
-// stretch exactly, and no polygon is built.
+// the face itself. The moments are integrals along those eight lines, over the segment of each that
+// lies in all other bands, so no polygon is built. Each crossing is computed once for both lines,
+// from differences, which keep their relative accuracy. So coinciding lines split a segment
+// exactly.
 #pragma once
 
 #include "geometry/affine_gradient.h"
@@ -22,7 +22,7 @@ V4D_INLINE void v4d_keep_between(v4d_face_line *line, vreal one, vreal other) {
     line->end = v_min(line->end, v_max(one, other));
 }
 
-/// `inverse_gap` is 1 / (b's slope - a's).
+/// Limits each line of two bands to the other band. `inverse_gap` is 1 / (b's slope - a's).
 V4D_INLINE void v4d_cross_bands(v4d_face_line a[2], v4d_face_line b[2], vreal inverse_gap) {
     vreal crossings[2][2];
     for (int i = 0; i < 2; i++) {
@@ -45,7 +45,7 @@ V4D_INLINE void v4d_add_under_line(v4d_moments *sum, v4d_face_line line, vreal s
     const vreal one = v_splat(1);
     vreal s0 = v_min(line.begin, one);
     vreal s1 = v_max(line.end, s0);
-    // A steep line's heights are mostly rounding, but its stretch is then as short.
+    // A steep line's heights are mostly rounding error, but its range of s is equally small.
     vreal t0 = v_clamp(line.height + slope * s0, one);
     vreal t1 = v_clamp(line.height + slope * s1, one);
     vreal width = sign * (s1 - s0);
@@ -57,10 +57,10 @@ V4D_INLINE void v4d_add_under_line(v4d_moments *sum, v4d_face_line line, vreal s
 /// What the two faces across one axis have in common.
 typedef struct v4d_face_bands {
     vreal slopes[V4D_BANDS], inverse_gap[V4D_BANDS][V4D_BANDS];
-    vreal rates[3], variations[3]; ///< of each slab: dt per unit of it, and its range on a face
+    vreal rates[3], variations[3]; ///< each slab's dt per unit of its function, and range on a face
 } v4d_face_bands;
 
-/// For the first n slabs, on faces whose coordinates are the cube's s and t.
+/// Sets up the bands of the first n slabs, for faces that span the cube's axes s and t.
 V4D_INLINE void v4d_plan_bands(int n, const v4d_affine *slabs, int s, int t,
                                v4d_face_bands *bands) {
     for (int i = 0; i < n; i++) {
@@ -134,7 +134,7 @@ V4D_INLINE v4d_affine_gradient v4d_cube_gradient(const v4d_affine *slabs, vreal 
     return by_affine;
 }
 
-/// The same where the third slab bounds only z and the others only x and y: a polygon and a height.
+/// v4d_cube_gradient for a third slab that bounds only z, and two that bound only x and y.
 V4D_INLINE v4d_affine_gradient v4d_prism_gradient(const v4d_affine *slabs, vreal tolerance) {
     const vreal one = v_splat(1);
     const vreal zero = v_splat(0);

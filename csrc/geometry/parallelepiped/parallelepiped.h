@@ -1,4 +1,4 @@
-// The volume that a parallelepiped shares with the cube [-1, 1]^3.
+// The volume of the intersection of a parallelepiped and the cube [-1, 1]^3.
 //
 // Write X, Y, Z for x, y, z clamped to [-1, 1]. The volume is the flux of X dY dZ through the
 // parallelepiped's faces. On one face that is the integral of psi dZ round its edges, where psi is
@@ -22,7 +22,7 @@ typedef struct v4d_parallelepiped {
 typedef struct v4d_face_form {
     vmask by_parts;
     vreal slope, inverse_slope;
-    vreal factor; ///< of G in psi
+    vreal factor; ///< the coefficient of G in psi
 } v4d_face_form;
 
 V4D_INLINE v4d_face_form v4d_choose_face_form(v4d_point3 normal) {
@@ -37,7 +37,7 @@ V4D_INLINE v4d_face_form v4d_choose_face_form(v4d_point3 normal) {
     return form;
 }
 
-/// One coordinate along an edge, as t goes from 0 to 1. It is within [-1, 1] from enter to leave.
+/// One coordinate along an edge, for t from 0 to 1. It is in [-1, 1] for t from `enter` to `leave`.
 typedef struct v4d_edge_coord {
     vreal start, change, enter, leave;
 } v4d_edge_coord;
@@ -70,13 +70,13 @@ V4D_INLINE vreal v4d_mean_huber(v4d_split a, v4d_split b) {
     vreal beyond = v_abs(b.excess - a.excess);
     vreal square = (a.clamped * (a.clamped + b.clamped) + b.clamped * b.clamped) * (1.0 / 6);
     vreal excess = 0.5 * (v_abs(a.excess) + v_abs(b.excess));
-    // The first two terms are all there is unless w passes -1 or 1.
+    // The first two terms are the whole mean unless w crosses -1 or 1.
     vreal crossing =
         beyond * (0.5 - square) - within * excess + v_min(a.excess * b.excess, v_splat(0));
     return square + excess + crossing / (within + beyond + V4D_TINY);
 }
 
-/// The mean of X Y along an edge. Both are linear in t on five stretches.
+/// The mean of X Y along an edge. Both are piecewise linear in t, on five segments.
 V4D_INLINE vreal v4d_mean_clamped_product(v4d_edge_coord x, v4d_edge_coord y) {
     vreal last_enter = v_max(x.enter, y.enter);
     vreal first_leave = v_min(x.leave, y.leave);
@@ -111,7 +111,7 @@ V4D_INLINE v4d_clipped_edge v4d_clip_edge(v4d_point3 from, v4d_point3 to, v4d_po
     v4d_split z0 = v4d_split_at_one(from.z);
     v4d_split z1 = v4d_split_at_one(to.z);
     vreal rise = z1.clamped - z0.clamped;
-    // Without a rise the edge counts for nothing, but its far-flung ends could overflow.
+    // An edge with no rise adds nothing, but moving its ends along it could overflow.
     vreal back0 = v_select(rise == 0, v_splat(0), z0.excess);
     vreal back1 = v_select(rise == 0, v_splat(0), z1.excess);
     return (v4d_clipped_edge){
@@ -121,8 +121,8 @@ V4D_INLINE v4d_clipped_edge v4d_clip_edge(v4d_point3 from, v4d_point3 to, v4d_po
     };
 }
 
-/// The integral of psi's G term along four parallel edges. G's argument is linear in t on three
-/// stretches of each.
+/// The integral of psi's G term along four parallel edges. On each edge, G's argument is piecewise
+/// linear in t, on three segments.
 V4D_INLINE vreal v4d_face_terms(const v4d_face_form *form, const v4d_clipped_edge edges[4]) {
     const vmask by_parts = form->by_parts;
     v4d_split w[4][4];
@@ -157,13 +157,13 @@ V4D_INLINE vreal v4d_face_terms(const v4d_face_form *form, const v4d_clipped_edg
     return form->factor * sum;
 }
 
-/// The shared volume, as a share of the cube's.
+/// The intersection's volume, as a fraction of the cube's.
 V4D_INLINE vreal v4d_parallelepiped_overlap(const v4d_parallelepiped *p) {
     v4d_face_form forms[3];
     for (int a = 0; a < 3; a++) {
         forms[a] = v4d_choose_face_form(v4d_cross(p->axes[(a + 1) % 3], p->axes[(a + 2) % 3]));
     }
-    // Each corner is worked out once: its three edges must meet there to the last bit.
+    // Each corner is computed once, because its three edges must meet there to the last bit.
     v4d_point3 corners[8];
     corners[0] = p->centre;
     for (int a = 0; a < 3; a++) {
@@ -172,7 +172,7 @@ V4D_INLINE vreal v4d_parallelepiped_overlap(const v4d_parallelepiped *p) {
             corners[i] = v4d_subtract(corners[i], p->axes[a]);
         }
     }
-    // Short loops, one after another: a processor overlaps their rounds, but not long ones.
+    // The work is split into short loops, because a CPU can overlap only short iterations.
     v4d_clipped_edge edges[3][4];
     for (int a = 0; a < 3; a++) {
         vreal rate = v_safe_reciprocal(p->axes[a].z);
@@ -180,7 +180,7 @@ V4D_INLINE vreal v4d_parallelepiped_overlap(const v4d_parallelepiped *p) {
         for (int e = 0; e < 4; e++) {
             int from = (e & 1) << (a + 1) % 3 | (e >> 1) << (a + 2) % 3;
             edges[a][e] = v4d_clip_edge(corners[from], corners[from | 1 << a], slopes);
-            // Counter-clockwise round the face on the next axis, and clockwise round the other.
+            // An edge runs counter-clockwise round one of its faces, and clockwise round the other.
             edges[a][e].rise *= e == 0 || e == 3 ? 1 : -1;
         }
     }
@@ -202,13 +202,13 @@ V4D_INLINE vreal v4d_parallelepiped_overlap(const v4d_parallelepiped *p) {
     return 0.125 * v_abs(flux);
 }
 
-/// Whether the third axis runs along z and the others across it, to within rounding.
+/// Whether the third axis runs along z and the others are normal to z, to within rounding.
 V4D_INLINE vmask v4d_parallelepiped_upright(const v4d_parallelepiped *p) {
     return v_abs(p->axes[0].z) + v_abs(p->axes[1].z) + v_abs(p->axes[2].x) + v_abs(p->axes[2].y) <
            1e-13;
 }
 
-/// v4d_parallelepiped_overlap for an upright one: an area times a height.
+/// v4d_parallelepiped_overlap for an upright box, where it is an area times a height.
 V4D_INLINE vreal v4d_upright_overlap(const v4d_parallelepiped *p) {
     v4d_parallelogram base = {
         .centre = {p->centre.x, p->centre.y},
@@ -224,7 +224,7 @@ V4D_INLINE vreal v4d_upright_overlap(const v4d_parallelepiped *p) {
 typedef struct v4d_separation {
     vreal shrink, shrink_more;
     vmask apart;        ///< a plane separates the two when both are scaled by `shrink`
-    vmask nearly_apart; ///< or by `shrink_more`
+    vmask nearly_apart; ///< the same, when they are scaled by `shrink_more`
 } v4d_separation;
 
 V4D_INLINE void v4d_try_direction(vreal distance, vreal radius, v4d_separation *found) {
@@ -232,7 +232,7 @@ V4D_INLINE void v4d_try_direction(vreal distance, vreal radius, v4d_separation *
     found->nearly_apart |= v_abs(distance) > radius * found->shrink_more;
 }
 
-/// Tries the 15 directions along which two parallelepipeds can be apart.
+/// The separating-axis test, along the 15 directions that can separate two parallelepipeds.
 V4D_INLINE v4d_separation v4d_separate_from_cube(const v4d_parallelepiped *p, vreal tolerance,
                                                  vreal slack) {
     vmask none = v_splat(0) != 0;
@@ -251,7 +251,7 @@ V4D_INLINE v4d_separation v4d_separate_from_cube(const v4d_parallelepiped *p, vr
         v4d_point3 normal = v4d_magnitudes(normals[a]);
         v4d_try_direction(v4d_dot(normals[a], p->centre), span + normal.x + normal.y + normal.z,
                           &found);
-        // Across this axis and each of the cube's.
+        // The next three directions are the cross products of this axis with the cube's axes.
         v4d_point3 distance = v4d_cross(p->axes[a], p->centre);
         v4d_point3 axis = v4d_magnitudes(p->axes[a]);
         v4d_point3 own =

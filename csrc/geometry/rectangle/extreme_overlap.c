@@ -1,10 +1,9 @@
-// The shared area and its gradients for rotated boxes of any two sizes and aspect ratios.
+// The intersection area and its gradients for rotated boxes of any two sizes and aspect ratios.
 //
-// A box is where two slabs cross, so a pair has four slabs. The two of them that cross in the least
-// area become the square [-1, 1]^2, with coordinates (s, t). In that frame the other two slabs are
-// at least as wide as the square, so clipping it by them loses no digits. Only their edges are
-// measured. As in flows.h, the square's own flows follow because moving all four slabs by one
-// affine map just scales the area.
+// A slab is the strip between two parallel lines, so a box is the intersection of two slabs and a
+// pair has four. The two with the smallest intersection are mapped to the square [-1, 1]^2, with
+// coordinates (s, t). The other two are then at least as wide as the square, so clipping it by them
+// loses no digits. Only their edges are integrated: see affine_gradient.h for why that is enough.
 #include "geometry/rectangle/rectangle_offset.h"
 #include "geometry/rectangle/unbounded.h"
 
@@ -22,7 +21,7 @@ typedef struct slab {
     unbounded half_width;
     /// A point's distance from the slab's middle line.
     unbounded distance[TERMS];
-    /// The rest is only for the slabs that clip. This is the larger of the distance's two rates.
+    /// The larger of the distance's two rates. This and the rest are set only for slabs that clip.
     unbounded rate;
     /// The slab is where sign * (normal[0] s + normal[1] t) <= limits[sign > 0], for both signs.
     double normal[2], limits[2];
@@ -30,19 +29,19 @@ typedef struct slab {
 
 typedef struct slab_pair {
     slab slabs[SLABS];
-    /// The slabs along s and t, and the two that clip.
+    /// The indices of the slabs that form the square, and of the two that clip it.
     int square[2], clipping[2];
-    unbounded unit_area; ///< of the square's coordinates
+    unbounded unit_area; ///< the real area of a unit of area in (s, t)
 } slab_pair;
 
-/// The cross product of the normals of slabs i and j, given the turn from box to box.
+/// The cross product of the normals of slabs i and j, given the angle between the boxes.
 static V4D_SCALAR double cross_of_normals(int i, int j, double sine, double cosine) {
     const double normals[SLABS][2] = {{1, 0}, {0, 1}, {cosine, -sine}, {sine, cosine}};
     return i / 2 == j / 2 ? j - i : normals[i][0] * normals[j][1] - normals[i][1] * normals[j][0];
 }
 
 static V4D_SCALAR void choose_square(slab_pair *pair, double sine, double cosine) {
-    // The last two of each row are the slabs that are left.
+    // Each row lists two slabs for the square, and then the two that would clip it.
     const int choices[6][SLABS] = {{0, 1, 2, 3}, {2, 3, 0, 1}, {0, 2, 1, 3},
                                    {0, 3, 1, 2}, {1, 2, 0, 3}, {1, 3, 0, 2}};
     for (int choice = 0; choice < 6; choice++) {
@@ -61,15 +60,15 @@ static V4D_SCALAR void choose_square(slab_pair *pair, double sine, double cosine
     }
 }
 
-/// Completes a slab that clips, whose distance's rates are set. `offsets` has, for each slab, the
-/// distance of the other box's centre times 2^shift.
+/// Completes a slab that clips, once the s and t terms of its distance are set. offsets[i] is the
+/// distance of the other box's centre from the middle of slab i, times 2^shift.
 static V4D_SCALAR void place_slab(slab_pair *pair, int index, const ddouble offsets[SLABS],
                                   int shift) {
     slab *own = &pair->slabs[index];
     unbounded *distance = own->distance;
     unbounded low_part = u_scaled(0, 0);
     if (pair->square[0] / 2 == pair->square[1] / 2) {
-        // The square is the other box, which may be a speck on this slab's edge.
+        // The square is the other box, which may be tiny and lie on this slab's edge.
         distance[TERM_ONE] = u_scaled(offsets[index].high, -shift);
         low_part = u_scaled(offsets[index].low, -shift);
     } else {
@@ -86,13 +85,13 @@ static V4D_SCALAR void place_slab(slab_pair *pair, int index, const ddouble offs
         const unbounded gap =
             u_difference(u_difference(own->half_width, u_times(sign, distance[TERM_ONE])),
                          u_times(sign, low_part));
-        // Beyond 2, a line misses the square.
+        // A line with a limit beyond 2 misses the square, so the limit can be clamped.
         own->limits[k] = fmin(fmax(u_to_double(u_quotient(gap, own->rate)), -4.0), 4.0);
         own->normal[k] = u_to_double(u_quotient(distance[k], own->rate));
     }
 }
 
-/// False if the boxes are far apart.
+/// Returns false if the boxes are far apart.
 static V4D_SCALAR bool find_slabs(const double a[], const double b[], slab_pair *pair) {
     ddouble offsets[SLABS];
     const int shift = offset_in_first(a, b, offsets);
@@ -125,13 +124,13 @@ static V4D_SCALAR bool find_slabs(const double a[], const double b[], slab_pair 
     return true;
 }
 
-/// A cut adds a vertex to a convex polygon. There is room for more, which rounding may add.
+/// Each cut adds at most one vertex to a convex polygon. The spare room allows for rounding.
 enum { MAX_VERTICES = 12, SIDE_OF_SQUARE = -1 };
 
 typedef struct polygon {
     int count;
     double vertices[MAX_VERTICES][2];
-    /// The line of the edge that leaves each vertex, as 2 * its place in `clipping` + (sign > 0).
+    /// The line of the edge that leaves each vertex, as 2 * its index in `clipping` + (sign > 0).
     signed char lines[MAX_VERTICES];
 } polygon;
 
@@ -167,7 +166,7 @@ static V4D_SCALAR void cut_polygon(polygon *p, double normal_s, double normal_t,
     }
 }
 
-/// `margin` widens the first box's slabs that clip, and narrows the second's.
+/// `margin` widens the clipping slabs of the first box, and narrows those of the second.
 static V4D_SCALAR void clip_square(const slab_pair *pair, double margin, polygon *p) {
     p->count = 0;
     for (int corner = 0; corner < 4; corner++) {
@@ -182,7 +181,7 @@ static V4D_SCALAR void clip_square(const slab_pair *pair, double margin, polygon
     }
 }
 
-/// The shared area in the square's coordinates. It is 0 for boxes that only touch.
+/// The intersection's area in the square's coordinates. It is 0 for boxes that only touch.
 static V4D_SCALAR double clipped_area(const slab_pair *pair) {
     polygon p;
     clip_square(pair, 0, &p);
@@ -211,19 +210,19 @@ V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_RECTANGLE_FIE
                            : u_to_double(intersection);
 }
 
-/// Derivatives of the shared area, in the square's coordinates, by the motions of one slab.
+/// Derivatives of the intersection's area in (s, t) with respect to the motions of one slab.
 typedef struct slab_derivatives {
-    /// By moving it across itself, at a speed of s, t or 1.
+    /// For moving the slab along its normal, at a speed of s, t or 1.
     unbounded moving[TERMS];
-    /// By widening it in proportion, and the same less the area. Either may be nothing beside the
-    /// other, so neither is worked out from the other where that would cancel.
+    /// `widening` is for scaling its width, and `excess` is that minus the area. Either may be tiny
+    /// compared with the other, so neither is derived from the other where that would cancel.
     unbounded widening, excess;
 } slab_derivatives;
 
 /// Integrates s, t and 1 along the polygon's edges, for each of the four lines that clip.
 static V4D_SCALAR void integrate_edges(const slab_pair *pair, double integrals[4][TERMS]) {
     memset(integrals, 0, 4 * sizeof integrals[0]);
-    // Where sides of both boxes lie in one line, each margin gives the edge to one of them.
+    // Where sides of both boxes are collinear, each of the two rounds gives the edge to one box.
     for (int round = 0; round < 2; round++) {
         polygon p;
         clip_square(pair, round ? 1e-14 : -1e-14, &p);
@@ -231,7 +230,7 @@ static V4D_SCALAR void integrate_edges(const slab_pair *pair, double integrals[4
             if (p.lines[v] != SIDE_OF_SQUARE) {
                 const double *from = p.vertices[v];
                 const double *to = p.vertices[(v + 1) % p.count];
-                // The normal's larger component is 1, so this is half the length over its norm.
+                // The normal's larger component is 1, so this is half of length / |normal|.
                 const double weight = 0.5 * fmax(fabs(to[0] - from[0]), fabs(to[1] - from[1]));
                 double *sums = integrals[p.lines[v]];
                 sums[TERM_S] += weight * 0.5 * (from[0] + to[0]);
@@ -276,8 +275,8 @@ static V4D_SCALAR void differentiate_slabs(const slab_pair *pair, unbounded area
     }
 }
 
-/// The derivative by turning a box, in radians. Each of its slabs then moves at a speed that is
-/// the distance from the other one's middle.
+/// The derivative with respect to a box's angle, in radians. As the box turns, each of its slabs
+/// moves at a speed equal to the distance from the other slab's middle line.
 static V4D_SCALAR unbounded angle_derivative(const slab slabs[2],
                                              const slab_derivatives by_slab[2]) {
     unbounded sum = u_scaled(0, 0);
@@ -288,12 +287,12 @@ static V4D_SCALAR unbounded angle_derivative(const slab slabs[2],
     return sum;
 }
 
-/// The derivatives of a result by the shared area, and by each box's relative growth.
+/// A result's derivatives with respect to the intersection, and to each box's relative growth.
 typedef struct mode_derivatives {
     unbounded intersection, growth[2];
 } mode_derivatives;
 
-/// IoF's slope by the first box's growth is left out, as `excess` has it.
+/// IoF's derivative for the first box's growth is left at 0, because `excess` includes it.
 static V4D_SCALAR mode_derivatives differentiate_mode(const double a[], const double b[],
                                                       unbounded intersection,
                                                       v4d_overlap_mode mode) {
@@ -305,7 +304,7 @@ static V4D_SCALAR mode_derivatives differentiate_mode(const double a[], const do
     }
     const unbounded both = u_sum(areas[0], areas[1]);
     const unbounded union_area = u_difference(both, intersection);
-    // At its peak the IoU has no slope, and rounding must not give it one.
+    // At an IoU of 1 the derivatives are 0, and rounding must not make them anything else.
     const bool at_peak = u_to_double(u_quotient(intersection, union_area)) > 1 - 1e-13;
     const unbounded factor = at_peak ? zero : u_quotient(one, u_product(union_area, union_area));
     const unbounded by_area = u_times(-1, u_product(factor, intersection));

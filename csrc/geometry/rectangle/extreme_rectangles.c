@@ -1,5 +1,5 @@
-// The pose for the IoU of needles, and of boxes near the ends of double's range. Each axis is
-// scaled by a power of two that makes the longer box about square.
+// The pose for the IoU of very thin boxes, and of boxes near the ends of double's range. Each axis
+// is scaled by a power of two that makes the longer box about square.
 #include "geometry/rectangle/rectangle_offset.h"
 
 #include <math.h>
@@ -44,7 +44,7 @@ V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
                                            double pose[V4D_POSE_FIELDS]) {
     const bool swap = longer_side(b) > longer_side(a);
     pose_in_first(swap ? b : a, swap ? a : b, pose);
-    // A box that reaches this far from the other shares next to nothing of its area with it.
+    // With values this large the IoU is negligible, so the pose becomes one of two separate boxes.
     for (int field = 0; field < V4D_POSE_FIELDS; field++) {
         if (!(fabs(pose[field]) < 1e60)) {
             memset(pose, 0, V4D_POSE_FIELDS * sizeof(double));

@@ -1,9 +1,9 @@
-// The area that a parallelogram shares with an axis-aligned rectangle.
+// The area of the intersection of a parallelogram and an axis-aligned rectangle.
 //
 // Clamping x and y to the rectangle maps the parallelogram's boundary to the boundary of the
-// intersection, plus stretches that enclose nothing. So the area is the integral of
-// clamp(x) d clamp(y) along the four edges. That is continuous in every input: edges that touch or
-// coincide are no special case.
+// intersection, plus segments that enclose nothing. So the area is the integral of clamp(x) d
+// clamp(y) along the four edges. That is continuous in every input: edges that touch or coincide
+// are no special case.
 #pragma once
 
 #include "simd/lanes.h"
@@ -17,8 +17,8 @@ typedef struct v4d_parallelogram {
     v4d_point2 centre, u, v;
 } v4d_parallelogram;
 
-/// Shapes that overlap by less than this share of their extent only touch: the rest is rounding,
-/// which grows with their aspect ratio.
+/// Shapes that overlap by less than this fraction of their extent count as only touching. It covers
+/// the rounding error, which grows with their aspect ratio.
 V4D_INLINE vreal v4d_contact_tolerance(vreal aspect) {
     return v_min(1e-14 + 2e-15 * aspect, v_splat(1e-7));
 }
@@ -47,7 +47,7 @@ V4D_INLINE v4d_span v4d_cut_to_height(v4d_point2 from, v4d_point2 to, vreal slop
     return (v4d_span){from.x + (y0 - from.y) * slope, to.x + (y1 - to.y) * slope, y1 - y0};
 }
 
-/// The first half of v4d_parallelogram_overlap.
+/// The first step of v4d_parallelogram_overlap, which cuts the four edges.
 V4D_INLINE void v4d_parallelogram_spans(v4d_parallelogram p, vreal half_y, v4d_span spans[4]) {
     v4d_point2 low = {p.centre.x - p.v.x, p.centre.y - p.v.y};
     v4d_point2 high = {p.centre.x + p.v.x, p.centre.y + p.v.y};
@@ -63,7 +63,7 @@ V4D_INLINE void v4d_parallelogram_spans(v4d_parallelogram p, vreal half_y, v4d_s
     spans[3] = v4d_cut_to_height(d, a, slope_v, half_y);
 }
 
-/// The second half: the integral of clamp(x) dy along them.
+/// The second step, which integrates clamp(x) dy along the spans.
 V4D_INLINE vreal v4d_area_within_spans(const v4d_span spans[4], vreal half_x) {
     vreal twice = v_splat(0);
 #pragma GCC unroll 4
@@ -71,14 +71,14 @@ V4D_INLINE vreal v4d_area_within_spans(const v4d_span spans[4], vreal half_x) {
         v4d_span s = spans[k];
         vreal c0 = v_clamp(s.x0, half_x);
         vreal c1 = v_clamp(s.x1, half_x);
-        // The share of the span on which x isn't clamped. It stays in [0, 1] however short that is.
+        // The fraction of the span where x isn't clamped. It is in [0, 1] even for a tiny span.
         vreal within = v_abs(c1 - c0) / (v_abs(s.x1 - s.x0) + V4D_TINY);
         twice += s.rise * (c0 + c1 + within * ((s.x0 + s.x1) - (c0 + c1)));
     }
     return 0.5 * v_abs(twice);
 }
 
-/// The shared area. Lengths are to be below 1e60, and the rectangle's area above 1e-100.
+/// The intersection's area. Lengths must be below 1e60, and the rectangle's area above 1e-100.
 V4D_INLINE vreal v4d_parallelogram_overlap(v4d_parallelogram p, v4d_point2 half) {
     v4d_span spans[4];
     v4d_parallelogram_spans(p, half.y, spans);

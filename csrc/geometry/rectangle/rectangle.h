@@ -8,10 +8,10 @@
 
 #define V4D_RADIANS_PER_DEGREE 0.017453292519943295
 
-/// Angles must be reduced below this, by whole turns, before v4d_normalise_rectangle.
+/// Before v4d_normalise_rectangle, whole turns must be removed from any angle larger than this.
 #define V4D_LARGEST_ANGLE 1e14
 
-/// Taylor series, which reach double precision within an eighth of a turn.
+/// Evaluates Taylor series, which reach double precision for angles up to 45 degrees.
 V4D_INLINE void v4d_small_sincos(vreal degrees, vreal *sine, vreal *cosine) {
     vreal x = degrees * V4D_RADIANS_PER_DEGREE;
     vreal square = x * x;
@@ -26,7 +26,7 @@ V4D_INLINE void v4d_small_sincos(vreal degrees, vreal *sine, vreal *cosine) {
     *cosine = even;
 }
 
-/// The quarter turns that leave an angle in (-45, 45].
+/// The number of quarter turns to subtract from an angle to bring it into (-45, 45].
 V4D_INLINE vreal v4d_quarter_turns(vreal degrees) {
     vreal quarters = v_round(degrees * (1.0 / 90));
     quarters += v_select(degrees - 90 * quarters <= -45, v_splat(-1), v_splat(0));
@@ -37,7 +37,7 @@ V4D_INLINE vmask v4d_is_odd(vreal whole) {
     return 2 * v_round(0.5 * whole) != whole;
 }
 
-/// v4d_normalise_rectangle, but for the sine and cosine.
+/// Does all of v4d_normalise_rectangle except the sine and cosine.
 V4D_INLINE vmask v4d_reduce_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     vreal zero_if_finite = v_splat(0);
     for (int field = 0; field <= V4D_DEGREES; field++) {
@@ -57,19 +57,19 @@ V4D_INLINE vmask v4d_reduce_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     return valid;
 }
 
-/// Fills in a box of which x, y, width, height and degrees are set, and says if it has an area.
-/// Quarter turns come off the angle exactly, so all spellings of one box end up the same.
+/// Puts a box's five numbers in normal form, fills in the other fields, and returns whether it has
+/// an area. Quarter turns are removed exactly, so all ways to write one box give the same fields.
 V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     vmask valid = v4d_reduce_rectangle(box);
     v4d_small_sincos(box[V4D_DEGREES], &box[V4D_SINE], &box[V4D_COSINE]);
     return valid;
 }
 
-/// How far the bounds of a box in normal form lie from its centre.
+/// The distance from the centre of a box in normal form to its bounds along an axis.
 V4D_INLINE vreal v4d_rectangle_radius(const vreal box[], int axis) {
     vreal radius = 0.5 * box[V4D_COSINE] * box[V4D_WIDTH + axis] +
                    0.5 * v_abs(box[V4D_SINE]) * box[V4D_HEIGHT - axis];
-    // Allows for rounding, which could swallow a small box far from the origin.
+    // The margin covers rounding, which could collapse the bounds of a small, distant box.
     return radius + ((radius + v_abs(box[V4D_X + axis])) * 1e-15 + DBL_MIN);
 }
 
@@ -78,7 +78,7 @@ V4D_INLINE void v4d_rectangle_pose(const vreal a[], const vreal b[], vreal pose[
     vreal dx = 2 * (b[V4D_X] - a[V4D_X]);
     vreal dy = 2 * (b[V4D_Y] - a[V4D_Y]);
     vmask parallel = a[V4D_DEGREES] == b[V4D_DEGREES];
-    // Left to itself, a compiler may fuse the other product in another copy of this.
+    // The FMAs are explicit, or a compiler might fuse a different product in each inlined copy.
     vreal cosine = v_fma(a[V4D_COSINE], b[V4D_COSINE], a[V4D_SINE] * b[V4D_SINE]);
     vreal sine = v_fma(a[V4D_COSINE], b[V4D_SINE], -(a[V4D_SINE] * b[V4D_COSINE]));
     cosine = v_select(parallel, v_splat(1), cosine);
@@ -95,20 +95,20 @@ V4D_INLINE void v4d_rectangle_pose(const vreal a[], const vreal b[], vreal pose[
     pose[V4D_SECOND_AREA] = b[V4D_AREA];
 }
 
-/// Rounding in v4d_rectangle_pose moves the shared area by about 1e-16 * longest side^2. This says
-/// whether that is nothing beside `area`, and whether the sides' products stay within range.
+/// Rounding in v4d_rectangle_pose changes the intersection by about 1e-16 * longest side^2. Returns
+/// whether that is negligible compared with `area`, and the sides' products stay within range.
 V4D_INLINE vmask v4d_pose_is_good_for(const vreal a[], const vreal b[], vreal area, real longest) {
     vreal side = v_max(v_max(a[V4D_WIDTH], a[V4D_HEIGHT]), v_max(b[V4D_WIDTH], b[V4D_HEIGHT]));
     return (side * side < 1e7 * area) & (side < longest) & (side > 1e-40);
 }
 
-/// Other pairs need v4d_extreme_rectangle_pose.
+/// Whether v4d_rectangle_pose is accurate for the IoU. Other pairs need v4d_extreme_rectangle_pose.
 V4D_INLINE vmask v4d_ordinary_for_iou(const vreal a[], const vreal b[]) {
     return v4d_pose_is_good_for(a, b, v_max(a[V4D_AREA], b[V4D_AREA]), 1e50);
 }
 
-/// The other modes and all gradients must be accurate relative to the smaller box, and rounding in
-/// a gradient that is truly 0 must not overflow float32. Other pairs need
+/// The same for the other modes and all gradients, which must be accurate relative to the smaller
+/// box. Rounding in a gradient that is truly 0 must also not overflow float32. Other pairs need
 /// v4d_extreme_rectangle_overlap and v4d_extreme_rectangle_gradients.
 V4D_INLINE vmask v4d_ordinary_for_ios(const vreal a[], const vreal b[]) {
     return v4d_pose_is_good_for(a, b, v_min(a[V4D_AREA], b[V4D_AREA]), 1e20);
@@ -122,19 +122,19 @@ V4D_INLINE v4d_parallelogram v4d_pose_parallelogram(const vreal pose[V4D_POSE_FI
     };
 }
 
-/// A shared area over that of the union, and over that of the smaller box.
+/// The intersection over the union (IoU), and the intersection over the smaller box (IoS).
 typedef struct v4d_ratios {
     vreal iou, ios;
 } v4d_ratios;
 
-/// Given the area that the pose's two shapes share.
+/// `area` is the area of the intersection in the pose's frame.
 V4D_INLINE v4d_ratios v4d_pose_ratios(const vreal pose[V4D_POSE_FIELDS], vreal area) {
     vreal smaller = v_min(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
     vreal larger = v_max(pose[V4D_FIRST_AREA], pose[V4D_SECOND_AREA]);
     vreal intersection = v_min(0.25 * area, smaller);
     v4d_ratios ratios = {intersection / (larger + (smaller - intersection)),
                          intersection / v_max(smaller, v_splat(DBL_MIN))};
-    // Boxes that are apart get rounding noise, and must get 0.
+    // Separate boxes get rounding noise instead of 0, so tiny results need a separating-axis test.
     vmask tiny = intersection < 1e-7 * larger;
     if (!v_any(tiny)) {
         return ratios;

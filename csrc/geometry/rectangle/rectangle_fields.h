@@ -21,14 +21,14 @@ enum v4d_rectangle_field {
     V4D_RECTANGLE_FIELDS,
 };
 
-/// A box is given as its first so many fields.
+/// The caller gives a box as this many numbers, which are its first fields.
 enum { V4D_RECTANGLE_NUMBERS = V4D_DEGREES + 1 };
 
 V4D_PORTABLE bool v4d_is_smaller(const double *a, const double *b) {
     return a[V4D_AREA] < b[V4D_AREA];
 }
 
-/// From a share of the smaller box to the shared area, or to that over the first box's area.
+/// Converts an intersection over the smaller box (IoS) to an area, or with `over_first` to an IoF.
 V4D_PORTABLE double v4d_convert_ios(const double *a, const double *b, double ios, bool over_first) {
     const double *smaller = v4d_is_smaller(b, a) ? b : a;
     double factor = smaller[V4D_AREA];
@@ -40,8 +40,8 @@ V4D_PORTABLE double v4d_convert_ios(const double *a, const double *b, double ios
     return ios > 0 ? ios * factor : 0;
 }
 
-/// A pair in a frame where one box is the rectangle [-half, half] and the other a parallelogram.
-/// The areas are a quarter of those in this frame.
+/// A pose is a pair in a frame where one box is the rectangle [-half, half] and the other is a
+/// parallelogram. The two area fields hold a quarter of the areas in that frame.
 enum v4d_pose_field {
     V4D_HALF_X,
     V4D_HALF_Y,
@@ -56,20 +56,20 @@ enum v4d_pose_field {
     V4D_POSE_FIELDS,
 };
 
-/// The pose for the IoU of a pair of needles, or of boxes near the ends of double's range.
+/// The pose for the IoU of very thin boxes, or of boxes near the ends of double's range.
 V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
                                            const double b[V4D_RECTANGLE_FIELDS],
                                            double pose[V4D_POSE_FIELDS]);
 
-/// In place of the share of a pair that needs the next two functions.
+/// Stored in place of the IoS of a pair that needs the next two functions.
 #define V4D_EXTREME_PAIR (-1.0)
 
-/// The IoF or the shared area of boxes of any two sizes and aspect ratios.
+/// The IoF or the intersection area of boxes of any two sizes and aspect ratios.
 V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_RECTANGLE_FIELDS],
                                                 const double b[V4D_RECTANGLE_FIELDS],
                                                 v4d_overlap_mode mode);
 
-/// The gradients of such a pair's result by both boxes in normal form, times `grad_result`.
+/// The gradients of such a pair's result for both boxes in normal form, times `grad_result`.
 V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_RECTANGLE_FIELDS],
                                                 const double b[V4D_RECTANGLE_FIELDS],
                                                 v4d_overlap_mode mode, double grad_result,

@@ -1,4 +1,4 @@
-// The gradients of what two rotated boxes share, and of their extents.
+// The gradients of the overlap of two rotated boxes, and of a rotated box's bounds.
 #pragma once
 
 #include "geometry/affine_gradient.h"
@@ -7,8 +7,8 @@
 
 #include <string.h>
 
-/// The flows of the result for both boxes, from a pose in the smaller one's frame. `sizes` gets
-/// its ratio here.
+/// The result's gradients for both boxes, from a pose in the smaller box's frame. The caller need
+/// not set `sizes.ratio`.
 V4D_INLINE void v4d_differentiate_pose(const vreal pose[V4D_POSE_FIELDS], v4d_pair_sizes sizes,
                                        v4d_overlap_mode mode, vreal grad_result,
                                        v4d_affine_gradient result[2]) {
@@ -36,7 +36,7 @@ V4D_INLINE void v4d_differentiate_pose(const vreal pose[V4D_POSE_FIELDS], v4d_pa
                             v4d_differentiate_mode(mode, sizes, grad_result), result);
 }
 
-/// Fills the first five fields of `gradient`.
+/// Converts an affine gradient to the gradient of the box's five numbers.
 V4D_INLINE void v4d_rectangle_gradient(const vreal box[], const v4d_affine_gradient *by_affine,
                                        vreal gradient[]) {
     vreal along = 2 * by_affine->at[0][V4D_CONSTANT] / box[V4D_WIDTH];
@@ -50,7 +50,7 @@ V4D_INLINE void v4d_rectangle_gradient(const vreal box[], const v4d_affine_gradi
                                   by_affine->at[1][0] * box[V4D_WIDTH] / box[V4D_HEIGHT]);
 }
 
-/// Takes a gradient from a box's normal form back to the box as it was `given`.
+/// Converts a gradient of a box's normal form to a gradient of the box as it was `given`.
 V4D_INLINE void v4d_denormalise_gradient(const vreal given[], vreal gradient[]) {
     vmask swapped = v4d_is_odd(v4d_quarter_turns(given[V4D_DEGREES]));
     vreal width = v_select(swapped, gradient[V4D_HEIGHT], gradient[V4D_WIDTH]);
@@ -64,7 +64,7 @@ typedef struct v4d_bounded_rectangle {
     v4d_extent extents[2];
 } v4d_bounded_rectangle;
 
-/// Fills in a box of which `given` is set. Empty boxes have a place too.
+/// Completes a box whose `given` is set. Empty boxes get bounds too, for DIoU's penalty.
 V4D_INLINE void v4d_bound_rectangle(v4d_bounded_rectangle *box) {
     vreal *n = box->normal;
     memcpy(n, box->given, V4D_RECTANGLE_NUMBERS * sizeof(vreal));
@@ -77,7 +77,7 @@ V4D_INLINE void v4d_bound_rectangle(v4d_bounded_rectangle *box) {
     }
 }
 
-/// `gradient` starts as zeros.
+/// Converts the gradient of a box's extents to that of its numbers. `gradient` must start as zeros.
 V4D_INLINE void v4d_gradient_of_bounds(const v4d_bounded_rectangle *box,
                                        const v4d_extent by_extent[], vreal magnification,
                                        vreal gradient[]) {

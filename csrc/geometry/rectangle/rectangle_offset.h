@@ -1,12 +1,12 @@
-// Where one rotated box lies from another, in twice double's precision. Where a needle crosses
-// another box depends on the last bits of a sine, times the needle's length.
+// The offset and angle between two rotated boxes, in twice double's precision. An error in the last
+// bits of a sine, times a thin box's length, would move the point where it crosses another box.
 #pragma once
 
 #include "geometry/rectangle/rectangle_fields.h"
 
 #include <math.h>
 
-/// The unevaluated sum of two doubles: about 32 digits.
+/// A double-double number: the unevaluated sum of two doubles, with about 32 digits.
 typedef struct ddouble {
     double high, low;
 } ddouble;
@@ -43,7 +43,7 @@ static inline V4D_SCALAR ddouble divide(ddouble a, double b) {
 
 #define RADIANS_PER_DEGREE ((ddouble){0x1.1df46a2529d39p-6, 0x1.5c1d8becdd291p-62})
 
-/// Taylor series, for up to 45 degrees.
+/// Evaluates Taylor series, for angles up to 45 degrees.
 static inline V4D_SCALAR void ddouble_sincos(double degrees, ddouble *sine, ddouble *cosine) {
     const ddouble one = {1, 0};
     ddouble x = multiply((ddouble){degrees, 0}, RADIANS_PER_DEGREE);
@@ -55,7 +55,7 @@ static inline V4D_SCALAR void ddouble_sincos(double degrees, ddouble *sine, ddou
         even = add(one, divide(multiply(even, minus_square), n * (n - 1)));
     }
     *sine = multiply(x, odd);
-    // On the diagonal, needles of any aspect ratio can lie exactly along one another.
+    // At 45 degrees the two must be equal, so that thin boxes can lie exactly along one another.
     *cosine = degrees == 45 ? *sine : even;
 }
 
@@ -80,14 +80,14 @@ static inline V4D_SCALAR double longer_side(const double box[]) {
     return fmax(box[V4D_WIDTH], box[V4D_HEIGHT]);
 }
 
-/// From a's centre to b's, along a's width and height. It returns the power of two by which both
-/// are scaled. They overflow only for boxes that are far apart.
+/// Finds the offset from a's centre to b's, along a's width and height. Both components are scaled
+/// by a power of two, whose exponent is returned. They overflow only for boxes that are far apart.
 static inline V4D_SCALAR int offset_in_first(const double a[], const double b[],
                                              ddouble offset[2]) {
     ddouble sine;
     ddouble cosine;
     ddouble_sincos(a[V4D_DEGREES], &sine, &cosine);
-    // The offset is turned at a scale where the longest side is about 2^1000: room for its digits.
+    // Scaling the longest side to about 2^1000 keeps the offset's low digits from underflowing.
     const int shift = 1000 - ilogb(fmax(longer_side(a), longer_side(b)));
     const ddouble dx = scaled_difference(a[V4D_X], b[V4D_X], shift);
     const ddouble dy = scaled_difference(a[V4D_Y], b[V4D_Y], shift);

@@ -15,7 +15,7 @@ typedef struct unbounded {
 
 /// x * 2^exponent
 static inline V4D_SCALAR unbounded u_scaled(double x, int exponent) {
-    // Zero's exponent is below all others, so that a sum takes that of its other term.
+    // Zero gets the lowest exponent, so that a sum with zero takes the other term's exponent.
     enum { ZERO_EXPONENT = -(1 << 20) };
     int own = 0;
     const double mantissa = frexp(x, &own);

@@ -1,4 +1,4 @@
-// From a box's centre, size and rotation to its corners, and gradients on the way back.
+// Converts a box's centre, size and rotation to its corners, and their gradients back.
 #pragma once
 
 #include "geometry/hull/hull.h"
@@ -11,7 +11,7 @@ V4D_PORTABLE int v4d_rotation_numbers(v4d_rotation_form form) {
     return form == V4D_MATRIX ? 9 : form == V4D_QUATERNION ? 4 : 1;
 }
 
-/// In degrees, the whole turns' rounding would swamp the rest of a large yaw.
+/// Wraps a large yaw to [-pi, pi], because converting it to degrees would round away its remainder.
 V4D_PORTABLE double v4d_wrap_yaw(double yaw) {
     return fabs(yaw) > (double)V4D_LARGEST_YAW ? atan2(sin(yaw), cos(yaw)) : yaw;
 }
@@ -19,10 +19,10 @@ V4D_PORTABLE double v4d_wrap_yaw(double yaw) {
 typedef struct v4d_oriented_box {
     vreal size[3];
     v4d_matrix matrix;
-    vreal quaternion[4], factor; ///< as v4d_normalise_quaternion leaves them, for that form
+    vreal quaternion[4], factor; ///< only for quaternions, from v4d_normalise_quaternion
 } v4d_oriented_box;
 
-/// Sets all but the size. A yaw is at most V4D_LARGEST_YAW.
+/// Sets every field but the size. A yaw must be at most V4D_LARGEST_YAW in magnitude.
 V4D_INLINE void v4d_orient_box(v4d_rotation_form form, const vreal *rotation,
                                v4d_oriented_box *box) {
     if (form == V4D_MATRIX) {
@@ -40,7 +40,7 @@ V4D_INLINE void v4d_orient_box(v4d_rotation_form form, const vreal *rotation,
     }
 }
 
-/// Along one of the box's own axes, in edges from its centre. The order is PyTorch3D's.
+/// A corner's offset from the centre along a box's axis, in edge lengths. The order is PyTorch3D's.
 V4D_INLINE real v4d_corner_offset(int corner, int axis) {
     return ((axis == 0 ? corner ^ corner >> 1 : corner >> axis) & 1) ? 0.5 : -0.5;
 }
@@ -58,8 +58,8 @@ V4D_INLINE void v4d_place_corners(const vreal centre[3], const v4d_oriented_box 
     }
 }
 
-/// A box that has been masked out gets no gradient, even if it is not finite: 0 times NaN would
-/// reach whatever parameters it shares with others.
+/// Zeroes a box whose corners all have a gradient of 0, as when it is masked out. If it isn't
+/// finite, 0 times NaN would otherwise reach the parameters that it shares with other boxes.
 V4D_INLINE void v4d_zero_unused_box(const vreal by_corner[V4D_CORNER_NUMBERS],
                                     v4d_oriented_box *box) {
     const vreal zero = v_splat(0);
@@ -79,7 +79,7 @@ typedef struct v4d_box_gradient {
     vreal centre[3], size[3], rotation[V4D_MAX_ROTATION_NUMBERS];
 } v4d_box_gradient;
 
-/// `by_corner` is the gradient of the corners.
+/// Converts the gradient of the corners to that of the centre, size and rotation.
 V4D_INLINE void v4d_gradient_of_corners(v4d_rotation_form form,
                                         const vreal by_corner[V4D_CORNER_NUMBERS],
                                         v4d_oriented_box *box, v4d_box_gradient *by) {

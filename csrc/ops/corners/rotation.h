@@ -1,4 +1,4 @@
-// Rotation matrices from the forms in which people keep them, and gradients on the way back.
+// Converts yaws and quaternions to rotation matrices, and the matrices' gradients back.
 #pragma once
 
 #include "geometry/rectangle/rectangle.h"
@@ -7,7 +7,7 @@ typedef struct v4d_matrix {
     vreal at[3][3];
 } v4d_matrix;
 
-/// For angles up to V4D_LARGEST_ANGLE. Quarter turns are exact.
+/// The angle must be at most V4D_LARGEST_ANGLE. Multiples of 90 degrees give exact matrices.
 V4D_INLINE v4d_matrix v4d_yaw_matrix(int axis, vreal degrees) {
     vreal quarters = v4d_quarter_turns(degrees);
     vreal small_sine;
@@ -28,7 +28,7 @@ V4D_INLINE v4d_matrix v4d_yaw_matrix(int axis, vreal degrees) {
     return m;
 }
 
-/// The gradient with respect to a small turn about a fixed axis, in radians, after the rotation.
+/// The derivative for a small turn about a world axis, in radians, applied after `rotation`.
 V4D_INLINE vreal v4d_angle_gradient(int axis, const v4d_matrix *rotation,
                                     const v4d_matrix *gradient) {
     const int from = (axis + 1) % 3;
@@ -41,12 +41,12 @@ V4D_INLINE vreal v4d_angle_gradient(int axis, const v4d_matrix *rotation,
     return sum;
 }
 
-/// Scales (w, x, y, z) to length 1, and returns the factor. All zeros becomes no rotation, with a
-/// factor of 0.
+/// Scales (w, x, y, z) to length 1, and returns the factor. A zero quaternion becomes the identity,
+/// with a factor of 0.
 V4D_INLINE vreal v4d_normalise_quaternion(vreal q[4]) {
     vreal size = (v_abs(q[0]) + v_abs(q[1])) + (v_abs(q[2]) + v_abs(q[3]));
     vmask zero = size < DBL_MIN;
-    // In two steps, so that no square overflows.
+    // Dividing by the L1 norm first keeps the squares from overflowing.
     vreal first = v_select(zero, v_splat(0), 1 / size);
     vreal squares = v_splat(0);
     for (int i = 0; i < 4; i++) {
@@ -73,7 +73,7 @@ V4D_INLINE v4d_matrix v4d_quaternion_matrix(const vreal unit[4]) {
     return m;
 }
 
-/// A change dq turns by 2 dq q*, so the gradient is 2 torque q, as a product of quaternions.
+/// A change dq turns the box by 2 dq q*, so the gradient is the quaternion product 2 by_angle q.
 V4D_INLINE void v4d_quaternion_gradient(const vreal unit[4], vreal factor, const vreal by_angle[3],
                                         vreal gradient[4]) {
     const vreal *v = unit + 1;

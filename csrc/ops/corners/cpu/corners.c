@@ -1,4 +1,4 @@
-// From centres, sizes and rotations to corners and back, a box to each lane.
+// The CPU kernel for boxes' corners and their gradients, with one box in each lane.
 #include "ops/corners/corners.h"
 #include "geometry/cpu/box_rows.h"
 

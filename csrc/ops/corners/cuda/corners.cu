@@ -1,4 +1,4 @@
-// From centres, sizes and rotations to corners and back, a box to each thread.
+// The CUDA kernels for boxes' corners and their gradients, with one box for each thread.
 #include "ops/corners/corners.h"
 #include "simd/cuda/real.cuh"
 
@@ -8,7 +8,7 @@ namespace {
 
 constexpr int THREADS = 128;
 
-/// The first `count` numbers of a box, in rows of `width`.
+/// Reads a box's `count` numbers, which the view holds in rows of `width`.
 __device__ void read_numbers(const v4d_view &view, int64_t box, int count, int width, double *to) {
     const char *from = view.data + box * view.strides[0];
 #pragma unroll 1

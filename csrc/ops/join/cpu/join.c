@@ -1,5 +1,5 @@
-// The sparse join. Both sets are ordered by frame and then along a Z-curve. The second becomes a
-// tree, in which the first is looked up chunk by chunk; what that finds is then put in order.
+// The sparse join. Both sets are sorted by frame and then along a Z-curve. The second becomes a
+// tree, in which the first is looked up chunk by chunk. The matches are then sorted by index.
 #include "ops/join/join.h"
 #include "ops/join/cpu/search.h"
 
@@ -33,13 +33,13 @@ static bool prepare_sets(v4d_call *call, join_job *job) {
     job->first = (box_set){type, &job->problem->boxes[0], job->orders[0], .count = counts[0]};
     job->second = (box_set){type, &job->problem->boxes[1], .order = job->orders[1]};
     v4d_parallel_for(call, workers, 2, find_order, job);
-    // They have served, and one has room for this.
+    // The sorts are finished, so their spare memory can hold `starts`.
     job->starts = (int64_t *)job->spares[0];
     return V4D_CPU(prepare_boxes)(call, &job->second) &&
            V4D_CPU(build_box_tree)(call, &job->second, &job->tree);
 }
 
-/// Goes over the chunks that have no matches yet. False if a worker's buffer was too small.
+/// Searches the chunks that are not yet collected. False if a worker's buffer was too small.
 static bool run_pass(v4d_call *call, join_job *job, join_pass pass) {
     job->pass = pass;
     v4d_parallel_for(call, job->workers, job->chunks, search_chunk, job);
@@ -51,7 +51,7 @@ static bool run_pass(v4d_call *call, join_job *job, join_pass pass) {
     return finished;
 }
 
-/// Counts the pairs that are not yet collected, and says whether there are at most `limit`.
+/// Counts the pairs that are not yet collected, and returns whether there are at most `limit`.
 static bool count_rest(v4d_call *call, join_job *job, join_pass pass, int64_t limit) {
     job->limit = limit;
     *job->counted = 0;
@@ -59,9 +59,9 @@ static bool count_rest(v4d_call *call, join_job *job, join_pass pass, int64_t li
     return *job->counted <= limit;
 }
 
-/// Collects the rest, after their exact count.
+/// Collects the remaining chunks, once a COUNT_MATCHES pass has counted their matches.
 static bool collect_counted(v4d_call *call, join_job *job) {
-    // A batch is only collected if all of it would fit, so each chunk gets that much to spare.
+    // A batch is collected only if all of it would fit, so each chunk gets a batch of spare room.
     v4d_keyed *memory =
         v4d_scratch(call, *job->counted + job->chunks * BATCH_PAIRS, sizeof(v4d_keyed));
     job->regions = (v4d_keyed **)v4d_scratch(call, job->chunks + 1, sizeof(v4d_keyed *));
@@ -78,7 +78,7 @@ static bool collect_counted(v4d_call *call, join_job *job) {
 
 typedef enum memory_check { FITS_EASILY, FITS_IF_COUNTED, DOES_NOT_FIT } memory_check;
 
-/// Finds out whether the whole result will fit in memory, without taking any.
+/// Finds out whether the whole result will fit in memory, without allocating anything.
 static memory_check check_memory(v4d_call *call, join_job *job) {
     const int64_t result_bytes =
         (int64_t)sizeof(int64_t[2]) + v4d_float_bytes(job->problem->iou_dtype);
@@ -89,7 +89,7 @@ static memory_check check_memory(v4d_call *call, join_job *job) {
     }
     const int64_t free_bytes = v4d_free_memory();
     const int64_t spare_bytes = free_bytes - collected * result_bytes;
-    // Buffers that double may add up to four times what they hold.
+    // Buffers that grow by doubling can add up to four times the size of their contents.
     if (count_rest(call, job, COUNT_CANDIDATES, spare_bytes / (4 * match_bytes + result_bytes))) {
         return FITS_EASILY;
     }
@@ -103,8 +103,8 @@ static memory_check check_memory(v4d_call *call, join_job *job) {
     return DOES_NOT_FIT;
 }
 
-/// Only the calling thread may allocate. So a worker whose buffer is full gives up, and the chunks
-/// that are left get another round, with twice the room.
+/// Only the calling thread may allocate. So a worker stops when its buffer is full, and the chunks
+/// that are left get another round, with buffers of twice the size.
 static bool search_all(v4d_call *call, join_job *job) {
     job->buffers = v4d_scratch(call, job->workers, sizeof(match_buffer));
     job->matches = (v4d_keyed **)v4d_scratch(call, job->chunks, sizeof(v4d_keyed *));
@@ -115,7 +115,7 @@ static bool search_all(v4d_call *call, join_job *job) {
     memset((void *)job->matches, 0, (size_t)job->chunks * sizeof(v4d_keyed *));
     memset(job->buffers, 0, (size_t)job->workers * sizeof(match_buffer));
     const int64_t boxes = job->first.count + job->second.count;
-    // Room for more pairs than this is only taken once it is known that all of them will fit.
+    // Buffers for more pairs than this are allocated only after a check that the result will fit.
     int64_t unchecked = v4d_max(1 << 23, 4 * boxes);
     for (int64_t capacity = boxes / job->workers + 4 * (int64_t)BATCH_PAIRS;; capacity *= 2) {
         if (capacity * job->workers > unchecked) {
@@ -143,7 +143,7 @@ static void write_chunk(const void *argument, int64_t task, int worker) {
     const join_job *job = argument;
     const v4d_keyed *boxes = job->orders[0] + task * CHUNK_BOXES;
     const int64_t count = v4d_min(CHUNK_BOXES, job->first.count - task * CHUNK_BOXES);
-    // First, and apart, so that the misses of these scattered reads and writes overlap.
+    // This loop comes first, so that the cache misses of the scattered reads and writes overlap.
     v4d_range ranges[CHUNK_BOXES];
     for (int64_t box = 0; box < count; box++) {
         ranges[box] = (v4d_range){job->starts[boxes[box].index], job->starts[boxes[box].index + 1]};

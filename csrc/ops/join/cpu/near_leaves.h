@@ -1,4 +1,4 @@
-// The leaves that some neighbouring boxes may meet. One descent of the tree then serves them all.
+// Lists the leaves that a few neighbouring boxes may intersect, in one descent of the tree for all.
 #pragma once
 
 #include "geometry/cpu/box_tree.h"
@@ -9,7 +9,7 @@ typedef struct near_leaves {
     _Alignas(V4D_VECTOR_BYTES) float bounds[2][MAX_AXES][RUN_PAIRS];
 } near_leaves;
 
-/// False if there are too many. `frame` has more than a leaf's boxes.
+/// Returns false if there are too many leaves. `frame` must hold more boxes than one leaf does.
 V4D_INLINE bool find_leaves(const box_tree *tree, int axes, const box_set *chunk, v4d_range boxes,
                             v4d_range frame, near_leaves *near) {
     probe all = probe_of(chunk, axes, boxes.begin);
@@ -43,7 +43,7 @@ V4D_INLINE bool find_leaves(const box_tree *tree, int axes, const box_set *chunk
     return true;
 }
 
-/// Has a search that was just started go straight to those that it meets.
+/// Redirects a search that has just started to the listed leaves that its probe intersects.
 V4D_INLINE void start_at_leaves(tree_search *search, int axes, near_leaves *near) {
     const bounds_list leaves = {{near->bounds[0][0], near->bounds[0][1], near->bounds[0][2]},
                                 {near->bounds[1][0], near->bounds[1][1], near->bounds[1][2]}};

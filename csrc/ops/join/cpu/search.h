@@ -1,4 +1,4 @@
-// The join's search: looks one chunk of the first set up in the tree of the second.
+// The join's search, which looks up one chunk of the first set in the tree of the second.
 #pragma once
 
 #include "ops/join/cpu/near_leaves.h"
@@ -10,7 +10,7 @@
 
 #include <stdatomic.h>
 
-/// Where a worker puts what it finds: the second box's index as the key, and the IoU's bits.
+/// A worker's matches. Each has the second box's index in `key`, and the IoU's bits in `index`.
 typedef struct match_buffer {
     _Alignas(V4D_CACHE_LINE) v4d_keyed *next;
     v4d_keyed *end;
@@ -20,7 +20,7 @@ typedef struct match_buffer {
 typedef enum join_pass {
     COLLECT_MATCHES,
     COUNT_MATCHES,
-    COUNT_CANDIDATES, ///< the pairs whose bounds meet, which is much quicker
+    COUNT_CANDIDATES, ///< counts the pairs whose bounds intersect, which is much faster
 } join_pass;
 
 typedef struct join_job {
@@ -31,22 +31,22 @@ typedef struct join_job {
     int workers;
     int64_t chunks;
     join_pass pass;
-    /// What a counting pass has counted so far. It stops once that is more than `limit`.
+    /// The running total of a counting pass, which stops once this exceeds `limit`.
     _Atomic int64_t *counted;
     int64_t limit;
     match_buffer *buffers;
-    /// Once the matches are counted, each chunk has room of its own here, in place of a buffer.
+    /// After an exact count, each chunk writes to its own region instead of a worker's buffer.
     v4d_keyed **regions;
     /// For each chunk, how many pairs the last pass over it found.
     int64_t *totals;
-    /// For each chunk its matches, box after box, or NULL while they haven't found room.
+    /// Each chunk's matches, box after box, or NULL if they have not been collected yet.
     v4d_keyed **matches;
-    /// For each box of the first set, by its index: how many it has, and then where they start.
+    /// For each box of the first set, by its input index: its count of matches, later their offset.
     int64_t *starts;
     v4d_view pairs, iou;
 } join_job;
 
-/// The IoU as the caller will see it, or 0 if the pair isn't wanted.
+/// Returns the IoU as the caller will see it, or 0 if the pair doesn't reach `min_iou`.
 V4D_INLINE double accepted_iou(const v4d_join_problem *problem, double iou) {
     const double least = problem->min_iou;
     iou = iou < least && iou >= least - v4d_rounding_allowance(least) ? least : iou;
@@ -96,10 +96,10 @@ static void flush(const join_job *job, chunk_search *s, match_buffer *buffer) {
     batch->count = 0;
 }
 
-// A frame of up to SHALLOW_BOXES has too little of a tree for a shared descent to pay.
+// A frame of up to SHALLOW_BOXES boxes has too shallow a tree to gain from find_leaves.
 enum { NEIGHBOURS = 16, SHALLOW_BOXES = TREE_FANOUT * TREE_FANOUT };
 
-/// For up to NEIGHBOURS boxes of one frame.
+/// Searches for up to NEIGHBOURS boxes of one frame.
 V4D_INLINE void search_neighbours(const join_job *job, int axes, chunk_search *s, v4d_range boxes,
                                   v4d_range frame, match_buffer *buffer) {
     const box_set *chunk = &s->chunk.set;

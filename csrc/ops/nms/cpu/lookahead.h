@@ -1,27 +1,27 @@
-// Finds, on many threads, whom each of the next few undecided boxes would suppress if it were kept.
-// The tree stays as it is meanwhile, and a pair's IoU doesn't depend on who measures it.
+// The lookahead finds, on many threads, which boxes each of the next few candidates would suppress
+// if it were kept. The tree doesn't change meanwhile, and an IoU is the same on every thread.
 #pragma once
 
 #include "geometry/cpu/box_tree.h"
 
 #include "runtime/scratch.h"
 
-/// One call's boxes, and which of them are neither kept nor dropped yet.
+/// One call's boxes, and which of them are not yet kept or suppressed.
 typedef struct nms_state {
     box_set set;
     box_tree undecided;
     double threshold;
     bool labelled;
-    int64_t useful_pairs; ///< measured for the kept boxes of the latest window
+    int64_t useful_pairs; ///< how many pairs the kept boxes of the latest window needed
 } nms_state;
 
-/// The boxes of this one's label.
+/// The range of the set that has the same label as `box`.
 V4D_INLINE v4d_range label_range(const nms_state *nms, int64_t box) {
     return nms->labelled ? v4d_find_key(nms->set.order, nms->set.count, nms->set.order[box].key)
                          : (v4d_range){0, nms->set.count};
 }
 
-/// Scores lead all over the set, so a large one would miss the cache at every step.
+/// In score order the boxes are scattered, so a large set would miss the cache at every step.
 V4D_INLINE void prefetch_candidates(const box_set *set, const v4d_keyed *candidates, int count) {
     for (int i = 0; i < count; i++) {
         prefetch_bounds(set, set->type->axes, (int64_t)candidates[i].key);
@@ -29,20 +29,20 @@ V4D_INLINE void prefetch_candidates(const box_set *set, const v4d_keyed *candida
     }
 }
 
-/// A task has TASK_BOXES candidates. It lists leaves for them until it has STEP_LEAVES, enough to
-/// keep the memory busy, and leaves out any candidate that meets more than BOX_LEAVES.
+/// A task has TASK_BOXES candidates. It lists their leaves until it has STEP_LEAVES, enough to keep
+/// the memory busy, and skips any candidate that intersects more than BOX_LEAVES.
 enum { TASK_BOXES = 16, STEP_LEAVES = 128, BOX_LEAVES = 256, RESULT_ENTRIES = 512 };
 
-/// Some boxes of one leaf that `suppressor` would suppress.
+/// The boxes of one leaf that `suppressor` would suppress, with a bit for each.
 typedef struct suppressed_boxes {
     int64_t suppressor, leaf;
     unsigned boxes;
 } suppressed_boxes;
 
-/// The victims of up to TASK_BOXES candidates, in the order of those.
+/// The boxes that a task's candidates would suppress, in the order of the candidates.
 typedef struct lookahead_result {
-    /// A bit for each candidate whose victims are all here. The others' found no room, or needed
-    /// more pairs than were allowed.
+    /// A bit for each candidate whose list is complete. The others ran out of space in `list`, or
+    /// needed more pairs than were allowed.
     _Alignas(V4D_CACHE_LINE) unsigned complete;
     int count;
     int pairs[TASK_BOXES]; ///< how many were measured for each complete candidate
@@ -51,7 +51,7 @@ typedef struct lookahead_result {
 
 typedef struct lookahead_job {
     const nms_state *nms;
-    /// Each key is a box of the set.
+    /// Each candidate's key is its index in the set.
     const v4d_keyed *candidates;
     int64_t count;
     int64_t pairs_allowed; ///< to each task
@@ -79,8 +79,8 @@ static void record_suppressed(const nms_state *nms, pair_batch *batch, lookahead
     batch->count = 0;
 }
 
-/// Lists the leaves that a box may meet, and asks for their bounds. Returns how many, or -1 if
-/// there is no room for all.
+/// Lists the leaves that a box may intersect, and prefetches their bounds. Returns how many there
+/// are, or -1 if they exceed `capacity`.
 V4D_INLINE int list_leaves(const nms_state *nms, int axes, int64_t box, v4d_range range,
                            int capacity, int64_t *leaves) {
     tree_search search;
@@ -99,12 +99,12 @@ V4D_INLINE int list_leaves(const nms_state *nms, int axes, int64_t box, v4d_rang
     return count;
 }
 
-/// A task under way.
+/// The state of one lookahead task.
 typedef struct lookahead {
     const nms_state *nms;
     const v4d_keyed *candidates;
     int count;
-    int64_t pairs_left; ///< negative once it has given up
+    int64_t pairs_left; ///< negative once the task has given up
     pair_batch batch;
     lookahead_result *result;
 } lookahead;
@@ -131,8 +131,8 @@ V4D_INLINE void measure_leaves(lookahead *ahead, int axes, int candidate, v4d_ra
     ahead->result->complete |= (unsigned)(ahead->pairs_left >= 0) << candidate;
 }
 
-/// Lists the leaves of several candidates before it scans any, so that they wait for memory
-/// together. Returns the first candidate that it hasn't got to.
+/// Lists the leaves of several candidates before it scans any, so that their cache misses overlap.
+/// Returns the first candidate that is still to be done.
 V4D_INLINE int lookahead_step(lookahead *ahead, int axes, int begin) {
     v4d_range range[TASK_BOXES];
     int64_t leaves[STEP_LEAVES + BOX_LEAVES];
@@ -140,7 +140,7 @@ V4D_INLINE int lookahead_step(lookahead *ahead, int axes, int begin) {
     int end = begin;
     for (int listed = 0; end < ahead->count && listed <= STEP_LEAVES; end++) {
         const int64_t box = (int64_t)ahead->candidates[end].key;
-        // Each leaf may add an entry to the report.
+        // Each leaf may add an entry to the result.
         const int capacity =
             (int)v4d_min(RESULT_ENTRIES - ahead->result->count - listed, BOX_LEAVES);
         range[end] = label_range(ahead->nms, box);

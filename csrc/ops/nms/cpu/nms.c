@@ -1,5 +1,5 @@
-// Greedy suppression. A tree holds the boxes that are still undecided, so a kept box meets only its
-// neighbours among those, and no matrix of pairs is ever made.
+// Greedy NMS. A tree holds the boxes that are still undecided, so a kept box is compared only with
+// its undecided neighbours, and no matrix of pairs is built.
 #include "ops/nms/nms.h"
 #include "ops/nms/cpu/sweep.h"
 
@@ -16,7 +16,7 @@ static void rank_by_score(const v4d_view *scores, v4d_keyed *ranking, v4d_keyed 
     v4d_sort(ranking, spare, scores->shape[0]);
 }
 
-/// The boxes in two orders, which are found side by side.
+/// The boxes sorted by score and along a Z-curve. The two sorts can run in parallel.
 typedef struct orders {
     const v4d_nms_problem *problem;
     v4d_keyed *by_score, *by_position;
@@ -43,7 +43,7 @@ static bool find_orders(v4d_call *call, orders *o, int64_t count) {
         return false;
     }
     v4d_parallel_for(call, workers, 2, find_order, o);
-    // The scores' keys have served. Each ranked box's becomes its place.
+    // The score keys are no longer needed, so each is replaced by the box's position on the curve.
     uint64_t *position_of = (uint64_t *)o->spares[0];
     for (int64_t position = 0; position < count; position++) {
         position_of[o->by_position[position].index] = (uint64_t)position;
@@ -73,7 +73,7 @@ void V4D_CPU(nms)(v4d_call *call, const void *argument) {
     nms.labelled = problem->labels.data != NULL;
     if (V4D_CPU(prepare_boxes)(call, &nms.set) &&
         V4D_CPU(build_box_tree)(call, &nms.set, &nms.undecided)) {
-        // The sorts are done with their spare memory.
+        // The sorts are finished, so their spare memory can hold the kept indices.
         int64_t *indices = (int64_t *)o.spares[0];
         const int64_t kept = sweep(call, &nms, o.by_score, indices);
         if (call->reserve(call, kept, &keep)) {

@@ -1,4 +1,4 @@
-// Goes through the boxes by rank, keeps each that is still undecided and drops its victims.
+// Visits the boxes by rank, keeps each that is still undecided, and removes those it suppresses.
 #pragma once
 
 #include "ops/nms/cpu/lookahead.h"
@@ -34,7 +34,7 @@ V4D_INLINE void suppress_around(nms_state *nms, int axes, int64_t kept) {
 }
 
 static void suppress(nms_state *nms, int64_t kept) {
-    if (nms->threshold < 0) { // even an IoU of 0 is greater
+    if (nms->threshold < 0) { // even an IoU of 0 exceeds it
         for (v4d_range rest = label_range(nms, kept); rest.begin < rest.end; rest.begin++) {
             tree_remove(&nms->undecided, (uint64_t)rest.begin);
         }
@@ -45,7 +45,8 @@ static void suppress(nms_state *nms, int64_t kept) {
     }
 }
 
-/// Keeps those of up to TASK_BOXES candidates that last until their turn, and returns how many.
+/// Decides one task's candidates in rank order. Writes those it keeps to `keep`, and returns how
+/// many. Without a lookahead `result`, or where that is incomplete, it searches the tree itself.
 static int64_t decide(nms_state *nms, const v4d_keyed *candidates, int count,
                       const lookahead_result *result, int64_t *keep) {
     const unsigned complete = result ? result->complete : 0;
@@ -76,10 +77,10 @@ static int64_t decide(nms_state *nms, const v4d_keyed *candidates, int count,
 
 enum { NARROWEST_WINDOW = 8, LOOKAHEAD_WINDOW = 4 * TASK_BOXES, WIDEST_WINDOW = 64 * TASK_BOXES };
 
-/// From so many boxes on, scouts repay even one thread, as they hide misses of the cache.
+/// From this many boxes on, lookahead pays even on one thread, because it hides cache misses.
 enum { UNCACHED_BOXES = 1 << 16 };
 
-/// The next undecided boxes by rank.
+/// The candidates, which are the next undecided boxes by rank.
 typedef struct window {
     const v4d_keyed *unread, *end;
     int64_t width, widest;
@@ -87,7 +88,7 @@ typedef struct window {
 } window;
 
 static int64_t fill_window(window *w, const box_tree *undecided) {
-    // Copies, which the compiler knows that no store changes.
+    // With local copies, the compiler knows that no store changes these.
     const box_tree occupancy = {.occupied = {undecided->occupied[0]}};
     window copy = *w;
     int64_t taken = 0;
@@ -99,7 +100,7 @@ static int64_t fill_window(window *w, const box_tree *undecided) {
     return taken;
 }
 
-/// Scouting a candidate that another then drops is work lost, so those must stay few.
+/// Lookahead is wasted on a candidate that is then suppressed, so the window narrows if many are.
 static void resize_window(window *w, int64_t suppressed) {
     if (suppressed * 8 > w->width) {
         w->width = v4d_max(w->width / 2, NARROWEST_WINDOW);
@@ -108,9 +109,9 @@ static void resize_window(window *w, int64_t suppressed) {
     }
 }
 
-/// Whether a window has enough work to repay calling the threads.
+/// Whether a window has enough work to be worth starting the threads.
 static bool worth_looking_ahead(const nms_state *nms, int64_t candidates, int64_t pairs_per_box) {
-    // A scout's pair costs several of a matrix, for which `task_pairs` is meant.
+    // A pair costs several times as much here as in a matrix, for which `task_pairs` is tuned.
     return candidates >= WIDEST_WINDOW / 2 ||
            (candidates >= LOOKAHEAD_WINDOW &&
             4 * candidates * pairs_per_box >= nms->set.type->task_pairs);
@@ -127,7 +128,7 @@ static int64_t sweep(v4d_call *call, nms_state *nms, const v4d_keyed *ranking, i
     };
     w.candidates = v4d_scratch(call, w.widest, sizeof(v4d_keyed));
     lookahead_job job = {.nms = nms, .candidates = w.candidates};
-    // Scouts start above the leaves. A set with so wide a window has such a level.
+    // The lookahead starts at level 1 of the tree, which any set with so wide a window has.
     if (w.widest >= LOOKAHEAD_WINDOW && nms->threshold >= 0 && nms->threshold < 1 &&
         (v4d_workers(call, 2) > 1 || count >= UNCACHED_BOXES)) {
         job.results = v4d_scratch(call, w.widest / TASK_BOXES, sizeof(lookahead_result));
@@ -142,8 +143,8 @@ static int64_t sweep(v4d_call *call, nms_state *nms, const v4d_keyed *ranking, i
         const int64_t tasks = v4d_divide_up(job.count, TASK_BOXES);
         const bool look_ahead = job.results && worth_looking_ahead(nms, job.count, pairs_per_box);
         if (look_ahead) {
-            // If a crowd comes next, one candidate drops all others, and their pairs are lost.
-            // So that loss is tied to the useful work of the window before.
+            // In a dense cluster one candidate suppresses all others, and their pairs are wasted.
+            // The limit keeps that waste in proportion to the previous window's useful work.
             job.pairs_allowed = TASK_BOXES * (2 * pairs_per_box + 4);
             v4d_parallel_for(call, v4d_workers(call, tasks), tasks, run_lookahead, &job);
         }

@@ -1,5 +1,5 @@
-// Greedy suppression, in chunks by rank. A chunk meets the boxes that have been kept so far, and
-// what is left of it meets itself. So memory is linear, and only the final count leaves the device.
+// Greedy NMS, in chunks by rank. A chunk is compared with the boxes kept so far, and what is left
+// of it with itself. So memory is linear, and only the final count leaves the device.
 #include "geometry/cuda/boxes_3d.cuh"
 #include "geometry/cuda/pairs.cuh"
 #include "geometry/cuda/rotated_boxes.cuh"
@@ -9,7 +9,7 @@
 
 namespace {
 
-/// The columns are a chunk. The rows are the kept boxes, or with `within` the chunk again.
+/// A job whose columns are a chunk. Its rows are the kept boxes, or with `within` the same chunk.
 template <typename BoxType> struct Suppression {
     static constexpr bool ALIGNED = false;
     BoxSet<BoxType> first, second;
@@ -40,7 +40,7 @@ template <typename BoxType> struct Suppression {
     }
 
     __device__ void skip(int64_t row, int64_t column) const {
-        // Below 0, even an IoU of 0 is greater.
+        // Even an IoU of 0 exceeds a negative threshold.
         if (threshold < 0 && wants(row, column)) {
             handle(row, column, {});
         }

@@ -8,14 +8,14 @@ namespace {
 using namespace v4d::cuda;
 
 using Word = unsigned long long;
-/// One word tells which of a box's words have a bit set.
+/// A chunk has 64 words of boxes, so that `used_words` can have a bit for each word.
 constexpr int WORD_BITS = 64, CHUNK_BOXES = WORD_BITS * WORD_BITS, SWEEP_THREADS = 512;
 
-/// What is known of one box of a chunk.
+/// What suppresses, or could suppress, one box of a chunk.
 struct Suppressors {
-    Word suppressed; ///< by a box of an earlier chunk
+    Word suppressed; ///< set if a kept box of an earlier chunk suppresses it
     Word used_words;
-    Word earlier[WORD_BITS]; ///< the earlier boxes of its own chunk that drop it if they are kept
+    Word earlier[WORD_BITS]; ///< the earlier boxes of its chunk that suppress it if they are kept
 };
 
 /// The boxes that have been kept so far.
@@ -42,8 +42,8 @@ __device__ inline Decision decision_for(const Suppressors &box, const Word *kept
     return decision;
 }
 
-/// Each round decides every box whose rivals allow it, so there are as many rounds as links in the
-/// longest chain of rivals: a few, where a sweep in order would take a step for each box.
+/// Each round decides every box with a kept suppressor or no undecided one. The longest chain of
+/// suppressors thus sets the number of rounds: a few, where a serial sweep takes one for each box.
 __device__ inline void decide(const Suppressors *suppressors, int64_t count, Word *kept,
                               Word *undecided) {
     __shared__ Decision decisions[CHUNK_BOXES];
@@ -68,7 +68,7 @@ __device__ inline void decide(const Suppressors *suppressors, int64_t count, Wor
     }
 }
 
-/// One block. Appends to `all` what it keeps of the boxes from rank `begin` on.
+/// Runs as one block. Decides the chunk from rank `begin` on, and appends its kept boxes to `all`.
 __global__ void __launch_bounds__(SWEEP_THREADS)
     sweep(const Suppressors *suppressors, const Ranked *order, int64_t begin, int64_t count,
           Kept all) {

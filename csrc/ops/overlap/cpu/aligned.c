@@ -1,4 +1,4 @@
-// Box i with box i, a chunk at a time, forward and backward. It needs no scratch memory.
+// Aligned pairs (box i with box i), a chunk at a time, forward and backward. No scratch is needed.
 #include "ops/overlap/cpu/backward_steps.h"
 #include "ops/overlap/cpu/passes.h"
 
@@ -10,7 +10,7 @@ typedef struct aligned_chunk {
     pair_batch batch;
 } aligned_chunk;
 
-/// Prepares the chunk from `begin`, and queues the pairs whose bounds meet.
+/// Prepares the chunk from `begin`, queues the pairs whose bounds intersect, and returns its size.
 static int64_t start_chunk(const v4d_overlap_problem *problem, int64_t begin,
                            aligned_chunk *chunk) {
     const box_type *type = box_type_of(problem->kind);
@@ -58,7 +58,7 @@ static void write_results(const v4d_overlap_problem *problem, int64_t begin, ali
     store_reals(result->data + begin * result->item_bytes, result->dtype, values, first->count);
 }
 
-/// The gradients of each pair's own result.
+/// Adds the gradient of each pair's result to `sums`, before any scaling by the incoming gradient.
 static void find_gradients(v4d_overlap_mode mode, bool measured, aligned_chunk *chunk,
                            gradient_sums sums) {
     const box_set *first = &chunk->boxes[0].set;
@@ -91,8 +91,8 @@ static void scale_gradients(const v4d_overlap_problem *problem, int64_t begin, i
     }
 }
 
-/// The quick backward pass, for one set of boxes. False if there are no saved gradients to scale,
-/// or if one of them has overflowed.
+/// The fast backward pass for one set of boxes, which scales the gradients that the forward pass
+/// saved. Returns false if there are none that it can use, or if one of them has overflowed.
 static bool scale_saved(const v4d_overlap_problem *problem, int set, int64_t begin) {
     const bool is_3d = problem->kind == V4D_3D_BOXES;
     const v4d_view *saved = &problem->saved[set];
@@ -156,7 +156,7 @@ static void backward_chunk(const void *job, int64_t task, int worker) {
 void V4D_CPU(aligned)(v4d_call *call, const v4d_overlap_problem *problem) {
     v4d_task *run = problem->backward ? backward_chunk : forward_chunk;
     const int64_t count = problem->result.shape[0];
-    // Preparing both boxes makes a pair cost more than in a matrix.
+    // An aligned pair costs more than a pair in a matrix, because both its boxes must be prepared.
     const int workers = v4d_workers(call, 2 * count / box_type_of(problem->kind)->task_pairs);
     v4d_parallel_for(call, workers, v4d_divide_up(count, CHUNK_BOXES), run, problem);
 }

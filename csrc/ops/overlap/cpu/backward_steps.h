@@ -5,7 +5,7 @@
 #include "geometry/rectangle/rectangle_fields.h"
 #include "simd/cpu/convert.h"
 
-/// Adds the gradients of a batch whose pairs and slopes are set, and empties it.
+/// Adds the gradients of a batch whose pairs and `grad_result` are set, and empties the batch.
 static inline void add_gradients(const box_set *first, const box_set *second, pair_batch *batch,
                                  bool measured, v4d_overlap_mode mode, gradient_sums sums) {
     if (!measured) {
@@ -34,10 +34,10 @@ static inline double *start_rows(const box_type *type, const v4d_view *gradient,
                : NULL;
 }
 
-/// The length of a family's rows, if they have padding, as only those of rotated boxes do.
+/// The length of a padded row of gradients. Only those of rotated boxes have padding.
 enum { PADDED_ROW = V4D_RECTANGLE_FIELDS };
 
-/// Unless `rows` is NULL, they become the gradients of up to a chunk of boxes from `first` on.
+/// Stores up to a chunk of rows as the gradients of the boxes from `first` on. `rows` may be NULL.
 static inline void store_rows(const box_type *type, const v4d_view *gradient, int64_t first,
                               const double *rows, int64_t count) {
     if (!rows) {
@@ -48,7 +48,7 @@ static inline void store_rows(const box_type *type, const v4d_view *gradient, in
         store_reals(to, gradient->dtype, rows, count * type->numbers);
         return;
     }
-    // Closing the gaps first makes it one run. Each row's padding is written over by the next row.
+    // Packing the rows allows one contiguous store. Each row overwrites the padding of the last.
     double packed[(CHUNK_BOXES + 1) * PADDED_ROW] = {0};
     for (int64_t box = 0; box < count; box++) {
         memcpy(packed + box * type->numbers, rows + box * PADDED_ROW, sizeof(double[PADDED_ROW]));

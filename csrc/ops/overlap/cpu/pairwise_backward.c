@@ -1,5 +1,5 @@
-// The gradients of a matrix of pairs. A task owns a strip of the longer set, and has sums of its
-// own for the shorter. The strips depend on the sizes alone, so the result doesn't on the threads.
+// The gradients of a matrix of pairs. A task owns a strip of the longer set, and keeps its own sums
+// for the shorter. The strips depend only on the sizes, so the thread count can't change results.
 #include "ops/overlap/cpu/backward_steps.h"
 #include "ops/overlap/cpu/passes.h"
 
@@ -7,7 +7,7 @@
 #include "runtime/scratch.h"
 #include "runtime/threads.h"
 
-// The strips' sums together hold at most this many boxes, or four times the shorter set.
+// All strips' sums together hold at most SUMMED_BOXES boxes, or MIN_STRIPS times the shorter set.
 enum { MAX_STRIPS = 128, SUMMED_BOXES = 1 << 16, MIN_STRIPS = 4 };
 
 typedef struct backward_job {
@@ -41,7 +41,7 @@ V4D_INLINE void add_chunk(const backward_job *job, int axes, const box_set *chun
                 others[count] = run + __builtin_ctzll(hits);
                 batch.grad_result[count] =
                     v4d_read_float(grad_row + others[count] * grad->strides[!longer], grad->dtype);
-                // After a matching, most slopes are 0.
+                // When a loss uses only matched pairs, most of these are 0 and can be skipped.
                 count += batch.grad_result[count] != 0;
             }
             batch.count = count;

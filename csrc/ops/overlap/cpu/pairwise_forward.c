@@ -1,5 +1,4 @@
-// The matrix of all pairs, tile by tile: zero it, find the pairs whose bounds meet, and measure
-// those.
+// The matrix of all pairs. Each tile is zeroed, and its pairs whose bounds intersect are measured.
 #include "geometry/cpu/box_set.h"
 #include "ops/overlap/cpu/passes.h"
 
@@ -16,16 +15,16 @@ enum { ROWS, COLUMNS, NEITHER };
 typedef struct iou_job {
     const v4d_overlap_problem *problem;
     box_set sets[2];
-    /// A set of which each box is in one tile only. The tiles prepare it, a chunk at a time.
+    /// The set, if any, whose boxes are each in only one tile. Tiles prepare it chunk by chunk.
     int streamed;
     int64_t tile_size[2], tiles_across;
 } iou_job;
 
-/// Ranges of two sets, by ROWS and COLUMNS.
+/// A range of each of two sets. The arrays are indexed by ROWS and COLUMNS.
 typedef struct tile {
     const box_set *sets[2];
     int64_t begin[2], end[2];
-    /// The index in the matrix of the pair of the sets' first boxes.
+    /// The flat index in the matrix of the pair that is formed by box 0 of each set.
     int64_t origin;
 } tile;
 
@@ -79,7 +78,7 @@ static void flush_runs(const tile *t, run_list *runs) {
     }
 }
 
-/// Four at a time, whether there are so many or not: the processor then foresees the loop's end.
+/// Always writes four pairs at a time, even past the last hit, so that the branch is predictable.
 V4D_INLINE int queue_hits(pair_batch *batch, int count, int64_t row, int64_t column,
                           uint64_t hits) {
     const int total = count + __builtin_popcountll(hits);
@@ -93,7 +92,7 @@ V4D_INLINE int queue_hits(pair_batch *batch, int count, int64_t row, int64_t col
     return total;
 }
 
-/// Goes down a run of columns. Where a row meets most of them, it is quicker to skip the queue.
+/// Scans a run of columns. Rows that intersect most of it bypass the queue, which is faster.
 V4D_INLINE void scan_run(const v4d_overlap_problem *problem, const tile *t, int axes,
                          int64_t column, int64_t length, pair_batch *batch) {
     const v4d_view *matrix = &problem->result;
@@ -140,7 +139,7 @@ V4D_INLINE void scan_tile(const v4d_overlap_problem *problem, const tile *t, int
     batch.count = 0;
     batch.wanted = (pair_value)problem->mode;
     int64_t column = t->begin[COLUMNS];
-    // Whole runs on their own, so that they get unrolled loops.
+    // Full runs have a call of their own, so that their loops unroll.
     for (; column + RUN_PAIRS <= t->end[COLUMNS]; column += RUN_PAIRS) {
         scan_run(problem, t, axes, column, RUN_PAIRS, &batch);
     }
@@ -198,14 +197,14 @@ static void plan_tiles(iou_job *job, int threads) {
     const int64_t pairs =
         v4d_min(v4d_max(even_split, job->sets[ROWS].type->task_pairs), TILE_PAIRS);
     const int longer = counts[ROWS] < counts[COLUMNS] ? COLUMNS : ROWS;
-    // A box's record can depend on its place in a chunk, so neither may depend on the threads.
+    // A box's record can depend on its position in a chunk, so chunks must not depend on threads.
     if (counts[longer] >= STREAMED_BOXES && counts[!longer] <= TILE_PAIRS / CHUNK_BOXES) {
         job->streamed = longer;
         job->tile_size[!longer] = counts[!longer];
         job->tile_size[longer] = v4d_round_up(v4d_divide_up(pairs, counts[!longer]), CHUNK_BOXES);
     } else {
         job->streamed = NEITHER;
-        // Whole scans, so that none reaches into the next tile.
+        // A tile is a whole number of runs wide, so that no scan reaches into the next tile.
         job->tile_size[COLUMNS] = v4d_round_up(v4d_min(pairs, TILE_COLUMNS), RUN_PAIRS);
         job->tile_size[ROWS] =
             v4d_divide_up(pairs, v4d_min(job->tile_size[COLUMNS], counts[COLUMNS]));

@@ -1,4 +1,4 @@
-// The ways through the pairs of boxes, among which the kernel chooses.
+// The three passes over pairs of boxes, among which the kernel chooses.
 #pragma once
 
 #include "ops/overlap/overlap.h"

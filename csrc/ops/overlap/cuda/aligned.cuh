@@ -1,4 +1,4 @@
-// Box i with box i, a pair to each thread, forward and backward.
+// Aligned pairs (box i with box i), one for each thread, forward and backward.
 #pragma once
 
 #include "geometry/cuda/hull_pass.cuh"
@@ -11,7 +11,7 @@ template <typename BoxType> struct Aligned {
     using Gradients = double[2][BoxType::NUMBERS];
 
     BoxSet<BoxType> first, second;
-    v4d_overlap_mode mode; ///< of a loss, that of the IoU in it
+    v4d_overlap_mode mode; ///< V4D_IOU for a loss
     bool loss, with_distance, forward;
     v4d_view result; ///< in the backward pass, its gradient
     v4d_view targets[2];

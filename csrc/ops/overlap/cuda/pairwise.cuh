@@ -57,7 +57,7 @@ template <typename BoxType> struct MatrixForward : Matrix<BoxType> {
 template <typename BoxType> struct MatrixBackward : Matrix<BoxType> {
     Sums sums[2];
 
-    /// After a matching, most slopes are 0.
+    /// When a loss uses only matched pairs, most incoming gradients are 0 and can be skipped.
     [[nodiscard]] __device__ bool wants(int64_t row, int64_t column) const {
         return grad_result(row, column) != 0;
     }
