@@ -13,7 +13,7 @@
 /// The index of the constant term in an affine function of up to three coordinates.
 enum { V4D_CONSTANT = 3 };
 
-/// Each row is an affine function of the cube's coordinates. Its slab is where it lies in [-1, 1].
+/// Each row is an affine function f of the cube's coordinates, and stands for the slab |f| <= 1.
 typedef struct v4d_affine {
     vreal at[3][4];
 } v4d_affine;

@@ -14,7 +14,7 @@ typedef struct v4d_penalty {
     vmask defined; ///< in other lanes the value is 0, and the gradients must be ignored
     vreal value;
     /// The true gradients are these times `magnification`, which the caller applies last.
-    v4d_extent gradients[2][3];
+    v4d_extent grads[2][3];
     vreal magnification;
 } v4d_penalty;
 
@@ -51,9 +51,8 @@ V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], cons
         vreal by_span = -factor * penalty.value * spans[k];
         vreal upper = v4d_max_derivative(a[k].upper, b[k].upper);
         vreal lower = v4d_max_derivative(b[k].lower, a[k].lower);
-        penalty.gradients[0][k] =
-            (v4d_extent){-factor * gaps[k], -by_span * lower, by_span * upper};
-        penalty.gradients[1][k] =
+        penalty.grads[0][k] = (v4d_extent){-factor * gaps[k], -by_span * lower, by_span * upper};
+        penalty.grads[1][k] =
             (v4d_extent){factor * gaps[k], by_span * (lower - 1), by_span * (1 - upper)};
     }
     return penalty;

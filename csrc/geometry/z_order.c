@@ -72,11 +72,8 @@ assign_cells(v4d_view boxes, int box_axes, grid g, int axes, v4d_keyed *items, i
         for (int k = 0; k < axes; k++) {
             double cell =
                 (position_of(&boxes, box_axes, g.along[k], items[i].index) - g.least[k]) * scale;
-            key |= spread_bits((uint32_t)(cell < 0           ? 0
-                                          : cell < last_cell ? cell
-                                                             : last_cell),
-                               axes)
-                   << k;
+            const uint32_t clamped = (uint32_t)(cell < 0 ? 0 : cell < last_cell ? cell : last_cell);
+            key |= spread_bits(clamped, axes) << k;
         }
         items[i].key = key;
     }

@@ -43,8 +43,7 @@ typedef struct pair_batch {
     pair_value wanted;
     int64_t first[BATCH_PAIRS], second[BATCH_PAIRS];
     double value[BATCH_PAIRS], volume[BATCH_PAIRS];
-    /// The intersection over the smaller box (IoS). It is negative for a pair that `differentiate`
-    /// must handle with scalar code.
+    /// The intersection over the smaller box. If it is negative, `differentiate` has to find it.
     double ios[BATCH_PAIRS];
     double grad_result[BATCH_PAIRS]; ///< used in a backward pass
 } pair_batch;
@@ -66,6 +65,14 @@ typedef struct gradient_sums {
     double *rows[2];
 } gradient_sums;
 
+/// Adds the gradients of a batch's pairs to `sums`, in order. No pair may have an IoS of 0.
+typedef void gradient_step(const box_set *first, const box_set *second, const pair_batch *batch,
+                           v4d_overlap_mode mode, gradient_sums sums);
+/// Adds DIoU's penalty of first[i] and second[i] to `values`, in whole vectors, and its gradients
+/// to `sums`. `values` may be NULL.
+typedef void distance_step(const box_set *first, const box_set *second, double *values,
+                           gradient_sums sums);
+
 typedef struct box_type {
     int axes;
     int record_doubles;
@@ -80,13 +87,8 @@ typedef struct box_type {
     /// Writes the same IoUs as `measure`, but loads the run's columns only once. It is NULL if a
     /// pair costs so much that loading doesn't matter.
     void (*measure_runs)(const box_set *rows, const box_set *columns, const run_list *runs);
-    /// Adds the gradients of a batch's pairs to `sums`, in order. No pair may have an IoS of 0.
-    void (*differentiate)(const box_set *first, const box_set *second, const pair_batch *batch,
-                          v4d_overlap_mode mode, gradient_sums sums);
-    /// Adds DIoU's penalty of first[i] and second[i] to `values`, in whole vectors, and its
-    /// gradients to `sums`. `values` may be NULL.
-    void (*add_distances)(const box_set *first, const box_set *second, double *values,
-                          gradient_sums sums);
+    gradient_step *differentiate;
+    distance_step *add_distances;
 } box_type;
 
 extern const box_type V4D_CPU(rotated_boxes), V4D_CPU(boxes_3d);

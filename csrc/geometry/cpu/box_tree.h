@@ -3,7 +3,6 @@
 #pragma once
 
 #include "geometry/cpu/box_set.h"
-
 #include "runtime/integers.h"
 
 enum { TREE_FANOUT = BOUNDS_GROUP, TREE_LEVEL_BITS = 4, TREE_MAX_LEVELS = 16 };

@@ -2,15 +2,11 @@
 #pragma once
 
 #include "geometry/cpu/box_rows.h"
-#include "geometry/cpu/box_set.h"
-
 #include "geometry/hull/hull.h"
 #include "geometry/parallelepiped/box_fit.h"
 
-void V4D_CPU(differentiate_3d)(const box_set *first, const box_set *second, const pair_batch *batch,
-                               v4d_overlap_mode mode, gradient_sums sums);
-void V4D_CPU(add_3d_distances)(const box_set *first, const box_set *second, double *values,
-                               gradient_sums sums);
+gradient_step V4D_CPU(differentiate_3d);
+distance_step V4D_CPU(add_3d_distances);
 
 enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal) };
 _Static_assert(sizeof(v4d_fitted_box) <= MAX_RECORD_DOUBLES * sizeof(vreal),

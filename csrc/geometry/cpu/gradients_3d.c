@@ -1,6 +1,5 @@
 // The gradients of pairs of 3D boxes, and their DIoU penalty.
 #include "geometry/cpu/boxes_3d.h"
-
 #include "geometry/parallelepiped/box_gradients.h"
 
 static void differentiate_hulls(const box_set *const sets[2], const int64_t boxes[2],
@@ -75,7 +74,7 @@ void V4D_CPU(add_3d_distances)(const box_set *first, const box_set *second, doub
         }
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
-                v4d_gradient_of_extents(extents[i], penalty.gradients[i], penalty.magnification,
+                v4d_gradient_of_extents(extents[i], penalty.grads[i], penalty.magnification,
                                         boxes[i]);
                 add_to_rows(sums.rows[i], V4D_CORNER_NUMBERS, indices.at,
                             lanes_of(penalty.defined, first->count - box), boxes[i]);

@@ -2,15 +2,10 @@
 #pragma once
 
 #include "geometry/cpu/box_rows.h"
-#include "geometry/cpu/box_set.h"
-
 #include "geometry/rectangle/rectangle.h"
 
-void V4D_CPU(differentiate_rotated)(const box_set *first, const box_set *second,
-                                    const pair_batch *batch, v4d_overlap_mode mode,
-                                    gradient_sums sums);
-void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second, double *values,
-                                    gradient_sums sums);
+gradient_step V4D_CPU(differentiate_rotated);
+distance_step V4D_CPU(add_rotated_distances);
 
 /// Reads the five numbers of each box, ready for v4d_normalise_rectangle.
 V4D_INLINE void read_rectangles(const box_set *set, const int64_t indices[LANES], vreal box[]) {

@@ -1,6 +1,5 @@
 // The gradients of pairs of rotated boxes, and their DIoU penalty.
 #include "geometry/cpu/rotated_boxes.h"
-
 #include "geometry/rectangle/rectangle_gradients.h"
 
 /// Swaps the pairs whose second box is smaller. Returns the lanes that were not swapped.
@@ -97,7 +96,7 @@ void V4D_CPU(add_rotated_distances)(const box_set *first, const box_set *second,
         for (int i = 0; i < 2; i++) {
             if (sums.rows[i]) {
                 vreal gradient[V4D_RECTANGLE_FIELDS] = {0};
-                v4d_gradient_of_bounds(&boxes[i], penalty.gradients[i], penalty.magnification,
+                v4d_gradient_of_bounds(&boxes[i], penalty.grads[i], penalty.magnification,
                                        gradient);
                 add_to_rows(sums.rows[i], V4D_RECTANGLE_FIELDS, indices.at,
                             lanes_of(penalty.defined, first->count - box), gradient);

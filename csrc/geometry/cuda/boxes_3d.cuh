@@ -137,8 +137,7 @@ struct Box3d {
 #pragma unroll 1
         for (int i = 0; i < 2 && gradients && v_any(penalty.defined); i++) {
             read_numbers(i ? b.source : a.source, numbers);
-            v4d_gradient_of_extents(extents[i], penalty.gradients[i], penalty.magnification,
-                                    numbers);
+            v4d_gradient_of_extents(extents[i], penalty.grads[i], penalty.magnification, numbers);
             add_numbers<NUMBERS>(gradients[i], numbers);
         }
         return penalty.value;

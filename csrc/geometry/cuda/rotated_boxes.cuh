@@ -132,8 +132,7 @@ struct RotatedBox {
         const v4d_penalty penalty = v4d_distance_penalty(AXES, boxes[0].extents, boxes[1].extents);
         for (int i = 0; i < 2 && gradients && v_any(penalty.defined); i++) {
             double gradient[NUMBERS] = {};
-            v4d_gradient_of_bounds(&boxes[i], penalty.gradients[i], penalty.magnification,
-                                   gradient);
+            v4d_gradient_of_bounds(&boxes[i], penalty.grads[i], penalty.magnification, gradient);
             add_numbers<NUMBERS>(gradients[i], gradient);
         }
         return penalty.value;

@@ -6,11 +6,8 @@
 
 #include <stdbool.h>
 
-enum {
-    V4D_CORNERS = 8,
-    V4D_CORNER_NUMBERS = 3 * V4D_CORNERS,
-    V4D_HULL_FACES = 2 * V4D_CORNERS - 4
-};
+enum { V4D_CORNERS = 8, V4D_CORNER_NUMBERS = 3 * V4D_CORNERS };
+enum { V4D_HULL_FACES = 2 * V4D_CORNERS - 4 };
 
 typedef struct v4d_xyz {
     double x, y, z;
@@ -63,10 +60,10 @@ typedef struct v4d_hull_gradients {
 
 /// Returns false if the hulls don't overlap.
 V4D_SCALAR bool v4d_differentiate_hulls(const v4d_corners *first, const v4d_corners *second,
-                                        v4d_overlap_mode mode, v4d_hull_gradients *gradients);
+                                        v4d_overlap_mode mode, v4d_hull_gradients *terms);
 
 /// Adds a result's gradient for one box, given its derivatives from v4d_differentiate_mode.
-V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_gradients *gradients, int box,
+V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_gradients *terms, int box,
                                       double by_intersection, double by_own,
                                       double gradient[V4D_CORNER_NUMBERS]);
 

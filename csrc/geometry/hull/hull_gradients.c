@@ -98,15 +98,15 @@ V4D_SCALAR void v4d_add_cut_gradients(const v4d_cut_solid *solid, const v4d_hull
     }
 }
 
-V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_gradients *gradients, int box,
+V4D_SCALAR void v4d_add_hull_gradient(const v4d_hull_gradients *terms, int box,
                                       double by_intersection, double by_own,
                                       double gradient[V4D_CORNER_NUMBERS]) {
     for (int corner = 0; corner < V4D_CORNERS; corner++, gradient += 3) {
         v4d_xyz sum =
-            v4d_xyz_step((v4d_xyz){0}, by_intersection, gradients->intersection[box].at[corner]);
-        sum = v4d_xyz_step(sum, by_own, gradients->own[box].at[corner]);
-        gradient[0] += ldexp(sum.x, gradients->exponents[0]);
-        gradient[1] += ldexp(sum.y, gradients->exponents[1]);
-        gradient[2] += ldexp(sum.z, gradients->exponents[2]);
+            v4d_xyz_step((v4d_xyz){0}, by_intersection, terms->intersection[box].at[corner]);
+        sum = v4d_xyz_step(sum, by_own, terms->own[box].at[corner]);
+        gradient[0] += ldexp(sum.x, terms->exponents[0]);
+        gradient[1] += ldexp(sum.y, terms->exponents[1]);
+        gradient[2] += ldexp(sum.z, terms->exponents[2]);
     }
 }

@@ -196,14 +196,14 @@ static V4D_SCALAR void from_hull_frame(const v4d_hull *hull, v4d_xyz factors,
 
 /// Sets every field but the gradients. `exponents` assumes that those use the smaller box's units.
 static V4D_SCALAR void find_sizes(const hull_pair *pair, v4d_overlap_mode mode,
-                                  v4d_hull_gradients *gradients) {
+                                  v4d_hull_gradients *terms) {
     const int inner = pair->inner;
     // At such ratios, a result that depends on the ratio is proportional to its reciprocal.
     const int excess =
         ratio_exponent(pair) > 2 * NEGLIGIBLE_BITS ? ratio_exponent(pair) - 2 * NEGLIGIBLE_BITS : 0;
     const double ratio =
         ldexp(pair->volumes[!inner] / pair->volumes[inner], ratio_exponent(pair) - excess);
-    *gradients = (v4d_hull_gradients){
+    *terms = (v4d_hull_gradients){
         .smaller = inner,
         .ios = pair->ios,
         .ratio = pair->same ? 1 : ratio,
@@ -213,38 +213,38 @@ static V4D_SCALAR void find_sizes(const hull_pair *pair, v4d_overlap_mode mode,
                          : mode == V4D_IOF && inner == 0 ? 0
                                                          : -excess;
     for (int axis = 0; axis < 3; axis++) {
-        gradients->exponents[axis] =
+        terms->exponents[axis] =
             exponent - pair->scaled.units[inner].of[axis] - pair->scaled.shrink_exponent;
     }
 }
 
 V4D_SCALAR bool v4d_differentiate_hulls(const v4d_corners *first, const v4d_corners *second,
-                                        v4d_overlap_mode mode, v4d_hull_gradients *gradients) {
+                                        v4d_overlap_mode mode, v4d_hull_gradients *terms) {
     V4D_BULKY hull_pair pair;
     if (!intersect_hulls(first, second, &pair)) {
         return false;
     }
-    find_sizes(&pair, mode, gradients);
+    find_sizes(&pair, mode, terms);
     const int inner = pair.inner;
     // If no plane cut the smaller box, it is the intersection. Their gradients must cancel exactly.
     const bool nested = !pair.same && pair.intersection.face_count == pair.hulls[inner].face_count;
     if (!pair.same && !nested) {
         v4d_add_cut_gradients(&pair.intersection, &pair.hulls[inner], &pair.hulls[!inner],
-                              &pair.place, &gradients->intersection[inner],
-                              &gradients->intersection[!inner]);
+                              &pair.place, &terms->intersection[inner],
+                              &terms->intersection[!inner]);
     }
     const v4d_xyz ones = {1, 1, 1};
     for (int i = 0; i < 2; i++) {
-        v4d_add_volume_gradient(&pair.hulls[i], &gradients->own[i]);
-        from_hull_frame(&pair.hulls[i], i == inner ? ones : pair.inner_units, &gradients->own[i]);
-        from_hull_frame(&pair.hulls[inner], ones, &gradients->intersection[i]);
+        v4d_add_volume_gradient(&pair.hulls[i], &terms->own[i]);
+        from_hull_frame(&pair.hulls[i], i == inner ? ones : pair.inner_units, &terms->own[i]);
+        from_hull_frame(&pair.hulls[inner], ones, &terms->intersection[i]);
         for (int corner = 0; pair.same && corner < V4D_CORNERS; corner++) {
-            gradients->intersection[i].at[corner] =
-                v4d_xyz_step((v4d_xyz){0}, 0.5, gradients->own[i].at[corner]);
+            terms->intersection[i].at[corner] =
+                v4d_xyz_step((v4d_xyz){0}, 0.5, terms->own[i].at[corner]);
         }
     }
     if (nested) {
-        gradients->intersection[inner] = gradients->own[inner];
+        terms->intersection[inner] = terms->own[inner];
     }
     return true;
 }

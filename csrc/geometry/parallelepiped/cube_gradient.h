@@ -3,9 +3,8 @@
 //
 // On a face with coordinates (s, t), each slab is a band between two lines t = a + b s, and so is
 // the face itself. The moments are integrals along those eight lines, over the segment of each that
-// lies in all other bands, so no polygon is built. Each crossing is computed once for both lines,
-// from differences, which keep their relative accuracy. So coinciding lines split a segment
-// exactly.
+// lies in all other bands, so no polygon is built. A crossing is computed once for both lines, from
+// differences, which keep their relative accuracy. So coinciding lines split a segment exactly.
 #pragma once
 
 #include "geometry/affine_gradient.h"

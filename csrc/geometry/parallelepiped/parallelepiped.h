@@ -121,8 +121,7 @@ V4D_INLINE v4d_clipped_edge v4d_clip_edge(v4d_point3 from, v4d_point3 to, v4d_po
     };
 }
 
-/// The integral of psi's G term along four parallel edges. On each edge, G's argument is piecewise
-/// linear in t, on three segments.
+/// Integrates psi's G term along four parallel edges. On each, G's argument has 3 linear pieces.
 V4D_INLINE vreal v4d_face_terms(const v4d_face_form *form, const v4d_clipped_edge edges[4]) {
     const vmask by_parts = form->by_parts;
     v4d_split w[4][4];

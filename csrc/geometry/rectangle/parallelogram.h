@@ -1,9 +1,9 @@
 // The area of the intersection of a parallelogram and an axis-aligned rectangle.
 //
 // Clamping x and y to the rectangle maps the parallelogram's boundary to the boundary of the
-// intersection, plus segments that enclose nothing. So the area is the integral of clamp(x) d
-// clamp(y) along the four edges. That is continuous in every input: edges that touch or coincide
-// are no special case.
+// intersection, plus segments that enclose nothing. So the area is the integral of
+// clamp(x) d clamp(y) along the four edges. That is continuous in every input, so edges that touch
+// or coincide are no special case.
 #pragma once
 
 #include "simd/lanes.h"

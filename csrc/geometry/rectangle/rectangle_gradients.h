@@ -7,8 +7,7 @@
 
 #include <string.h>
 
-/// The result's gradients for both boxes, from a pose in the smaller box's frame. The caller need
-/// not set `sizes.ratio`.
+/// Both boxes' gradients, from a pose in the smaller one's frame. `sizes.ratio` need not be set.
 V4D_INLINE void v4d_differentiate_pose(const vreal pose[V4D_POSE_FIELDS], v4d_pair_sizes sizes,
                                        v4d_overlap_mode mode, vreal grad_result,
                                        v4d_affine_gradient result[2]) {

@@ -1,7 +1,7 @@
 // The CPU kernel for boxes' corners and their gradients, with one box in each lane.
 #include "ops/corners/corners.h"
-#include "geometry/cpu/box_rows.h"
 
+#include "geometry/cpu/box_rows.h"
 #include "ops/corners/box_corners.h"
 #include "runtime/integers.h"
 #include "runtime/threads.h"

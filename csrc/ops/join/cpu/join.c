@@ -1,9 +1,9 @@
 // The sparse join. Both sets are sorted by frame and then along a Z-curve. The second becomes a
 // tree, in which the first is looked up chunk by chunk. The matches are then sorted by index.
 #include "ops/join/join.h"
-#include "ops/join/cpu/search.h"
 
 #include "geometry/z_order.h"
+#include "ops/join/cpu/search.h"
 #include "runtime/free_memory.h"
 #include "runtime/scratch.h"
 #include "runtime/threads.h"

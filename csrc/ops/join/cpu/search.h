@@ -1,10 +1,8 @@
 // The join's search, which looks up one chunk of the first set in the tree of the second.
 #pragma once
 
-#include "ops/join/cpu/near_leaves.h"
-
 #include "geometry/selection.h"
-#include "geometry/z_order.h"
+#include "ops/join/cpu/near_leaves.h"
 #include "ops/join/join.h"
 #include "runtime/scratch.h"
 

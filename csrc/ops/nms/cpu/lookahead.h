@@ -3,7 +3,6 @@
 #pragma once
 
 #include "geometry/cpu/box_tree.h"
-
 #include "runtime/scratch.h"
 
 /// One call's boxes, and which of them are not yet kept or suppressed.
@@ -134,22 +133,22 @@ V4D_INLINE void measure_leaves(lookahead *ahead, int axes, int candidate, v4d_ra
 /// Lists the leaves of several candidates before it scans any, so that their cache misses overlap.
 /// Returns the first candidate that is still to be done.
 V4D_INLINE int lookahead_step(lookahead *ahead, int axes, int begin) {
-    v4d_range range[TASK_BOXES];
+    v4d_range ranges[TASK_BOXES];
     int64_t leaves[STEP_LEAVES + BOX_LEAVES];
     int sizes[TASK_BOXES];
     int end = begin;
     for (int listed = 0; end < ahead->count && listed <= STEP_LEAVES; end++) {
         const int64_t box = (int64_t)ahead->candidates[end].key;
         // Each leaf may add an entry to the result.
-        const int capacity =
-            (int)v4d_min(RESULT_ENTRIES - ahead->result->count - listed, BOX_LEAVES);
-        range[end] = label_range(ahead->nms, box);
-        sizes[end] = list_leaves(ahead->nms, axes, box, range[end], capacity, leaves + listed);
+        const int unused = RESULT_ENTRIES - ahead->result->count - listed;
+        const int capacity = (int)v4d_min(unused, BOX_LEAVES);
+        ranges[end] = label_range(ahead->nms, box);
+        sizes[end] = list_leaves(ahead->nms, axes, box, ranges[end], capacity, leaves + listed);
         listed += sizes[end] > 0 ? sizes[end] : 0;
     }
     for (int i = begin, listed = 0; i < end; i++) {
         if (sizes[i] >= 0) {
-            measure_leaves(ahead, axes, i, range[i], leaves + listed, sizes[i]);
+            measure_leaves(ahead, axes, i, ranges[i], leaves + listed, sizes[i]);
             listed += sizes[i];
         }
     }

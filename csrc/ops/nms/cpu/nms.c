@@ -1,10 +1,10 @@
 // Greedy NMS. A tree holds the boxes that are still undecided, so a kept box is compared only with
 // its undecided neighbours, and no matrix of pairs is built.
 #include "ops/nms/nms.h"
-#include "ops/nms/cpu/sweep.h"
 
 #include "geometry/selection.h"
 #include "geometry/z_order.h"
+#include "ops/nms/cpu/sweep.h"
 #include "runtime/scratch.h"
 #include "runtime/threads.h"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ops/nms/cpu/lookahead.h"
-
 #include "runtime/threads.h"
 
 static void remove_suppressed(nms_state *nms, pair_batch *batch) {

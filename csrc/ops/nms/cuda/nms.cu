@@ -18,8 +18,8 @@ template <typename BoxType> struct Suppression {
     double threshold;
     Suppressors *suppressors;
     Kept kept;
-    int64_t begin, columns;
-    bool within;
+    int64_t begin = 0, columns = 0;
+    bool within = false;
 
     [[nodiscard]] __device__ int64_t rows() const {
         return within ? columns : *kept.count;
@@ -86,10 +86,7 @@ template <typename BoxType> void nms(v4d_call *call, const v4d_nms_problem *prob
         problem->labels,
         problem->threshold + v4d_rounding_allowance(problem->threshold),
         queue.scratch<Suppressors>(chunk),
-        {queue.scratch<int64_t>(1), queue.scratch<int64_t>(count), queue.scratch<int64_t>(count)},
-        0,
-        0,
-        false};
+        {queue.scratch<int64_t>(1), queue.scratch<int64_t>(count), queue.scratch<int64_t>(count)}};
     prepare(queue, boxes, boxes);
     for (; job.begin < count && !queue.failed(); job.begin += chunk) {
         job.columns = v4d_min(chunk, count - job.begin);

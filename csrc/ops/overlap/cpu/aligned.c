@@ -1,7 +1,6 @@
 // Aligned pairs (box i with box i), a chunk at a time, forward and backward. No scratch is needed.
 #include "ops/overlap/cpu/backward_steps.h"
 #include "ops/overlap/cpu/passes.h"
-
 #include "runtime/integers.h"
 #include "runtime/threads.h"
 

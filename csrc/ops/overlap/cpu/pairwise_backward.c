@@ -2,7 +2,6 @@
 // for the shorter. The strips depend only on the sizes, so the thread count can't change results.
 #include "ops/overlap/cpu/backward_steps.h"
 #include "ops/overlap/cpu/passes.h"
-
 #include "runtime/integers.h"
 #include "runtime/scratch.h"
 #include "runtime/threads.h"

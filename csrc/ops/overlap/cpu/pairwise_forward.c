@@ -1,7 +1,6 @@
 // The matrix of all pairs. Each tile is zeroed, and its pairs whose bounds intersect are measured.
 #include "geometry/cpu/box_set.h"
 #include "ops/overlap/cpu/passes.h"
-
 #include "runtime/integers.h"
 #include "runtime/threads.h"
 
