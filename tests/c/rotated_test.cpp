@@ -171,13 +171,13 @@ TEST(RotatedNms, CopesWithCrowdsAndOutliers) {
     expect_greedy(boxes, 0.1);
 }
 
-TEST(RotatedNms, ThreadsKeepTheSameWhenScoutsRunOutOfRoom) {
+TEST(RotatedNms, ThreadsKeepTheSameWhenLookaheadRunOutOfRoom) {
     constexpr int64_t count = 7000;
     Tensor<double> boxes = Random(7).rectangles<double>(count, 100);
     Tensor<float> scores({count});
     for (int64_t box = 0; box < count; box++) {
         scores[box] = static_cast<float>(-box);
-        // Needles. The first lie side by side, which takes many pairs and drops none, so the scouts
+        // Needles. The first lie side by side, which takes many pairs and drops none, so the lookahead
         // are allowed much. The rest cross. The long ones meet every leaf.
         boxes[5 * box + 2] = box % 200 == 199 ? 900 : 30;
         boxes[5 * box + 3] = 1e-5;
