@@ -20,11 +20,12 @@ TORCH = $(shell $(BIN)/python -c \
 PIP_INSTALL := $(BIN)/python -m pip install --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-# If there is an nvcc: one card, as all of them would take minutes.
-TORCH_CUDA_ARCH_LIST ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo native || echo 9.0)
+HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+# If there is an nvcc, it builds for one GPU, as all of them would take minutes.
+TORCH_CUDA_ARCH_LIST ?= $(if $(HAS_GPU),native,9.0)
 export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
-.PHONY: demo test test-c test-shipped test-sanitized test-examples test-python test-emulated
+.PHONY: demo test libraries test-c test-shipped test-sanitized test-examples test-python test-emulated
 .PHONY: test-gpu test-wheel test-oldest test-neon test-space test-release test-portable
 .PHONY: test-races test-stress test-fuzz fuzz
 .PHONY: lint lint-more conda-tools format space space-folder peers bench clean
@@ -33,7 +34,12 @@ demo: $(VENV)/.package
 	$(BIN)/vis4d-ops info
 	$(BIN)/vis4d-ops bench --quick
 
-test: test-c test-examples test-python
+# The sanitized build runs in the background, so that no core idles while pip installs.
+test: $(BIN)/cmake
+	mkdir -p build
+	$(MAKE) test-sanitized >build/sanitized.log 2>&1 & \
+	$(MAKE) test-examples test-python; status=$$?; \
+	wait $$! || status=1; cat build/sanitized.log; exit $$status
 
 # $(call c-tests,FOLDER,OPTIONS)
 define c-tests
@@ -44,14 +50,15 @@ endef
 
 test-c: test-shipped test-sanitized
 
-test-shipped: $(VENV)/.build $(BIN)/cmake
-	$(call c-tests,release,-DV4D_EMULATE_CUDA=ON -DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH))
+# Every instruction set, optimised. `make test` leaves that to the Python tests.
+test-shipped: $(BIN)/cmake
+	$(call c-tests,shipped,-DVIS4D_OPS_CUDA=0)
 
 # Under ASan and UBSan, with the 16-lane kernels made to run without AVX-512.
 test-sanitized: $(BIN)/cmake
 	$(call c-tests,sanitized,-DV4D_EMULATE_CUDA=ON -DV4D_SANITIZE=ON -DV4D_EMULATE_AVX512=ON -DVIS4D_OPS_CUDA=0)
 
-# The next three build one instruction set, as instrumented kernels are slow to compile.
+# Some builds have one instruction set, as the kernels are slow to compile.
 ISA ?= $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
 ONE_ISA = -DV4D_ONLY_ISA=$(ISA) -DVIS4D_OPS_CUDA=0
 
@@ -78,6 +85,12 @@ fuzz: $(BIN)/cmake
 	$(call run-fuzzer,fuzz,Release,-max_total_time=$(FUZZ_SECONDS) \
 		-entropic_scale_per_exec_time=1 build/corpus)
 
+# What CMake installs, with nvcc's warnings and spills as errors, and the emulated CUDA kernels.
+libraries: $(VENV)/.build $(BIN)/cmake
+	$(BIN)/cmake -S . -B build/release -DV4D_WARNINGS_AS_ERRORS=ON -DV4D_ONLY_ISA=$(ISA) \
+		-DV4D_BUILD_TESTS=OFF -DV4D_EMULATE_CUDA=ON -DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH)
+	$(BIN)/cmake --build build/release --parallel $(JOBS)
+
 # $(call example,FOLDER)
 define example
 $(BIN)/cmake -S examples/$(1) -B build/examples/$(1) '-DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed;$(TORCH)'
@@ -85,7 +98,7 @@ $(BIN)/cmake --build build/examples/$(1)
 $(BIN)/ctest --test-dir build/examples/$(1) --output-on-failure
 endef
 
-test-examples: test-shipped
+test-examples: libraries
 	$(BIN)/cmake --install build/release --prefix build/installed
 	$(call example,c)
 	$(call example,libtorch)
@@ -104,7 +117,7 @@ test-python: $(VENV)/.tools $(VENV)/.package
 test-stress: $(VENV)/.tools $(VENV)/.package
 	$(BIN)/pytest -m stress
 
-test-emulated: test-shipped $(VENV)/.package
+test-emulated: libraries $(VENV)/.package
 	$(PYTEST) -m kernels --device=emulated
 
 # With torch's own pool, the sanitizer would not see where one tensor ends.
@@ -242,9 +255,10 @@ $(VENV)/.build: | $(VENV)/.pip
 	$(PIP_INSTALL) --group build
 	touch $@
 
-# Without isolation, so that the build sees torch and makes the libtorch extension.
+# Without isolation, so that the build sees torch and makes the libtorch extension. The CUDA kernels
+# would double the build's time, so they are left out where there is no GPU to run them.
 $(VENV)/.package: $(SOURCES) $(VENV)/.build
-	$(PIP_INSTALL) --no-build-isolation --editable .
+	VIS4D_OPS_CUDA=$${VIS4D_OPS_CUDA-$(if $(HAS_GPU),,0)} $(PIP_INSTALL) --no-build-isolation --editable .
 	touch $@
 
 $(VENV)/.tools: pyproject.toml $(VENV)/.build

@@ -3,6 +3,7 @@ add_executable(vis4d_ops_tests ${test_sources} ${PROJECT_SOURCE_DIR}/csrc/runtim
   ${PROJECT_SOURCE_DIR}/csrc/runtime/aliasing.c)
 target_include_directories(vis4d_ops_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc)
 target_compile_options(vis4d_ops_tests PRIVATE ${warnings} -O0)
+target_precompile_headers(vis4d_ops_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 target_link_libraries(vis4d_ops_tests PRIVATE vis4d_ops GTest::gtest Threads::Threads)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT BUILD_SHARED_LIBS)
   target_compile_definitions(vis4d_ops_tests PRIVATE V4D_WRAPPED_MALLOC)

@@ -171,14 +171,14 @@ TEST(RotatedNms, CopesWithCrowdsAndOutliers) {
     expect_greedy(boxes, 0.1);
 }
 
-TEST(RotatedNms, ThreadsKeepTheSameWhenLookaheadRunOutOfRoom) {
+TEST(RotatedNms, ThreadsKeepTheSameWhenTheLookaheadRunsOutOfRoom) {
     constexpr int64_t count = 7000;
     Tensor<double> boxes = Random(7).rectangles<double>(count, 100);
     Tensor<float> scores({count});
     for (int64_t box = 0; box < count; box++) {
         scores[box] = static_cast<float>(-box);
-        // Needles. The first lie side by side, which takes many pairs and drops none, so the lookahead
-        // are allowed much. The rest cross. The long ones meet every leaf.
+        // Very thin boxes. The first lie side by side, which takes many pairs and drops none, so the
+        // lookahead is allowed many. The rest cross. The long ones meet every leaf.
         boxes[5 * box + 2] = box % 200 == 199 ? 900 : 30;
         boxes[5 * box + 3] = 1e-5;
         if (box < 3000) {

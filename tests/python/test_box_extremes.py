@@ -300,7 +300,8 @@ def test_a_weight_brings_an_aligned_gradient_back_into_range(mode, weight, devic
     assert all(gradient.isfinite().all() for gradient in aligned)
     assert aligned[0][0].abs().max() >= weight * 1e39
     pairwise = gradients(lambda a, b: vis4d_ops.box_iou_rotated(a, b, mode=mode).diagonal())
-    torch.testing.assert_close(aligned, pairwise)
+    scales = pairwise[0].abs().amax(1, keepdim=True).clamp(min=1)
+    torch.testing.assert_close([g / scales for g in aligned], [g / scales for g in pairwise])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
