@@ -1,15 +1,12 @@
 """The benchmark's results as a chart and a table."""
 
-from typing import Any
-
 import markup
 import plotly.graph_objects as go
-from benchmark_run import Report
 from live_plot import BLUE, GREY, GRID
 
 from vis4d_ops._cli.bench.remote.contenders import OURS
-from vis4d_ops._cli.bench.speed_table import our_seconds
-from vis4d_ops._cli.bench.wording import three_digits
+from vis4d_ops._cli.bench.speed_table import speed_up, verdict
+from vis4d_ops._cli.bench.wording import Report, Result, Row, three_digits
 
 WORKLOADS = {
     "iou3d-overlapping": "3D IoU",
@@ -20,29 +17,19 @@ WORKLOADS = {
 }
 _ROW_HEIGHT = 26
 
-Entry = dict[str, Any]
 
-
-def _results(reports: list[Report]) -> list[Entry]:
+def _results(reports: list[Report]) -> list[Result]:
     return [result for report in reports for result in report["results"]]
-
-
-def _ratio(row: Entry, result: Entry) -> float | None:
-    """This contender's time over ours."""
-    ours = our_seconds(result)
-    return float(row["seconds"]["median"] / ours["median"]) if row["seconds"] and ours else None
 
 
 def _times(ratio: float) -> str:
     return f"{three_digits(ratio)}\N{MULTIPLICATION SIGN}"
 
 
-def _verdict(row: Entry) -> str:
+def _verdict(row: Row) -> str:
     check = row["check"]
-    if row["error"]:
-        return f"failed: {row['error']}"
-    if check is None:
-        return "another operator, for scale"
+    if row["error"] or check is None:
+        return verdict(row)
     error = f", off by up to {check['max_error']:.0e}" if check["max_error"] else ""
     if check["wrong"]:
         return f"{check['wrong']:,} of {check['checked']:,} out of tolerance{error}"
@@ -57,7 +44,7 @@ def table(reports: list[Report]) -> str:
         title = f"{WORKLOADS[result['workload']]}: {result['description']}"
         lines.append(f'<tr><th colspan="4">{markup.escape(title)}</th></tr>')
         for row in result["contenders"]:
-            ratio = _ratio(row, result)
+            ratio = speed_up(row, result)
             cells = [
                 row["contender"],
                 markup.duration(row["seconds"]["median"]) if row["seconds"] else "",
@@ -83,13 +70,13 @@ def chart(reports: list[Report]) -> go.Figure:
         title = f"<b>{WORKLOADS[result['workload']]}</b>"
         titles.append({"text": title, "x": 0, "y": len(names), "xanchor": "left"})
         names.append("")
-        # A row with no check times another operator.
+        # A row without a check is a baseline, which times another operator.
         timed = [row for row in result["contenders"] if row["seconds"] and row["check"]]
         slowest = max((row["seconds"]["median"] for row in timed), default=0)
         for row in timed:
             seconds, is_ours = row["seconds"]["median"], row["contender"] == OURS
             label = markup.duration(seconds)
-            if not is_ours and (ratio := _ratio(row, result)):
+            if not is_ours and (ratio := speed_up(row, result)):
                 label += f" ({_times(ratio)})"
             bars.append((len(names), seconds / slowest, label, BLUE if is_ours else GREY))
             names.append(markup.escape(row["contender"]))

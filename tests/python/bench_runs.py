@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from vis4d_ops._cli.bench import entrants
+from vis4d_ops._cli.bench import workers
 from vis4d_ops._cli.bench.process import WorkerProcess
 from vis4d_ops._cli.bench.remote.worker import Worker
 from vis4d_ops._cli.main import main
@@ -45,9 +45,9 @@ def keep_in_process(monkeypatch, but_for=0, peers=("torchvision", "vis4d_cuda_op
         started.append(python)
         return WorkerProcess(python) if python or len(started) <= but_for else WorkerHere()
 
-    monkeypatch.setattr(entrants, "WorkerProcess", start)
+    monkeypatch.setattr(workers, "WorkerProcess", start)
     # Other tests leave a stand-in for mmcv's kernels among this process's modules.
-    monkeypatch.setattr(entrants, "PEERS", peers)
+    monkeypatch.setattr(workers, "PEERS", peers)
 
 
 def python_with_peer(folder, source):

@@ -16,17 +16,17 @@ from vis4d_ops._cli.bench import (
     box_workloads,
     cases,
     command,
-    entrants,
     models,
     process,
     sampled_cases,
+    workers,
     workloads,
 )
-from vis4d_ops._cli.bench.errors import UsageError
 from vis4d_ops._cli.bench.file_workloads import read_workloads
 from vis4d_ops._cli.bench.remote import box_contenders, measure, plain_boxes
 from vis4d_ops._cli.bench.remote.contenders import UPRIGHT_NMS, Contender
 from vis4d_ops._cli.bench.remote.worker import Worker, forbid_tf32
+from vis4d_ops._cli.errors import UsageError
 from vis4d_ops._cli.main import main
 from vis4d_ops._runtime import threads
 from vis4d_ops._testing import exact
@@ -97,7 +97,7 @@ def test_no_contender_gets_more_threads_than_the_quota(capsys, monkeypatch, in_p
 
 
 def test_workers_find_a_vendored_copy_that_has_left_the_path(monkeypatch, tmp_path):
-    monkeypatch.setattr(process, "__file__", str(tmp_path / "vis4d_ops" / "bench" / "process.py"))
+    monkeypatch.setattr(process, "__file__", str(tmp_path / "vis4d_ops/_cli/bench/process.py"))
     assert process._own_path() == [str(tmp_path), *sys.path]
 
 
@@ -117,9 +117,9 @@ def test_peak_memory_is_absent_without_proc(monkeypatch, tmp_path):
     assert measure.with_peak_memory(lambda: 7, torch.device("cpu")) == (7, None)
 
 
-def test_the_upright_yardstick_is_timed_but_not_checked(capsys, monkeypatch, in_process):
+def test_the_upright_baseline_is_timed_but_not_checked(capsys, monkeypatch, in_process):
     pytest.importorskip("torchvision")
-    monkeypatch.setattr(entrants, "PEERS", [UPRIGHT_NMS])
+    monkeypatch.setattr(workers, "PEERS", [UPRIGHT_NMS])
     status, text, _ = bench(capsys, "nms-coinciding", "--json")
     contenders = rows(json.loads(text))
     assert (status, list(contenders)) == (0, ["vis4d-ops", UPRIGHT_NMS])

@@ -80,7 +80,7 @@ def test_a_peer_that_takes_radians_is_judged_on_the_radians_it_gets():
 
 def test_each_way_to_go_wrong_is_counted_once():
     pairs = Pairs(None, None, np.full(6, 0.5), np.full(6, 1e-6))
-    assert accuracy.judge([0.5, 0.505, 0.75, math.nan, math.inf, "too thin"], pairs) == {
+    assert accuracy.count_errors([0.5, 0.505, 0.75, math.nan, math.inf, "too thin"], pairs) == {
         "max_error": 0.25,
         "off": 1,
         "beyond_tolerance": 2,

@@ -13,7 +13,7 @@ import pytest
 from bench_runs import DATA, bench, keep_in_process
 
 from vis4d_ops._cli.bench import accuracy, charts, run
-from vis4d_ops._cli.bench.errors import UsageError
+from vis4d_ops._cli.errors import UsageError
 
 pytestmark = pytest.mark.once
 

@@ -8,8 +8,8 @@ from inputs import rectangles
 from vis4d_ops import _native
 from vis4d_ops._cli.bench import limits, work
 from vis4d_ops._cli.bench.cases import Case, Workload
-from vis4d_ops._cli.bench.entrants import Settings
 from vis4d_ops._cli.bench.limits import Loop
+from vis4d_ops._cli.bench.workers import Settings
 from vis4d_ops._testing.families import CUBE
 
 pytestmark = pytest.mark.once
@@ -76,16 +76,16 @@ def test_boxes_count_the_pairs_that_overlap_and_all_bounds():
 def test_a_gpus_limit_moves_each_tensor_once(monkeypatch):
     needed = work.Work([torch.ones(5)], [10], {torch.float32: 8, torch.float64: 3})
     rates = {"float32_fmas": 4, "float64_fmas": 1, "copied_bytes": 10}
-    monkeypatch.setattr(limits, "_torchs_rates", lambda settings: rates)
-    times = limits.Limits(Settings("cuda", None, 1, 1, [])).note(needed)()
+    monkeypatch.setattr(limits, "_gpu_ceilings", lambda settings: rates)
+    times = limits.Limits(Settings("cuda", None, 1, 1, [])).add(needed)()
     assert times == {"arithmetic": 5, "copy": 3}
 
 
 def test_every_limit_has_the_best_ceilings_of_the_run(monkeypatch):
     rates = iter({"float32_fmas": rate, "cached_bytes": 12 / rate} for rate in (1, 2, 4, 3))
-    monkeypatch.setattr(limits, "_cpu_ceilings", lambda settings, share: next(rates))
+    monkeypatch.setattr(limits, "_cpu_ceilings", lambda settings, fraction: next(rates))
     run = limits.Limits(Settings("cpu", None, 1, 0.001, []))
-    first, *_ = [run.note(work.Work([], [], {torch.float32: 8}, 36)) for _ in range(3)]
+    first, *_ = [run.add(work.Work([], [], {torch.float32: 8}, 36)) for _ in range(3)]
     assert (first()["arithmetic"], first()["loads"]) == (2, 3)
 
 

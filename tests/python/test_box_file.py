@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from vis4d_ops._cli.bench import file_pairs
-from vis4d_ops._cli.bench.errors import UsageError
 from vis4d_ops._cli.bench.file_pairs import read_hard_case
 from vis4d_ops._cli.bench.file_workloads import read_workloads
+from vis4d_ops._cli.errors import UsageError
 from vis4d_ops._testing.families import CUBE, ZIGZAG
 
 pytestmark = pytest.mark.once

@@ -12,7 +12,7 @@ from vis4d_ops._testing import self_check
 
 from . import info, vendor
 from .bench import command as bench
-from .bench.errors import UsageError, WorkerError
+from .errors import UsageError, WorkerError
 
 _REFUSED = 2
 _INTERRUPTED = 130
@@ -45,25 +45,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    info_parser = commands.add_parser(
+    command = commands.add_parser(
         "info", help="show the version, instruction set, threads and back ends"
     )
-    info_parser.add_argument(
+    command.add_argument(
         "--check", action="store_true", help="compare each CUDA kernel with the CPU's"
     )
-    info_parser.set_defaults(run=_run_info)
+    command.set_defaults(run=_run_info)
 
-    timing = commands.add_parser("bench", help="time the operators beside their peers")
-    bench.add_arguments(timing)
-    timing.set_defaults(run=bench.main)
+    command = commands.add_parser("bench", help="time the operators beside their peers")
+    bench.add_arguments(command)
+    command.set_defaults(run=bench.main)
 
-    vendor_parser = commands.add_parser(
-        "vendor", help="copy the built packages into an app's folder"
-    )
-    vendor_parser.add_argument(
-        "folder", metavar="DIR", type=Path, help="the folder that holds the app"
-    )
-    vendor_parser.set_defaults(run=_run_vendor)
+    command = commands.add_parser("vendor", help="copy the built packages into an app's folder")
+    command.add_argument("folder", metavar="DIR", type=Path, help="the folder that holds the app")
+    command.set_defaults(run=_run_vendor)
     return parser
 
 
@@ -76,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.exit(_REFUSED, f"vis4d-ops {error}\n")
     try:
         return int(options.run(options))
-    except (UsageError, WorkerError, vendor.VendorError) as error:
+    except (UsageError, WorkerError) as error:
         print(f"vis4d-ops {options.command}: {error}", file=sys.stderr)
         return _REFUSED
     except KeyboardInterrupt:

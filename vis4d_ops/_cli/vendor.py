@@ -11,19 +11,18 @@ from pathlib import Path
 
 from vis4d_ops import _native
 
+from .errors import UsageError
+
 PACKAGES = ("vis4d_ops", "vis4d_cuda_ops")
-#: Tells a copy from a folder of the same name, and an untouched copy from an edited one.
+#: Lists a copy's files and their hashes, so that only our own unedited copy is ever replaced.
 MANIFEST = "vendored.json"
 HOME = Path(__file__).parents[2]
 
 
-class VendorError(Exception):
-    """Says what is in the way. Nothing has been changed."""
-
-
 def vendor(folder: Path) -> None:
+    """If this raises a UsageError, it has changed nothing."""
     if folder.is_dir() and folder.samefile(HOME):
-        raise VendorError(
+        raise UsageError(
             f"this command is running from the copy in {HOME}, and would copy that over itself. "
             "Run it from another folder, so that Python finds the installed vis4d-ops"
         )
@@ -31,7 +30,7 @@ def vendor(folder: Path) -> None:
         _check_replaceable(folder / package)
     sources = {package: list(_files(HOME / package)) for package in PACKAGES}
     if not sources["vis4d_cuda_ops"]:
-        raise VendorError(f"{HOME} has no vis4d_cuda_ops to copy: install vis4d-ops again")
+        raise UsageError(f"{HOME} has no vis4d_cuda_ops to copy: install vis4d-ops again")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
@@ -41,7 +40,7 @@ def vendor(folder: Path) -> None:
                 _copy(HOME / package, names, Path(staging, package))
             _swap_in(Path(staging), folder)
     except OSError as error:
-        raise VendorError(f"can't write to {folder}: {error}") from None
+        raise UsageError(f"can't write to {folder}: {error}") from None
 
 
 def _files(package: Path) -> Iterator[str]:
@@ -66,21 +65,21 @@ def _check_replaceable(package: Path) -> None:
     except (OSError, ValueError, LookupError, TypeError):
         digests = {}
     if not digests or package.is_symlink():
-        raise VendorError(f"{package} is not a copy that this command made. {advice}")
+        raise UsageError(f"{package} is not a copy that this command made. {advice}")
     for name in _files(package):
         file = package / name
         if file.is_symlink() or not file.is_file() or digests.get(name) != _digest(file):
             change = "changed" if name in digests else "added"
-            raise VendorError(f"{file} was {change} after the last copy. {advice}")
+            raise UsageError(f"{file} was {change} after the last copy. {advice}")
 
 
 def _copy(source: Path, names: list[str], target: Path) -> None:
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)
-    # Python's usual .gitignore would leave the kernels behind.
+    # An app's usual .gitignore would keep the compiled kernels out of its repository.
     (target / ".gitignore").write_text("!*.so\n!*.pyd\n__pycache__/\n")
-    with suppress(metadata.PackageNotFoundError):  # A copy of a copy has brought its own.
+    with suppress(metadata.PackageNotFoundError):  # A vendored copy already has the licence.
         if terms := metadata.distribution("vis4d-ops").read_text("licenses/LICENSE"):
             (target / "LICENSE").write_text(terms)
     digests = {name: _digest(target / name) for name in _files(target)}
@@ -89,7 +88,7 @@ def _copy(source: Path, names: list[str], target: Path) -> None:
 
 
 def _swap_in(staging: Path, folder: Path) -> None:
-    """By renaming, which a running app survives, and which can be undone."""
+    """Replaces the packages by renaming, which a running app survives and which can be undone."""
     moves = [(folder / p, staging / f"earlier-{p}") for p in PACKAGES if (folder / p).exists()]
     moves += [(staging / package, folder / package) for package in PACKAGES]
     done = []

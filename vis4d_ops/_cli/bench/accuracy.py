@@ -1,10 +1,8 @@
-"""Tries each contender on pairs of boxes whose IoU is known exactly."""
+"""Tests each contender on pairs of boxes whose IoU is known exactly."""
 
 import math
-import tempfile
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,34 +11,32 @@ import torch
 from vis4d_ops._testing import exact
 from vis4d_ops._testing.hard_cases import GROSS_ERROR, HardCase, Pairs
 
+from ..errors import WorkerError
 from . import accuracy_table
-from .entrants import Entrant, Settings, Workers
-from .errors import WorkerError
-from .progress import Progress
+from .console import Progress
 from .remote.contenders import CHECKED_3D, IN_RADIANS, clockwise_radians
+from .wording import Result, Row
+from .workers import RemoteContender, Settings, Workers
 
 
-def _entry(entrant: Entrant, case: HardCase) -> str | None:
+def _entry(contender: RemoteContender, case: HardCase) -> str | None:
     preferred = CHECKED_3D if case.operator == "box_iou_3d" else IN_RADIANS
     entries = [preferred, case.operator, *["aligned_iou_3d"] * case.upright]
-    return next((entry for entry in entries if entry in entrant.operators), None)
+    return next((entry for entry in entries if entry in contender.operators), None)
+
+
+def _exact_degrees(boxes: torch.Tensor) -> list[Any]:
+    return [(*box, -exact.degrees_of(a) if math.isfinite(a) else a) for *box, a in boxes.tolist()]
 
 
 def _in_radians(pairs: Pairs) -> Pairs:
-    """Converting rounds the angle. That is no fault of the peer's, so its truth moves with it."""
+    """Converting to radians rounds the angles, so the exact IoUs are computed again from them."""
     first, second = clockwise_radians(pairs.first), clockwise_radians(pairs.second)
-    in_degrees = (
-        [
-            (*box[:4], -exact.degrees_of(box[4]) if math.isfinite(box[4]) else box[4])
-            for box in boxes
-        ]
-        for boxes in (first.tolist(), second.tolist())
-    )
-    iou = np.array(list(map(exact.iou_rotated, *in_degrees)))
-    return replace(pairs, first=first, second=second, iou=iou)
+    iou = map(exact.iou_rotated, _exact_degrees(first), _exact_degrees(second))
+    return replace(pairs, first=first, second=second, iou=np.array(list(iou)))
 
 
-def judge(answers: list[float | str], pairs: Pairs) -> dict[str, Any]:
+def count_errors(answers: list[float | str], pairs: Pairs) -> dict[str, Any]:
     """An answer is an IoU, or the message with which the pair was refused."""
     refusals = [answer for answer in answers if isinstance(answer, str)]
     iou = np.array([math.nan if isinstance(answer, str) else answer for answer in answers])
@@ -56,31 +52,28 @@ def judge(answers: list[float | str], pairs: Pairs) -> dict[str, Any]:
     }
 
 
-def _measure(
-    entrant: Entrant, entry: str, pairs: Pairs, inputs: Path, settings: Settings
-) -> dict[str, Any]:
-    row = {**entrant.identity(), "check": None, "error": None}
+def _measure(contender: RemoteContender, entry: str, pairs: Pairs) -> Row:
+    row = contender.new_row("check", "error")
     if entry == IN_RADIANS:
         pairs = _in_radians(pairs)
-    torch.save([pairs.first, pairs.second], inputs)
+    torch.save([pairs.first, pairs.second], contender.inputs)
     try:
-        reply = entrant.request("pair_by_pair", settings, entry=entry, inputs=str(inputs))
+        row["check"] = count_errors(contender.request("pair_by_pair", entry)["answers"], pairs)
     except WorkerError as error:
-        return row | {"error": str(error)}
-    return row | {"check": judge(reply["answers"], pairs)}
+        row["error"] = str(error)
+    return row
 
 
-def run(cases: list[HardCase], settings: Settings, results: list[dict[str, Any]]) -> None:
-    """Adds each row to `results` as it finishes, so that the caller has it whatever happens."""
+def run(cases: list[HardCase], settings: Settings, results: list[Result]) -> None:
+    """Adds each row to `results` as it finishes, so that an interrupted run keeps its rows."""
     with ExitStack() as stack:
-        inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
-        entrants = Workers(settings, stack, ours_alone=False, backward=False).for_accuracy()
+        contenders = Workers(settings, stack).for_accuracy()
         progress = stack.enter_context(closing(Progress(len(cases))))
         for case in cases:
             progress.begin(case.name)
             dtype = settings.dtype or case.dtype
             pairs = case.make(dtype, settings.quick)
-            rows: list[dict[str, Any]] = []
+            rows: list[Row] = []
             result = {
                 "family": case.name,
                 "operator": case.operator,
@@ -92,7 +85,7 @@ def run(cases: list[HardCase], settings: Settings, results: list[dict[str, Any]]
             }
             results.append(result)
             progress.show(accuracy_table.title(result))
-            for entrant in entrants:
-                if entry := _entry(entrant, case):
-                    rows.append(_measure(entrant, entry, pairs, inputs, settings))
+            for contender in contenders:
+                if entry := _entry(contender, case):
+                    rows.append(_measure(contender, entry, pairs))
                     progress.show(accuracy_table.live_row(rows[-1], result))

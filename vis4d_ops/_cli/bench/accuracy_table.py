@@ -1,21 +1,19 @@
 """The table of an `--accuracy` run."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from vis4d_ops._testing.hard_cases import GROSS_ERROR
 
 from . import wording
 from .remote.contenders import OURS
-
-Result = dict[str, Any]
+from .wording import Report, Result, Row
 
 _FAULTS = "off", "NaN", "refused", "crashed"
 
 
 @dataclass
-class Tally:
-    """What one contender made of the pairs of one family, or of several."""
+class Totals:
+    """One contender's totals over one or more families."""
 
     pairs: int = 0
     off: int = 0
@@ -26,7 +24,7 @@ class Tally:
     max_error: float | None = None
     reason: str = ""
 
-    def add(self, row: dict[str, Any], pairs: int) -> None:
+    def add(self, row: Row, pairs: int) -> None:
         self.pairs += pairs
         check = row["check"]
         if check is None:
@@ -42,7 +40,7 @@ class Tally:
             self.max_error = max(self.max_error or 0.0, check["max_error"])
 
     @property
-    def keeps_our_promise(self) -> bool:
+    def is_within_tolerance(self) -> bool:
         return not (self.beyond_tolerance or self.not_finite or self.refused or self.crashed)
 
     @property
@@ -52,14 +50,18 @@ class Tally:
         return f"{self.max_error:.2g}" if 0.01 <= self.max_error < 100 else f"{self.max_error:.0e}"
 
 
-def tallies(results: list[Result]) -> dict[str, Tally]:
-    """By each contender's name and version."""
-    found: dict[str, Tally] = {}
+def totals_by_contender(results: list[Result]) -> dict[str, Totals]:
+    """The keys are the contenders' names and versions."""
+    found: dict[str, Totals] = {}
     for result in results:
         # A release that is in two environments counts once.
         for name, row in {wording.contender(row): row for row in result["contenders"]}.items():
-            found.setdefault(name, Tally()).add(row, result["pairs"])
+            found.setdefault(name, Totals()).add(row, result["pairs"])
     return found
+
+
+def is_ours(name: str) -> bool:
+    return name.startswith(f"{OURS} ")
 
 
 def grouped(results: list[Result], field: str) -> dict[str, list[Result]]:
@@ -72,22 +74,22 @@ def grouped(results: list[Result], field: str) -> dict[str, list[Result]]:
 def _rows(results: list[Result]) -> list[list[str]]:
     rows = []
     all_pairs = sum(result["pairs"] for result in results)
-    for name, tally in tallies(results).items():
-        remarks = [tally.reason] if tally.reason and len(results) == 1 else []
-        if tally.pairs < all_pairs:
-            remarks.append(f"of the {tally.pairs:,} pairs that it can take")
-        if name.startswith(f"{OURS} "):
-            remarks.append("as promised" if tally.keeps_our_promise else "NOT AS PROMISED")
-        counts = tally.off, tally.not_finite, tally.refused, tally.crashed
-        shares = (wording.share(count, tally.pairs) if count else "-" for count in counts)
-        rows.append([f"  {name}", tally.largest_error, *shares, "; ".join(remarks)])
+    for name, totals in totals_by_contender(results).items():
+        remarks = [totals.reason] if totals.reason and len(results) == 1 else []
+        if totals.pairs < all_pairs:
+            remarks.append(f"of the {totals.pairs:,} pairs that it can take")
+        if is_ours(name):
+            remarks.append("as promised" if totals.is_within_tolerance else "NOT AS PROMISED")
+        counts = totals.off, totals.not_finite, totals.refused, totals.crashed
+        rates = (wording.percentage(count, totals.pairs) if count else "-" for count in counts)
+        rows.append([f"  {name}", totals.largest_error, *rates, "; ".join(remarks)])
     return rows
 
 
-def live_row(row: dict[str, Any], result: Result) -> str:
-    """For a run that is under way, where a row has no heading above it."""
-    name, error, *shares, remark = _rows([result | {"contenders": [row]}])[0]
-    faults = (f"{s} {label}" for s, label in zip(shares, _FAULTS, strict=True) if s != "-")
+def live_row(row: Row, result: Result) -> str:
+    """The row as it appears during the run, with labels in place of column headings."""
+    name, error, *rates, remark = _rows([result | {"contenders": [row]}])[0]
+    faults = (f"{s} {label}" for s, label in zip(rates, _FAULTS, strict=True) if s != "-")
     return f"{name:26} " + ", ".join(filter(None, [f"max error {error}", *faults, remark]))
 
 
@@ -96,9 +98,9 @@ def title(result: Result) -> str:
     return f"{result['family']} ({size}): {result['description']}"
 
 
-def table(report: dict[str, Any]) -> str:
+def table(report: Report) -> str:
     lines: list[str | list[str]] = [["", "max error", *_FAULTS, ""]]
-    totals: list[str | list[str]] = []
+    summary: list[str | list[str]] = []
     for operator, of_operator in grouped(report["results"], "operator").items():
         for group, results in grouped(of_operator, "group").items():
             heading = f"{wording.operator_title(operator)}, {group}"
@@ -107,9 +109,9 @@ def table(report: dict[str, Any]) -> str:
                 lines += [title(result), *_rows([result])]
             if len(results) > 1:
                 pairs = sum(result["pairs"] for result in results)
-                totals += [f"{heading} ({pairs:,} pairs)", *_rows(results)]
-    if totals:
-        lines += ["", "== In all", lines[0], *totals]
+                summary += [f"{heading} ({pairs:,} pairs)", *_rows(results)]
+    if summary:
+        lines += ["", "== In all", lines[0], *summary]
     legend = (
         f"off: the share of pairs whose IoU is over {GROSS_ERROR} from the exact one. "
         "NaN includes infinities.\nA crash costs the whole family. Only answers count towards "

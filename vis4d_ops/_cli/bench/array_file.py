@@ -1,4 +1,4 @@
-"""The arrays of a user's .npy or .npz file, of which only those in use are loaded."""
+"""Reads a user's .npy or .npz file, and loads only the arrays that are asked for."""
 
 import io
 import math
@@ -6,7 +6,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,16 +16,16 @@ from numpy.lib import format as npy
 
 from vis4d_ops._testing.families import Array
 
-from .errors import UsageError
+from ..errors import UsageError
 
 MAX_ARRAY_BYTES = 2 << 30
 # NumPy refuses longer headers too, but only after it has read as many bytes as one claims to have.
 _MAX_HEADER_BYTES = 1 << 14
 # Python unpacks the other methods without a bound on the size, and NumPy never writes them.
 _COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
-# A header is a Python literal, so the parser's errors are among these. An encrypted archive gives
-# a RuntimeError.
-_DAMAGE = (
+# What a damaged file can raise. A header is a Python literal, so this includes the errors of
+# Python's parser. An encrypted archive gives a RuntimeError.
+_PARSE_ERRORS = (
     ValueError,
     TypeError,
     EOFError,
@@ -37,25 +37,25 @@ _DAMAGE = (
     zlib.error,
 )
 
-_Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+_Opener = Callable[[], IO[bytes]]
 
 
-class Header(NamedTuple):
+class _Header(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
 
-def _read_header(opener: _Opener) -> Header | None:
-    """None for anything but a plain array. Unpickling an array of objects could run code."""
+def _read_header(opener: _Opener) -> _Header | None:
+    """None for a damaged header, and for an array of objects, as unpickling could run code."""
     with opener() as stream:
         start = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
     try:
         major, _ = npy.read_magic(start)
         read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         shape, _, dtype = read(start)
-    except _DAMAGE:
+    except _PARSE_ERRORS:
         return None
-    return None if dtype.hasobject or min(shape, default=0) < 0 else Header(shape, dtype)
+    return None if dtype.hasobject or min(shape, default=0) < 0 else _Header(shape, dtype)
 
 
 class ArrayFile:
@@ -69,6 +69,11 @@ class ArrayFile:
 
     def __contains__(self, name: str) -> bool:
         return name in self.headers
+
+    def shape(self, name: str, kinds: str) -> tuple[int, ...]:
+        """Empty unless the array exists and has one of these kinds of NumPy dtype."""
+        header = self.headers.get(name)
+        return header.shape if header and header.dtype.kind in kinds else ()
 
     def describe(self, name: str) -> str:
         if name not in self:
@@ -94,14 +99,10 @@ class ArrayFile:
             return np.asarray(npy.read_array(stream, allow_pickle=False))
 
 
-def _from_the_start(file: IO[bytes]) -> AbstractContextManager[IO[bytes]]:
-    file.seek(0)
-    return nullcontext(file)
-
-
-def _list_arrays(file: IO[bytes]) -> ArrayFile:
+def _list_arrays(path: Path, file: IO[bytes]) -> ArrayFile:
     if file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
-        arrays = ArrayFile({"boxes": partial(_from_the_start, file)})
+        file.seek(0)  # This refuses a pipe, which can't be read a second time.
+        arrays = ArrayFile({"boxes": lambda: path.open("rb")})
         if arrays.headers["boxes"] is None:
             raise ValueError("not a plain array")
         return arrays
@@ -114,17 +115,17 @@ def _list_arrays(file: IO[bytes]) -> ArrayFile:
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[ArrayFile]:
-    """Whatever is wrong with the file, here or in the block, becomes a message that names it."""
+    """Turns any error with the file, here or in the block, into a UsageError that names it."""
     try:
         with path.open("rb") as file:
-            yield _list_arrays(file)
+            yield _list_arrays(path, file)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror or error}") from None
     except MemoryError:
         raise UsageError(f"{path}: its arrays don't fit in memory: use fewer boxes") from None
-    except _DAMAGE:
+    except _PARSE_ERRORS:
         raise UsageError(
             f"{path}: expected a whole .npy or .npz file of numbers, as numpy.save and "
             "numpy.savez write"

@@ -2,8 +2,14 @@
 
 import argparse
 import math
+import shutil
+import signal
+import sys
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
@@ -11,19 +17,19 @@ import torch
 from vis4d_ops._runtime import threads
 from vis4d_ops._testing.hard_cases import HARD_CASES, HardCase
 
+from ..errors import UsageError
 from . import accuracy, console, models, report
 from .cases import Workload
 from .destinations import STANDARD_OUTPUT, Destinations
-from .entrants import Settings
-from .errors import UsageError
 from .file_pairs import read_hard_case
 from .file_workloads import read_workloads
 from .limits import Limits
 from .run import run
-from .signals import exiting_in_order
+from .wording import Report
+from .workers import Settings
 from .workloads import WORKLOADS
 
-_Chosen = TypeVar("_Chosen", Workload, HardCase)
+_Chosen = TypeVar("_Chosen", Workload, HardCase, SimpleNamespace)
 
 
 def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
@@ -37,17 +43,18 @@ def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add_flag = partial(add, action="store_true")
+    add_files = partial(add, action="append", default=[], type=Path, metavar="FILE")
     add(
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
         help="names from --list (default: all but the models)",
     )
-    add("--list", action="store_true", help="list the workloads and stop")
-    add("--quick", action="store_true", help="a few workloads, briefly")
-    add(
+    add_flag("--list", help="list the workloads and stop")
+    add_flag("--quick", help="a few workloads, briefly")
+    add_flag(
         "--accuracy",
-        action="store_true",
         help="measure errors on hard families of boxes, in place of times; --list names them",
     )
     operators = sorted({models.OPERATOR, *(workload.operator for workload in WORKLOADS)})
@@ -61,8 +68,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_positive(float),
         help="time to spend on each measurement (default: 1, or 0.1 with --quick)",
     )
-    add("--limit", action="store_true", help="show each workload's limit on a GPU, as on the CPU")
-    add("--scaling", action="store_true", help="also time vis4d-ops on one thread")
+    add_flag("--limit", help="show each workload's limit on a GPU, as on the CPU")
+    add_flag("--scaling", help="also time vis4d-ops on one thread")
     add(
         "--peer-python",
         action="append",
@@ -70,23 +77,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="also time the peers that this Python has; repeatable",
     )
-    add(
+    add_files(
         "--boxes",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
         help="your own boxes in a .npz or .npy file, in place of the default workloads; repeatable",
     )
-    add(
-        "--image",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help="a photo for the whole models, in place of noise; repeatable",
-    )
-    add("--pretrained", action="store_true", help="download the whole models' weights")
+    add_files("--image", help="a photo for the whole models, in place of noise; repeatable")
+    add_flag("--pretrained", help="download the whole models' weights")
     add(
         "--json",
         nargs="?",
@@ -96,29 +92,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also write the results to FILE; without one, print them in place of the table",
     )
     add("--plot", type=Path, metavar="FILE", help="also draw the results, as .png, .svg or .pdf")
-    add(
+    add_files(
         "--show",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
         help="take stored results, or the named ones among them, in place of a run; repeatable",
     )
 
 
 def _named(names: list[str], known: list[_Chosen], noun: str) -> list[_Chosen]:
-    by_name = {each.name: each for each in known}
+    choices = dict.fromkeys(each.name for each in known)
     for name in names:
-        if name not in by_name:
-            raise UsageError(f"a {noun} must be one of {', '.join(by_name)}, got '{name}'")
-    return [by_name[name] for name in names]
+        if name not in choices:
+            raise UsageError(f"a {noun} must be one of {', '.join(choices)}, got '{name}'")
+    return [each for name in names for each in known if each.name == name]
 
 
-def _for_operators(chosen: list[_Chosen], operators: list[str] | None) -> list[_Chosen]:
-    matching = [each for each in chosen if not operators or each.operator in operators]
+def _for_operators(chosen: list[_Chosen], options: argparse.Namespace) -> list[_Chosen]:
+    matching = [c for c in chosen if not options.operator or c.operator in options.operator]
     if not matching:
         present = ", ".join(sorted({each.operator for each in chosen}))
-        raise UsageError(f"--operator leaves nothing to run: these workloads are for {present}")
+        verb, noun = ("show", "results") if options.show else ("run", "workloads")
+        raise UsageError(f"--operator leaves nothing to {verb}: these {noun} are for {present}")
     return matching
 
 
@@ -134,7 +127,7 @@ def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
     chosen += [workload for path in options.boxes for workload in read_workloads(path)]
     if not chosen:
         chosen = [each for each in WORKLOADS + detectors if _is_implied(each, options)]
-    matching = _for_operators(chosen, options.operator)
+    matching = _for_operators(chosen, options)
     if (options.image or options.pretrained) and not set(detectors) & set(matching):
         raise UsageError("--image and --pretrained are for the models: add --operator accelerate")
     return matching
@@ -146,32 +139,30 @@ def _choose_families(options: argparse.Namespace) -> list[HardCase]:
             raise UsageError(f"--{option} is for timing, which --accuracy doesn't do")
     chosen = _named(options.workloads, HARD_CASES, "family")
     chosen += map(read_hard_case, options.boxes)
-    return _for_operators(chosen or HARD_CASES, options.operator)
+    return _for_operators(chosen or HARD_CASES, options)
 
 
-def _check_device(name: str) -> None:
-    try:
-        torch.zeros(1, device=name).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise UsageError(f"--device {name} can't be used: {str(error).splitlines()[0]}") from None
+def _choose_stored(options: argparse.Namespace) -> Report:
+    stored = report.load_together(options.show)
+    field, results = report.NAME_FIELDS[stored["format"]], stored["results"]
+    known = [SimpleNamespace(name=r[field], operator=r["operator"], result=r) for r in results]
+    chosen = _named(options.workloads, known, f"stored {field}") or known
+    return stored | {"results": [each.result for each in _for_operators(chosen, options)]}
 
 
 def _choose_destinations(options: argparse.Namespace) -> Destinations:
     if path := options.json:
         if path.suffix in (".npz", ".npy"):
             raise UsageError(f"--json {path} names a file of arrays; results go in a .json file")
-        known: list[Workload | HardCase] = [
-            *WORKLOADS,
-            *models.model_workloads([], False),
-            *HARD_CASES,
-        ]
+        known: list[Any] = [*WORKLOADS, *models.model_workloads([], False), *HARD_CASES]
         if any(str(path) == each.name for each in known):
             raise UsageError(
                 f"--json would take the workload {path} for a file: put it before --json"
             )
     destinations = Destinations(options.json, options.plot)
     inputs = {"--show": options.show, "--boxes": options.boxes, "--image": options.image}
-    destinations.check(inputs, {"--peer-python": options.peer_python})
+    inputs["--peer-python"] = [Path(shutil.which(name) or name) for name in options.peer_python]
+    destinations.check(inputs)
     return destinations
 
 
@@ -185,7 +176,11 @@ def _thread_count(asked: int | None) -> int:
 
 
 def _settings(options: argparse.Namespace) -> Settings:
-    _check_device(options.device)
+    try:
+        torch.zeros(1, device=options.device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise UsageError(f"--device {options.device} can't be used: {reason}") from None
     settings = Settings(
         device=options.device,
         dtype=getattr(torch, options.dtype) if options.dtype else None,
@@ -200,10 +195,19 @@ def _settings(options: argparse.Namespace) -> Settings:
     return settings
 
 
-def _measure(
-    options: argparse.Namespace, chosen: list[Any], destinations: Destinations
-) -> report.Report:
-    """Whatever ends the run early, the rows that have finished are delivered."""
+def _exit_on_signals(stack: ExitStack) -> None:
+    """Makes `kill` and a closed terminal raise as Ctrl-C does, so that finished rows are saved."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:
+            with suppress(ValueError):  # Only the main thread may set a handler.
+                # A shell reports a signal as 128 plus its number.
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+
+
+def _measure(options: argparse.Namespace, chosen: list[Any], destinations: Destinations) -> Report:
+    """If anything ends the run early, this delivers the rows that had finished."""
     settings = _settings(options)
     kind = report.ACCURACY if options.accuracy else report.SPEED
     measured = report.build(kind, settings.device, settings.threads)
@@ -213,13 +217,13 @@ def _measure(
         else:
             limits = Limits(settings) if settings.on_cpu or options.limit else None
             if limits:
-                measured["ceilings"] = limits.ceilings  # The run raises them in place.
+                measured["ceilings"] = limits.ceilings  # The run updates this dict.
             run(chosen, settings, limits, measured["results"])
     except BaseException:
         if finished := report.finished_part(measured):
             try:
                 destinations.deliver(finished, stopped_early=True)
-            except UsageError as error:  # It must not hide why the run ended.
+            except UsageError as error:  # Raising this would hide why the run ended.
                 console.note(str(error))
         raise
     return measured
@@ -229,15 +233,15 @@ def main(options: argparse.Namespace) -> int:
     """The exit status is 1 if vis4d-ops failed or gave a wrong result in this run."""
     destinations = _choose_destinations(options)
     if options.show:
-        stored = report.load_together(options.show)
-        destinations.deliver(report.select(stored, options.workloads, options.operator))
+        destinations.deliver(_choose_stored(options))
         return 0
     chosen = _choose_families(options) if options.accuracy else _choose_workloads(options)
     if options.list:
         for each in chosen:
             console.output(f"{each.name:30}{each.operator:21}{each.description}")
         return 0
-    with exiting_in_order():
+    with ExitStack() as stack:
+        _exit_on_signals(stack)
         results = _measure(options, chosen, destinations)
         destinations.deliver(results)
     return 0 if report.ours_is_right(results) else 1

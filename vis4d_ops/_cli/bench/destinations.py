@@ -4,7 +4,6 @@ import errno
 import itertools
 import json
 import os
-import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,15 +12,15 @@ from pathlib import Path
 
 from vis4d_ops._runtime.files import replacing
 
+from ..errors import UsageError
 from . import charts, console, report
-from .errors import UsageError
-from .report import Report
+from .wording import Report
 
 STANDARD_OUTPUT = Path("-")
 
 
-def _is_one_file(path: Path, other: Path) -> bool:
-    """By any name. A pipe or a device doesn't count, since it keeps nothing that could be lost."""
+def _is_same_file(path: Path, other: Path) -> bool:
+    """Sees through links. Pipes and devices don't count, since they hold no data to overwrite."""
     try:
         return path.samefile(other) and path.is_file()
     except OSError:
@@ -29,7 +28,7 @@ def _is_one_file(path: Path, other: Path) -> bool:
 
 
 def _try_writing(path: Path) -> None:
-    """Takes the steps of the real write, short of writing."""
+    """Raises the error that writing the file would, but leaves the file as it is."""
     with suppress(FileNotFoundError):
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode) or stat.S_ISSOCK(mode):
@@ -41,8 +40,8 @@ def _try_writing(path: Path) -> None:
         pass
 
 
-def _place_for_incomplete(path: Path) -> Path:
-    """The results of a run that stopped early replace no others: they get a name of their own."""
+def _path_for_incomplete(path: Path) -> Path:
+    """A free name beside `path`, so that incomplete results never replace an older file."""
     if not path.is_file() or path.stat().st_size == 0:
         return path
     folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
@@ -51,12 +50,8 @@ def _place_for_incomplete(path: Path) -> Path:
     return next(place for place in places if not os.path.lexists(place))
 
 
-def _as_json(results: Report) -> str:
-    return json.dumps(results, indent=1)
-
-
 def _write_json(results: Report, path: Path) -> None:
-    path.write_text(_as_json(results) + "\n")
+    path.write_text(json.dumps(results, indent=1) + "\n")
 
 
 @dataclass(frozen=True)
@@ -71,16 +66,14 @@ class Destinations:
         if self.plot:
             yield "--plot", self.plot, charts.draw
 
-    def check(self, inputs: dict[str, list[Path]], programs: dict[str, list[str]]) -> None:
-        """Before the run, which may take minutes. The command's inputs come by option."""
+    def check(self, inputs: dict[str, list[Path]]) -> None:
+        """Refuses unusable paths before a long run. `inputs` has the files that it will read."""
         taken = [(option, path) for option, paths in inputs.items() for path in paths]
-        for option, names in programs.items():
-            taken += [(option, Path(shutil.which(name) or name)) for name in names]
         if self.plot:
             charts.check(self.plot)
         for option, path, _ in self._files():
             for other_option, other in taken:
-                if _is_one_file(path, other):
+                if _is_same_file(path, other):
                     raise UsageError(
                         f"{option} {path} would overwrite the file of {other_option} {other}"
                     )
@@ -94,25 +87,25 @@ class Destinations:
                 ) from None
 
     def deliver(self, results: Report, stopped_early: bool = False) -> None:
-        """Saves first, and then prints. One destination's failure doesn't cost the others."""
+        """Writes the files and then prints. If one of these fails, the others still happen."""
         notes, failures = [], []
         try:
             for option, path, write in self._files():
                 try:
-                    place = _place_for_incomplete(path) if stopped_early else path
+                    place = _path_for_incomplete(path) if stopped_early else path
                     with replacing(place) as temporary:
                         write(results, temporary)
-                except Exception as error:  # matplotlib has many kinds
+                except Exception as error:  # matplotlib raises many types.
                     reason = getattr(error, "strerror", None) or repr(error)
                     failures.append(f"{option} {path} could not be written: {reason}")
                     continue
                 if stopped_early:
                     kept = f", and {path} is unchanged" if place != path else ""
                     notes.append(f"The run stopped early. Its finished rows are in {place}{kept}.")
-        finally:  # even after Ctrl-C
+        finally:  # The table is printed even after Ctrl-C.
             try:
                 as_json = self.json == STANDARD_OUTPUT
-                console.output(_as_json(results) if as_json else report.table(results))
+                console.output(json.dumps(results, indent=1) if as_json else report.table(results))
             except UsageError as error:
                 failures.append(str(error))
             for note in notes:

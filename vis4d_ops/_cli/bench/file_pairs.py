@@ -1,4 +1,4 @@
-"""The pairs of a user's file on which `--accuracy` tries each contender."""
+"""The pairs of a user's file on which `--accuracy` tests each contender."""
 
 from functools import partial
 from pathlib import Path
@@ -10,22 +10,20 @@ from torch import Tensor
 from vis4d_ops._testing import exact
 from vis4d_ops._testing.hard_cases import ROTATED_TOLERANCE, HardCase, Pairs
 
-from .box_file import Answers, open_boxes
+from ..errors import UsageError
+from .box_file import Answers, BoxSets, Frames, open_boxes
 from .cases import Array, iou_tolerance
-from .errors import UsageError
 
-# Each pair is a call of its own, so a run tries at most this many: a whole run, and a quick one.
+# Each pair needs a call of its own, so their number is limited: in a full run, and with --quick.
 _MOST_LISTED = 10_000, 500
 # An exact answer takes about 3 ms for rotated boxes, and 10 to 40 ms in 3D.
 _MOST_COMPUTED = {"box_iou_rotated": (2000, 200), "box_iou_3d": (500, 50)}
-# Boxes whose bounds meet may still be apart. The search ends after so many tries a wanted pair.
+# Boxes whose bounds overlap may still be apart. This many candidates are tried per wanted pair.
 _TRIES = 4
-# The search for bounds that meet ends after so many comparisons, or with so many pairs found.
+# The search for candidates stops at either of these limits.
 _MOST_COMPARISONS, _MOST_CANDIDATES = 200_000_000, 2_000_000
-# Turning to the next box takes Python as long as this many comparisons.
+# Python's overhead for each box costs as much as this many comparisons.
 _COMPARISONS_PER_BOX = 2000
-
-_Frames = tuple[Array, Array]
 
 
 def read_hard_case(path: Path) -> HardCase:
@@ -37,29 +35,28 @@ def read_hard_case(path: Path) -> HardCase:
                 pair = answers.pairs[stray][0].tolist()
                 raise UsageError(f"pairs must name a box of each set, got {pair}")
             text = f"of the {len(answers.iou):,} pairs with exact answers"
-            make = partial(_listed_pairs, path.name, answers)
+            sets = file.boxes(None)
+            make = partial(_listed_pairs, path.name, answers, sets)
         else:
             text = "overlapping pairs, whose exact answers were computed"
-            make = partial(_computed_pairs, path.name, file.operator, file.frames())
-        first, second = file.boxes()
-    dtype = torch.promote_types(first.dtype, second.dtype)
-    make = partial(make, first, second)
-    return HardCase(path.name, file.operator, text, "from files", make, dtype=dtype)
+            sets = file.boxes(file.frames())
+            make = partial(_computed_pairs, path.name, file.operator, sets)
+    return HardCase(path.name, file.operator, text, "from files", make, dtype=sets.dtype)
 
 
 def _listed_pairs(
-    name: str, answers: Answers, first: Tensor, second: Tensor, dtype: torch.dtype, quick: bool
+    name: str, answers: Answers, sets: BoxSets, dtype: torch.dtype, quick: bool
 ) -> Pairs:
-    if dtype not in (torch.promote_types(first.dtype, second.dtype), torch.float64):
+    if dtype not in (sets.dtype, torch.float64):
         raise UsageError(f"{name}: its exact answers don't hold for boxes rounded to {dtype}")
     kept = np.random.default_rng(0).permutation(len(answers.iou))[: _MOST_LISTED[quick]]
     rows, columns = answers.pairs[kept].astype(np.int64).T
-    sets = first[rows].to(dtype), second[columns].to(dtype)
-    return Pairs(*sets, answers.iou[kept], answers.tolerance[kept])
+    first, second = sets.first[rows].to(dtype), sets.second[columns].to(dtype)
+    return Pairs(first, second, answers.iou[kept], answers.tolerance[kept])
 
 
 def _bounds(boxes: Tensor) -> tuple[Array, Array, Array]:
-    """The indices of the boxes that may have a size, and their bounds as (axes, those boxes)."""
+    """The indices of the non-empty boxes, and their lower and upper bounds as (axes, boxes)."""
     if boxes.dim() == 3:
         lower, upper = boxes.amin(1).double(), boxes.amax(1).double()
         solid = (lower < upper).all(1)
@@ -71,16 +68,16 @@ def _bounds(boxes: Tensor) -> tuple[Array, Array, Array]:
         reach += 1e-14 * sides.amax(1, keepdim=True)
         lower, upper = wide[:, :2] - reach, wide[:, :2] + reach
         solid = wide[:, 2:4].sign().prod(1) > 0
-    # Padding with zeros is common, and all such boxes would meet each other.
+    # Skip empty boxes. Files are often padded with zeros, whose bounds would all meet.
     kept = (solid & boxes.isfinite().flatten(1).all(1)).nonzero()[:, 0]
     return kept.numpy(), lower[kept].T.contiguous().numpy(), upper[kept].T.contiguous().numpy()
 
 
-def _candidates(first: Tensor, second: Tensor, frames: _Frames) -> Array:
+def _candidates(first: Tensor, second: Tensor, frames: Frames) -> Array:
     """(K, 2) pairs of one frame whose bounds meet, in a seeded random order.
 
-    No kernel helps to find them, because an overlap that it misses would then go untried. In a
-    large file they are those of a random part of the smaller set, so each is as likely as another.
+    The search uses none of our kernels, since an overlap that they miss would then go untested. In
+    a large file it covers a random part of the smaller set, so every pair is equally likely.
     """
     if len(first) > len(second):
         return _candidates(second, first, (frames[1], frames[0]))[:, ::-1]
@@ -114,19 +111,12 @@ def _exact_iou(box1: Tensor, box2: Tensor) -> float:
 
 
 def _computed_pairs(
-    name: str,
-    operator: str,
-    frames: _Frames | None,
-    first: Tensor,
-    second: Tensor,
-    dtype: torch.dtype,
-    quick: bool,
+    name: str, operator: str, sets: BoxSets, dtype: torch.dtype, quick: bool
 ) -> Pairs:
-    first, second = first.to(dtype), second.to(dtype)
-    frames = frames or (np.zeros(len(first), np.int64), np.zeros(len(second), np.int64))
+    first, second = sets.first.to(dtype), sets.second.to(dtype)
     wanted = _MOST_COMPUTED[operator][quick]
     overlaps: dict[tuple[int, int], float] = {}
-    for row, column in _candidates(first, second, frames)[: _TRIES * wanted].tolist():
+    for row, column in _candidates(first, second, sets.frames)[: _TRIES * wanted].tolist():
         if iou := _exact_iou(first[row], second[column]):
             overlaps[row, column] = iou
         if len(overlaps) == wanted:

@@ -1,27 +1,23 @@
 """The workloads that `--boxes` makes of a user's file."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from .box_file import Answers, BoxFile, group_by_frame, open_boxes
+from ..errors import UsageError
+from .box_file import Answers, BoxFile, Frames, open_boxes
 from .cases import Array, Case, Verdict, Workload, iou_case, nms_case
-from .errors import UsageError
 
 # Checking takes about 40 bytes a pair.
 MAX_PAIRS = 100_000_000
 NMS_THRESHOLD = 0.5
 
-
-@dataclass(frozen=True)
-class _Frame:
-    """The indices of one call's boxes in each set."""
-
-    rows: Array
-    columns: Array
+#: The indices of one frame's boxes in each set: the rows and the columns of its IoU matrix.
+_Frame = tuple[Array, Array]
 
 
 def read_workloads(path: Path) -> list[Workload]:
@@ -29,8 +25,8 @@ def read_workloads(path: Path) -> list[Workload]:
         return _workloads(path.name, file)
 
 
-def _count_pairs(file: BoxFile, ids: tuple[Array, Array] | None) -> int:
-    """Refuses too many before any box is loaded."""
+def _count_pairs(file: BoxFile, ids: Frames | None) -> int:
+    """Runs before the boxes are loaded, so that a file with too many pairs is refused cheaply."""
     pairs = file.counts[0] * file.counts[1]
     if ids:
         rows, columns = map(np.bincount, ids)
@@ -45,9 +41,15 @@ def _count_pairs(file: BoxFile, ids: tuple[Array, Array] | None) -> int:
     return pairs
 
 
+def _group_by_frame(ids: Array, count: int) -> list[Array]:
+    """The indices of the boxes in each of `count` frames."""
+    order = np.argsort(ids, kind="stable")
+    return np.split(order, np.searchsorted(ids[order], np.arange(1, count)))
+
+
 def _places(pairs: Array, frames: list[_Frame], width: int) -> tuple[Array, Array, int]:
-    """Each pair's place in the frames' joined matrices, whether it has none, and their size."""
-    keys = np.concatenate([(f.rows[:, None] * width + f.columns).ravel() for f in frames])
+    """Each pair's index in the joined IoU matrices, a mask of pairs not in them, and their size."""
+    keys = np.concatenate([(r[:, None] * width + c).ravel() for r, c in frames])
     listed = pairs.astype(np.int64) @ [width, 1]
     order = np.argsort(keys)
     places = order[np.searchsorted(keys[order], listed).clip(max=len(keys) - 1)]
@@ -68,22 +70,16 @@ def _for_every_pair(answers: Answers, frames: list[_Frame], width: int) -> tuple
 def _workloads(name: str, file: BoxFile) -> list[Workload]:
     given_ids = file.frames()
     pairs = _count_pairs(file, given_ids)
-    first, second = file.boxes()
-    ids = given_ids or (np.zeros(len(first), np.int64), np.zeros(len(second), np.int64))
+    first, second, ids, own_dtype = file.boxes(given_ids)
     count = int(max(each.max() for each in ids)) + 1
-    rows, columns = (group_by_frame(each, count) for each in ids)
-    frames = [_Frame(r, c) for r, c in zip(rows, columns, strict=True) if len(r) and len(c)]
+    rows, columns = (_group_by_frame(each, count) for each in ids)
+    frames = [(r, c) for r, c in zip(rows, columns, strict=True) if len(r) and len(c)]
     answers = file.answers()
     exact = _for_every_pair(answers, frames, len(second)) if answers else None
-    own_dtype = torch.promote_types(first.dtype, second.dtype)
-
-    def workload(
-        label: str, operator: str, text: str, make: Callable[[torch.dtype], Case]
-    ) -> Workload:
-        return Workload(label, operator, text, make, quick=True, dtype=own_dtype)
+    workload = partial(Workload, quick=True, dtype=own_dtype)
 
     def make_iou(dtype: torch.dtype) -> Case:
-        calls = [(first[f.rows].to(dtype), second[f.columns].to(dtype)) for f in frames]
+        calls = [(first[r].to(dtype), second[c].to(dtype)) for r, c in frames]
         # The file's answers don't hold for boxes that have been rounded again.
         return iou_case(calls, exact if dtype in (own_dtype, torch.float64) else None)
 
@@ -93,8 +89,8 @@ def _workloads(name: str, file: BoxFile) -> list[Workload]:
     def make_join(dtype: torch.dtype) -> Case:
         matrices = make_iou(dtype)
 
-        def judge(results: Sequence[Array]) -> Verdict:
-            """A peer gives the frames' matrices, and the join a list of pairs."""
+        def check(results: Sequence[Array]) -> Verdict:
+            """A peer returns the frames' matrices, whereas our join returns pairs and IoUs."""
             if len(results) == 1:
                 return matrices.judge(results)
             places, stray, size = _places(results[0].reshape(-1, 2), frames, len(second))
@@ -103,7 +99,7 @@ def _workloads(name: str, file: BoxFile) -> list[Workload]:
             return matrices.judge([np.bincount(places, results[1], size)])
 
         call = (first.to(dtype), second.to(dtype), *map(torch.from_numpy, ids))
-        return replace(matrices, calls=[call], judge=judge)
+        return replace(matrices, calls=[call], judge=check)
 
     if count > 1:
         text = f"{pairs:,} pairs in one call, and for peers frame by frame"

@@ -1,4 +1,4 @@
-"""The least time that a device could take for some work, from ceilings that are measured on it."""
+"""A lower bound on a workload's time, from the device's measured peak rates (its ceilings)."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,15 +11,15 @@ from torch import Tensor
 
 from vis4d_ops import _native
 
-from .entrants import Settings
 from .remote.measure import sample_times
 from .work import Work
+from .workers import Settings
 
-#: By name, in units a second.
+#: FMAs or bytes per second, by name.
 Ceilings = dict[str, float]
 
 _FMAS = {torch.float32: "float32_fmas", torch.float64: "float64_fmas"}
-# About a millisecond's worth for a core. Short samples are the likeliest to go undisturbed.
+# A core takes about a millisecond for this. Short samples are the least likely to be interrupted.
 _AMOUNT_PER_THREAD = 1 << 26
 
 
@@ -43,37 +43,36 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _best_time(call: Callable[[], Any], settings: Settings, share: float) -> float:
-    """Takes that share of the time that a contender gets."""
+def _best_time(call: Callable[[], Any], settings: Settings, fraction: float) -> float:
+    """Samples for this fraction of the time that a contender gets."""
     with torch_threads(settings.threads):
         call()
         device = torch.device(settings.device)
-        return min(sample_times(call, device, share * settings.seconds, settings.patience))
+        return min(sample_times(call, device, fraction * settings.seconds, settings.quick))
 
 
 def _thread_counts(settings: Settings) -> set[int]:
-    """On little work, or a busy machine, waiting for other threads costs more than they save."""
+    """One thread is tried too, since it can be the fastest on little work or a busy machine."""
     return {1, settings.threads}
 
 
-def _cpu_ceilings(settings: Settings, share: float) -> Ceilings:
+def _cpu_ceilings(settings: Settings, fraction: float) -> Ceilings:
     def rate(loop: Loop, threads: int) -> float:
         amount = _AMOUNT_PER_THREAD * threads
         run = partial(_native.run_ceiling, threads, loop, amount, 0)
-        return amount / _best_time(run, settings, share)
+        return amount / _best_time(run, settings, fraction)
 
-    return {
-        name: max(rate(loop, threads) for threads in _thread_counts(settings))
-        for name, loop in [
-            (_FMAS[torch.float32], Loop.FLOAT32_FMAS),
-            (_FMAS[torch.float64], Loop.FLOAT64_FMAS),
-            ("cached_bytes", Loop.CACHED_LOADS),
-        ]
+    loops = {
+        "float32_fmas": Loop.FLOAT32_FMAS,
+        "float64_fmas": Loop.FLOAT64_FMAS,
+        "cached_bytes": Loop.CACHED_LOADS,
     }
+    counts = _thread_counts(settings)
+    return {name: max(rate(loop, threads) for threads in counts) for name, loop in loops.items()}
 
 
-def _torchs_rates(settings: Settings) -> Ceilings:
-    """Of a large product, and of a copy that no cache holds, in bytes read and written."""
+def _gpu_ceilings(settings: Settings) -> Ceilings:
+    """The rates of torch's large matrix product, and of a copy too large for any cache."""
     rates = {}
     for dtype, name in _FMAS.items():
         if dtype == torch.float32 or torch.device(settings.device).type != "mps":
@@ -91,7 +90,7 @@ def _sweep(loop: Loop, tensors: list[Tensor], threads: int) -> None:
 
 
 def _memory_times(work: Work, settings: Settings) -> dict[str, float]:
-    """At the work's own sizes, which decide the cache that serves and whether pages are new."""
+    """Measured at the workload's sizes, which decide the cache level and the page faults."""
 
     def read(threads: int) -> None:
         _sweep(Loop.MEMORY_READS, work.inputs, threads)
@@ -108,15 +107,15 @@ def _memory_times(work: Work, settings: Settings) -> dict[str, float]:
 
 
 class Limits:
-    """Ceilings are at their best over a whole run, as a busy moment would make a limit too high."""
+    """Keeps the best ceilings of the whole run, as a busy moment would make a limit too high."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.ceilings = _cpu_ceilings(settings, 0.3) if settings.on_cpu else _torchs_rates(settings)
+        self.ceilings = _cpu_ceilings(settings, 0.3) if settings.on_cpu else _gpu_ceilings(settings)
 
-    def note(self, work: Work) -> Callable[[], dict[str, float]]:
-        """Gives a function for the end of the run: the seconds of each part of the work."""
-        # By part and ceiling. The function must not keep the work's tensors.
+    def add(self, work: Work) -> Callable[[], dict[str, float]]:
+        """Returns a function to call after the run, which gives the seconds of each part."""
+        # The amounts by part and ceiling. The function keeps these, so the tensors can be freed.
         amounts = {"arithmetic": {_FMAS[dtype]: count for dtype, count in work.fmas.items()}}
         measured = {}
         if self._settings.on_cpu:

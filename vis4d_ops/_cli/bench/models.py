@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import UsageError
 from .cases import Case, Workload, model_case
-from .errors import UsageError
 
 OPERATOR = "accelerate"
 
 
 class _Detector(NamedTuple):
     name: str
-    family: str  # how its classes' names start
+    family: str  # the prefix of its classes' names
     checkpoint: str
     size: tuple[int, int]
     normalised: bool
@@ -51,12 +51,12 @@ def _load(detector: _Detector, pretrained: bool) -> tuple[Any, str]:
         except (OSError, ImportError) as error:
             reason = str(error).strip().splitlines()[0]
             raise UsageError(f"--pretrained can't load {detector.checkpoint}: {reason}") from None
-    # The checkpoints' architectures. By default Deformable DETR would ask the hub for a backbone.
+    # These match the checkpoints. By default Deformable DETR would download its backbone.
     backbone = transformers.ResNetConfig(out_indices=[2, 3, 4])
     settings = {"backbone_config": backbone} if detector.family == "DeformableDetr" else {}
     torch.manual_seed(0)
     model = kind(kind.config_class(**settings))
-    # Fresh layers would have all queries sample alike, which is easy on the cache.
+    # As initialised, all queries would use the same offsets, which flatters the cache.
     for name, parameter in model.named_parameters():
         if name.endswith(("sampling_offsets.weight", "attention_weights.weight")):
             torch.nn.init.normal_(parameter, std=parameter.shape[1] ** -0.5)

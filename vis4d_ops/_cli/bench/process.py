@@ -1,16 +1,16 @@
-"""A process in which contenders run, so that they may need another Python or torch, or crash."""
+"""Contenders run in a child process, so they can use another Python or torch, or crash safely."""
 
 import json
 import subprocess
 import sys
 import tempfile
-import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from .errors import WorkerError
+from ..errors import WorkerError
 
 # Loads `remote` as a package of its own. Putting its parent on the path would expose this
 # environment's other packages to the peer's. The garbage collector would take a fifth of the time
@@ -26,7 +26,7 @@ importlib.import_module("vis4d_remote.worker").serve()
 
 
 def _own_path() -> list[str]:
-    """Leads to this very copy of the package, even if a vendored one is no longer on the path."""
+    """A sys.path that finds this copy of the package, even if it is vendored and left the path."""
     package = Path(__file__).absolute().parents[2]
     found = PathFinder.find_spec(package.name)
     if found and found.origin and Path(found.origin).absolute().parent == package:
@@ -35,30 +35,26 @@ def _own_path() -> list[str]:
 
 
 class WorkerProcess:
-    """Starts at the first request, and again after a crash. By default it is like this process."""
+    """Starts at the first request, and again after a crash. By default it runs this Python."""
 
     def __init__(self, python: str | None = None) -> None:
         package = str(Path(__file__).parent / "remote" / "__init__.py")
         path = [] if python else _own_path()
-        # Another environment is left as it is. In this one, modules that only workers import would
-        # otherwise be compiled afresh on every run.
+        # Write no bytecode into a peer's environment. In our own, bytecode saves compiling the
+        # modules that only workers import on every run.
         flags = ["-B"] if python or sys.dont_write_bytecode else []
         self._command = [python or sys.executable, *flags, "-c", _START, package, *path]
         self._process: subprocess.Popen[str] | None = None
-        self._preloading: threading.Thread | None = None
-        self._preloaded = False
+        self._preloading: Future[str] | None = None
 
     def preload(self, names: list[str], backward: bool) -> None:
-        """Returns at once, so that several processes can import their contenders side by side."""
-        with suppress(WorkerError):  # The next request meets it again, and reports it.
-            process = self._send(json.dumps(["preload", {"names": names, "backward": backward}]))
-            self._preloading = threading.Thread(
-                target=self._await_preload, args=[process], daemon=True
-            )
-            self._preloading.start()
+        """Returns at once, so that several processes can import their contenders in parallel."""
+        with suppress(WorkerError):  # If the process can't start, the next request reports that.
+            replies = self._send(json.dumps(["preload", {"names": names, "backward": backward}]))
+            self._preloading = ThreadPoolExecutor(1).submit(replies.readline)
 
     def is_preloading(self) -> bool:
-        return self._preloading is not None and self._preloading.is_alive()
+        return self._preloading is not None and not self._preloading.done()
 
     def request(self, method: str, **arguments: Any) -> dict[str, Any]:
         reply = self._exchange(json.dumps([method, arguments]))
@@ -66,34 +62,24 @@ class WorkerProcess:
             raise WorkerError(reply["error"])
         return reply
 
-    def _send(self, request: str) -> "subprocess.Popen[str]":
+    def _send(self, request: str) -> IO[str]:
+        """Returns the stream on which the reply will come."""
         process = self._process or self._start()
         assert process.stdin
+        assert process.stdout
         with suppress(OSError):  # a broken pipe, which Windows calls an invalid argument
             print(request, file=process.stdin, flush=True)
-        return process
-
-    def _await_preload(self, process: "subprocess.Popen[str]") -> None:
-        assert process.stdout
-        with suppress(OSError, ValueError):  # It may have been closed meanwhile.
-            self._preloaded = json.loads(process.stdout.readline()) == {}
-
-    def _finish_preloading(self) -> None:
-        if self._preloading:
-            self._preloading.join()
-            self._preloading = None
-            if not self._preloaded:
-                # A new process loads the contenders one by one, and so tells which has crashed.
-                self.close()
+        return process.stdout
 
     def _exchange(self, request: str) -> dict[str, Any]:
-        self._finish_preloading()
-        process = self._send(request)
-        assert process.stdout
+        if self._preloading and self._preloading.result() != "{}\n":
+            self.close()  # A new process loads the contenders one by one, to find which crashed.
+        self._preloading = None
+        replies = self._send(request)
         try:
-            reply: dict[str, Any] = json.loads(process.stdout.readline())
+            reply: dict[str, Any] = json.loads(replies.readline())
         except ValueError:
-            raise WorkerError(self._last_words(process)) from None
+            raise WorkerError(self._explain_exit()) from None
         return reply
 
     def close(self) -> None:
@@ -110,14 +96,16 @@ class WorkerProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                text=True,
+                errors="replace",
             )
         except OSError as error:
             self._log.close()
             raise WorkerError(error.strerror) from None
         return self._process
 
-    def _last_words(self, process: "subprocess.Popen[str]") -> str:
+    def _explain_exit(self) -> str:
+        process = self._process
+        assert process
         with suppress(subprocess.TimeoutExpired):
             process.wait(5)
         self._log.seek(0)

@@ -9,18 +9,17 @@ import torch
 
 from vis4d_ops._runtime import cuda_library
 
+from ..errors import UsageError
 from ..info import describe
 from . import accuracy_table, speed_table, wording
-from .errors import UsageError
 from .remote.contenders import OURS
+from .wording import Report, Result
 
-# Users keep these files. A change that older ones don't fit takes a new version, and a migration
-# in `load`.
+# Users keep these files. A change that makes older files invalid needs a new version, and a
+# migration in `load`.
 SPEED, ACCURACY, FORMAT_VERSION = "vis4d-ops-bench", "vis4d-ops-accuracy", 1
 _TABLES = {SPEED: speed_table.table, ACCURACY: accuracy_table.table}
-_NAME_FIELDS = {SPEED: "workload", ACCURACY: "family"}
-
-Report = dict[str, Any]
+NAME_FIELDS = {SPEED: "workload", ACCURACY: "family"}
 
 
 def _gpu(device: str) -> dict[str, Any]:
@@ -42,7 +41,7 @@ def build(kind: str, device: str, threads: int) -> Report:
 
 
 def finished_part(report: Report) -> Report | None:
-    """What there is to keep of a run that stopped early."""
+    """The results with at least one row, marked as incomplete. None if there are no rows."""
     results = [result for result in report["results"] if result["contenders"]]
     return report | {"results": results, "incomplete": True} if results else None
 
@@ -58,9 +57,9 @@ def _reject(constant: str) -> None:
     raise ValueError(constant)
 
 
-def _is_whole(result: dict[str, Any], kind: str) -> bool:
-    """In what the charts need beyond the tables."""
-    texts = (result[field] for field in (_NAME_FIELDS[kind], "operator", "description", "dtype"))
+def _can_be_drawn(result: Result, kind: str) -> bool:
+    """Checks the fields that the charts need but the tables don't."""
+    texts = (result[field] for field in (NAME_FIELDS[kind], "operator", "description", "dtype"))
     times = (row.get("seconds") for row in result["contenders"])
     return (
         all(isinstance(text, str) for text in texts)
@@ -78,9 +77,9 @@ def load(path: Path) -> Report:
                 f"{path}: format version {report['format_version']} is newer than this release's "
                 f"{FORMAT_VERSION}: upgrade vis4d-ops"
             )
-        table(report)  # meets every field
+        table(report)  # This raises if a field is missing or has the wrong type.
         results = report["results"]
-        if results and all(_is_whole(result, report["format"]) for result in results):
+        if results and all(_can_be_drawn(result, report["format"]) for result in results):
             return report
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
@@ -102,24 +101,8 @@ def load_together(paths: list[Path]) -> Report:
     return joined
 
 
-def select(report: Report, names: list[str], operators: list[str] | None) -> Report:
-    """The named results in the order of the names, or with no names all."""
-    field, results = _NAME_FIELDS[report["format"]], report["results"]
-    stored = dict.fromkeys(result[field] for result in results)
-    for name in names:
-        if name not in stored:
-            raise UsageError(f"a stored {field} must be one of {', '.join(stored)}, got '{name}'")
-    if names:
-        results = [result for name in names for result in results if result[field] == name]
-    matching = [result for result in results if not operators or result["operator"] in operators]
-    if not matching:
-        present = ", ".join(sorted({result["operator"] for result in results}))
-        raise UsageError(f"--operator leaves nothing to show: these results are for {present}")
-    return report | {"results": matching}
-
-
 def ours_is_right(report: Report) -> bool:
     if report["format"] == SPEED:
         return all(map(speed_table.our_seconds, report["results"]))
-    tallies = accuracy_table.tallies(report["results"]).items()
-    return all(tally.keeps_our_promise for name, tally in tallies if name.startswith(f"{OURS} "))
+    totals = accuracy_table.totals_by_contender(report["results"]).items()
+    return all(each.is_within_tolerance for name, each in totals if accuracy_table.is_ours(name))

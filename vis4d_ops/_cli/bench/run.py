@@ -1,28 +1,26 @@
 """Checks and times each contender on each workload."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
+from ..errors import WorkerError
 from . import models, speed_table
 from .cases import Case, Workload
-from .entrants import Entrant, Settings, Workers
-from .errors import WorkerError
+from .console import Progress
 from .limits import Limits, torch_threads
-from .progress import Progress
-from .remote.contenders import OURS, OURS_ON_CPU, PLAIN, YARDSTICKS
+from .remote.contenders import BASELINES, OURS, OURS_ON_CPU, PLAIN
+from .wording import Result, Row
 from .work import least_work
+from .workers import RemoteContender, Settings, Workers
 
 
-def _takes(entrant: Entrant, workload: Workload) -> bool:
-    return workload.entry in entrant.operators and (
-        workload.peers is None or entrant.name in (OURS, OURS_ON_CPU, *workload.peers)
+def _takes_part(contender: RemoteContender, workload: Workload) -> bool:
+    return workload.entry in contender.operators and (
+        workload.peers is None or contender.name in (OURS, OURS_ON_CPU, *workload.peers)
     )
 
 
@@ -30,88 +28,75 @@ def _dtype_name(workload: Workload, settings: Settings) -> str:
     return str(settings.dtype or workload.dtype).removeprefix("torch.")
 
 
-def _time(entrant: Entrant, settings: Settings, first_call: float | None) -> dict[str, Any]:
-    """A first call is too slow to stand for ours or a yardstick, whose times are close."""
-    cold = first_call is not None and entrant.name not in (OURS, *YARDSTICKS)
-    timing = {"seconds": settings.seconds, "patience": settings.patience}
-    samples = [first_call] if cold else entrant.process.request("time", **timing)["samples"]
+def _time(contender: RemoteContender, first_call: float | None) -> Row:
+    # Ours and the baselines are close in time, so a slow first call would distort their ratio.
+    cold = first_call is not None and contender.name not in (OURS, *BASELINES)
+    timing = {"seconds": contender.settings.seconds, "quick": contender.settings.quick}
+    samples = [first_call] if cold else contender.process.request("time", **timing)["samples"]
     quartiles = np.percentile(np.array(samples), [25, 50, 75]).tolist()
     seconds = dict(zip(["q1", "median", "q3"], quartiles, strict=True), samples=len(samples))
     return {"seconds": seconds, "first_call": True} if cold else {"seconds": seconds}
 
 
-def _measure(
-    entrant: Entrant, workload: Workload, case: Case, inputs: Path, settings: Settings
-) -> dict[str, Any]:
-    row = entrant.identity()
-    row |= dict.fromkeys(["check", "seconds", "peak_bytes", "error"])
-    outputs = inputs.with_name("outputs.npz")
+def _measure(contender: RemoteContender, workload: Workload, case: Case) -> Row:
+    row = contender.new_row("check", "seconds", "peak_bytes", "error")
+    settings, outputs = contender.settings, contender.inputs.with_name("outputs.npz")
     try:
-        reply = entrant.request(
+        reply = contender.request(
             "run",
-            settings,
-            entry=workload.entry,
-            inputs=str(inputs),
+            workload.entry,
             outputs=str(outputs),
             dtype=_dtype_name(workload, settings),
             once_beyond=settings.seconds if settings.quick and settings.on_cpu else None,
         )
         row["peak_bytes"] = reply["peak_bytes"]
-        if entrant.name not in YARDSTICKS:
+        if contender.name not in BASELINES:
             with np.load(outputs) as file:
                 results = list(file.values())
-            if entrant.name == PLAIN and case.plain_answer and case.plain_answer.known is None:
+            if contender.name == PLAIN and case.plain_answer and case.plain_answer.known is None:
                 case.plain_answer.known = results[0]
             row["check"] = asdict(case.judge(results))
-        # A peer's wrong answers are shown beside its time. Ours get no time.
-        if entrant.name != OURS or row["check"]["wrong"] == 0:
-            row |= _time(entrant, settings, reply["only_call_seconds"])
+        # A peer is timed even if its results are wrong, but vis4d-ops is not.
+        if contender.name != OURS or row["check"]["wrong"] == 0:
+            row |= _time(contender, reply["only_call_seconds"])
     except WorkerError as error:
         row["error"] = str(error)
     return row
 
 
-def _measure_with_scaling(
-    entrant: Entrant, workload: Workload, case: Case, inputs: Path, settings: Settings
-) -> dict[str, Any]:
-    """A failure on one thread is the row's, too."""
-    alone = _measure(entrant, workload, case, inputs, replace(settings, threads=1))
-    if not alone["seconds"]:
-        return alone
-    row = _measure(entrant, workload, case, inputs, settings)
-    return row | {"one_thread_seconds": alone["seconds"]}
+def _measure_with_scaling(ours: RemoteContender, workload: Workload, case: Case) -> Row:
+    """If the run on one thread fails, the row reports that failure."""
+    serial = _measure(replace(ours, settings=replace(ours.settings, threads=1)), workload, case)
+    if not serial["seconds"]:
+        return serial
+    return _measure(ours, workload, case) | {"one_thread_seconds": serial["seconds"]}
 
 
 def _rows(
-    entrants: list[Entrant],
-    workload: Workload,
-    case: Case,
-    inputs: Path,
-    settings: Settings,
-    progress: Progress,
-) -> Iterator[dict[str, Any]]:
-    torch.save(case.calls, inputs)
-    plain = next((entrant for entrant in entrants if entrant.name == PLAIN), None)
+    contenders: list[RemoteContender], workload: Workload, case: Case, progress: Progress
+) -> Iterator[Row]:
     plain_row = None
     if case.plain_answer:
-        if plain and settings.quick and settings.on_cpu:
-            # It goes first, so that one computation gives both its time and the right answer.
-            plain_row = _measure(plain, workload, case, inputs, settings)
+        for each in contenders:
+            if each.name == PLAIN and each.settings.quick and each.settings.on_cpu:
+                # Plain PyTorch runs first, so that one call gives its time and the right answer.
+                plain_row = _measure(each, workload, case)
         case.plain_answer.get()
-    for entrant in entrants:
-        progress.begin(f"{workload.name}: {entrant.name}")
-        if entrant is plain and plain_row:
+    for each in contenders:
+        progress.begin(f"{workload.name}: {each.name}")
+        if each.name == PLAIN and plain_row:
             yield plain_row
-        elif settings.with_scaling and entrant.name == OURS:
-            yield _measure_with_scaling(entrant, workload, case, inputs, settings)
+        elif each.name == OURS and each.settings.with_scaling:
+            yield _measure_with_scaling(each, workload, case)
         else:
-            yield _measure(entrant, workload, case, inputs, settings)
+            yield _measure(each, workload, case)
 
 
 def _needs_own_process(workloads: list[Workload], settings: Settings) -> bool:
-    """Alone, ours is neither helped nor hurt by what others leave in the allocator.
+    """In its own process, our time doesn't depend on what the peers leave in the allocator.
 
-    A quick run saves the import of torch, unless `accelerate()` would reach the other contenders.
+    A quick run shares a process to save an import of torch, unless it calls `accelerate()`, which
+    would speed up the other contenders too.
     """
     return not settings.quick or any(each.operator == models.OPERATOR for each in workloads)
 
@@ -120,58 +105,52 @@ def _make(workload: Workload, settings: Settings) -> Case:
     return workload.make(settings.dtype or workload.dtype)
 
 
-def _make_while_loading(
-    workloads: list[Workload], settings: Settings, workers: Workers
-) -> list[Case]:
-    """The first cases of a quick run, made while nothing can be timed yet."""
+def _make_ahead(workloads: list[Workload], settings: Settings, workers: Workers) -> list[Case]:
+    """Makes the first cases of a quick run while the workers are still importing."""
     cases: list[Case] = []
-    # The workers are busy, and threads that wait for each other would waste the cores.
+    # The workers keep the cores busy, so more threads would mostly wait for each other.
     with torch_threads(1):
         while settings.quick and len(cases) < len(workloads) and workers.are_loading():
             cases.append(_make(workloads[len(cases)], settings))
     return cases
 
 
-def _add_limit(result: dict[str, Any], least_times: Callable[[], dict[str, float]]) -> None:
+def _add_limit(result: Result, least_times: Callable[[], dict[str, float]]) -> None:
     parts = least_times()
-    # A core can overlap the parts.
+    # A core can do the parts at the same time, so the longest one is the limit.
     result |= {"limit_seconds": max(parts.values()), "limit_parts": parts}
 
 
 def run(
-    workloads: list[Workload],
-    settings: Settings,
-    limits: Limits | None,
-    results: list[dict[str, Any]],
+    workloads: list[Workload], settings: Settings, limits: Limits | None, results: list[Result]
 ) -> None:
-    """Adds each row to `results` as it finishes, so that the caller has it whatever happens."""
+    """Adds each row to `results` as it finishes, so that an interrupted run keeps its rows."""
     with ExitStack() as stack:
-        inputs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inputs.pt")
         backward = any(workload.backward for workload in workloads)
         workers = Workers(settings, stack, _needs_own_process(workloads, settings), backward)
-        made = _make_while_loading(workloads, settings, workers)
-        entrants = list(workers.for_timing())
-        steps = sum(1 + sum(_takes(e, workload) for e in entrants) for workload in workloads)
+        made = _make_ahead(workloads, settings, workers)
+        found = list(workers.for_timing())
+        plan = [(each, [c for c in found if _takes_part(c, each)]) for each in workloads]
+        steps = sum(1 + len(contenders) for _, contenders in plan)
         progress = stack.enter_context(closing(Progress(steps)))
-        for workload in workloads:
+        for workload, contenders in plan:
             progress.begin(f"{workload.name}: working out the right answer")
             case = made.pop(0) if made else _make(workload, settings)
-            rows: list[dict[str, Any]] = []
-            result: dict[str, Any] = {
+            result: Result = {
                 "workload": workload.name,
                 "operator": workload.operator,
                 "description": workload.description + case.remark,
                 "dtype": _dtype_name(workload, settings),
-                "contenders": rows,
+                "contenders": [],
             }
             results.append(result)
             progress.show(speed_table.title(result))
-            taking = [entrant for entrant in entrants if _takes(entrant, workload)]
-            for row in _rows(taking, workload, case, inputs, settings, progress):
-                rows.append(row)
+            torch.save(case.calls, workers.inputs)
+            for row in _rows(contenders, workload, case, progress):
+                result["contenders"].append(row)
                 progress.show(speed_table.live_row(row, result))
             if limits:
                 result["limit_seconds"] = None
                 if work := least_work(workload, case):
                     # The best ceilings are known only when the run ends.
-                    stack.callback(_add_limit, result, limits.note(work))
+                    stack.callback(_add_limit, result, limits.add(work))

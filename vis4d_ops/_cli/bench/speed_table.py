@@ -1,9 +1,8 @@
 """The table of a run that was timed."""
 
-from typing import Any
-
 from . import wording
 from .remote.contenders import OURS
+from .wording import Report, Result, Row
 
 _OPTIONAL_COLUMNS = {
     "limit": "the least time that this device could take, and vis4d-ops's time over that.",
@@ -17,11 +16,17 @@ _RATES = {
 }
 
 
-def our_seconds(result: dict[str, Any]) -> dict[str, float] | None:
+def our_seconds(result: Result) -> dict[str, float] | None:
     return next((row["seconds"] for row in result["contenders"] if row["contender"] == OURS), None)
 
 
-def verdict(row: dict[str, Any]) -> str:
+def speed_up(row: Row, result: Result) -> float | None:
+    """The row's time divided by that of vis4d-ops, if both have one."""
+    ours = our_seconds(result)
+    return row["seconds"]["median"] / ours["median"] if ours and row["seconds"] else None
+
+
+def verdict(row: Row) -> str:
     if row["error"]:
         return f"failed: {row['error']}"
     check = row["check"]
@@ -37,9 +42,9 @@ def _times(ratio: float) -> str:
     return f"{wording.three_digits(ratio)}x"
 
 
-def _cells(row: dict[str, Any], result: dict[str, Any]) -> dict[str, str]:
-    """By column. Those that don't apply are left out."""
-    seconds, ours = row["seconds"], our_seconds(result)
+def _cells(row: Row, result: Result) -> dict[str, str]:
+    """The row's text by column, without the columns that don't apply to it."""
+    seconds = row["seconds"]
     cells = {}
     if row["peak_bytes"] is not None:
         cells["peak memory"] = f"{row['peak_bytes'] / 1e6:,.1f} MB"
@@ -51,8 +56,8 @@ def _cells(row: dict[str, Any], result: dict[str, Any]) -> dict[str, str]:
         cells["spread"] = "cold"
     elif seconds["samples"] > 1:
         cells["spread"] = f"{(seconds['q3'] - seconds['q1']) / median:.0%}"
-    if ours and row["contender"] != OURS:
-        cells["speed-up"] = _times(median / ours["median"])
+    if row["contender"] != OURS and (ratio := speed_up(row, result)):
+        cells["speed-up"] = _times(ratio)
     if row["contender"] == OURS and (limit := result.get("limit_seconds")):
         cells["limit"] = f"{wording.duration(limit)} ({_times(median / limit)})"
     if alone := row.get("one_thread_seconds"):
@@ -60,15 +65,15 @@ def _cells(row: dict[str, Any], result: dict[str, Any]) -> dict[str, str]:
     return cells
 
 
-def live_row(row: dict[str, Any], result: dict[str, Any]) -> str:
-    """For a run that is under way, so the widths are fixed and the limit is not yet known."""
+def live_row(row: Row, result: Result) -> str:
+    """The row as it appears during the run, with fixed widths, and before the limit is known."""
     cells = _cells(row, result)
-    median, speed_up = (cells.get(name, "-") for name in ("median", "speed-up"))
+    median, ratio = (cells.get(name, "-") for name in ("median", "speed-up"))
     remark = verdict(row) + ("; one cold call" if row.get("first_call") else "")
-    return f"  {wording.contender(row):24} {median:>8} {speed_up:>8}  {remark}"
+    return f"  {wording.contender(row):24} {median:>8} {ratio:>8}  {remark}"
 
 
-def title(result: dict[str, Any]) -> str:
+def title(result: Result) -> str:
     return f"{result['workload']} ({result['dtype']}): {result['description']}"
 
 
@@ -77,12 +82,10 @@ def _ceilings(rates: dict[str, float]) -> str:
     return f"ceilings, in 1e9 a second: {', '.join(each)}."
 
 
-def table(report: dict[str, Any]) -> str:
+def table(report: Report) -> str:
     results = report["results"]
-    filled = {
-        name for result in results for row in result["contenders"] for name in _cells(row, result)
-    }
-    optional = [name for name in _OPTIONAL_COLUMNS if name in filled]
+    rows = [_cells(row, result) for result in results for row in result["contenders"]]
+    optional = [name for name in _OPTIONAL_COLUMNS if any(name in cells for cells in rows)]
     columns = ["median", "spread", "speed-up", *optional, "peak memory"]
     lines: list[str | list[str]] = [["", *columns, "check"]]
     for result in results:
@@ -92,7 +95,7 @@ def table(report: dict[str, Any]) -> str:
             numbers = (cells.get(name, "-") for name in columns)
             lines.append([f"  {wording.contender(row)}", *numbers, verdict(row)])
     legend = ["spread: interquartile range over the median. speed-up: this time over vis4d-ops's."]
-    if any(row.get("first_call") for result in results for row in result["contenders"]):
+    if any(cells.get("spread") == "cold" for cells in rows):
         legend.append(
             "cold: --quick timed only this peer's first call, which can take twice as long as "
             "later ones."

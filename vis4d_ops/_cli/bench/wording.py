@@ -1,6 +1,11 @@
-"""Numbers and names, as the tables and the charts both write them."""
+"""Formats the numbers and names that the tables and the charts have in common."""
 
 from typing import Any
+
+# Parts of the stored JSON: a whole run, one workload or family in it, and one contender in that.
+Report = dict[str, Any]
+Result = dict[str, Any]
+Row = dict[str, Any]
 
 _OPERATORS = {
     "box_iou_3d": "3D IoU",
@@ -33,14 +38,14 @@ def duration(seconds: float) -> str:
     return f"{three_digits(number)} {units[0]}"
 
 
-def share(count: int, total: int) -> str:
-    """Never rounded to none or to all."""
+def percentage(count: int, total: int) -> str:
+    """Shows 0% and 100% only if they are exact."""
     if 0 < count < total / 100:
         return "<1%"
     return ">99%" if 0.99 * total < count < total else f"{count / total:.0%}"
 
 
-def contender(row: dict[str, Any]) -> str:
+def contender(row: Row) -> str:
     return f"{row['contender']} {row['version'].split('+')[0]}"
 
 
@@ -56,7 +61,7 @@ def machine(where: dict[str, Any]) -> str:
 
 
 def page(where: dict[str, Any], lines: list[str | list[str]], legend: str) -> str:
-    """A line is a title, or a row of cells: a name, numbers and a remark."""
+    """Lays out a table. Each line is a title, or a list of cells: a name, numbers and a remark."""
     rows = [line for line in lines if isinstance(line, list)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 

@@ -1,4 +1,4 @@
-"""What a workload needs at the least, whatever the machine. docs/benchmarks.md has the models."""
+"""Counts the least work that a workload needs on any machine, as docs/benchmarks.md describes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from vis4d_ops._ops.overlap import box_iou_3d, box_iou_rotated
+from vis4d_ops._ops.plain.precision import working_dtype
 
 from .cases import Case, Workload
 
@@ -22,21 +23,17 @@ class Work:
     output_bytes: list[int]
     #: Multiply-adds, or other operations that take the place of one, by their precision.
     fmas: dict[torch.dtype, float]
-    #: What goes into registers, even if every load hits the nearest cache.
+    #: The bytes that must be loaded into registers, even if every load hits L1.
     loaded_bytes: int = 0
-
-
-def _precision(*tensors: Tensor) -> torch.dtype:
-    return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
 
 
 def _gradient_bytes(workload: Workload, leaves: Sequence[Tensor]) -> list[int]:
     return [leaf.nbytes for leaf in leaves] if workload.backward else []
 
 
-def taps_on_the_map(shapes: Tensor, locations: Tensor) -> int:
+def _taps_on_the_map(shapes: Tensor, locations: Tensor) -> int:
     def along(axis: Tensor, size: int) -> Tensor:
-        pixel = axis.to(_precision(axis)) * size - 0.5
+        pixel = axis.to(working_dtype(axis)) * size - 0.5
         return ((pixel >= 0) & (pixel < size)).byte() + ((pixel > -1) & (pixel < size - 1))
 
     return sum(
@@ -48,13 +45,13 @@ def taps_on_the_map(shapes: Tensor, locations: Tensor) -> int:
 def _attention(workload: Workload, call: Sequence[Any]) -> Work:
     value, shapes, locations, weights = call[:4]
     row_bytes = value.shape[3] * value.itemsize
-    # Backward, each tap's row is multiplied by the output's gradient, and its own is added to.
-    rows = taps_on_the_map(shapes, locations) * (3 if workload.backward else 1)
+    # Backward also multiplies each row by the output's gradient, and adds to the row's gradient.
+    rows = _taps_on_the_map(shapes, locations) * (3 if workload.backward else 1)
     gradients = _gradient_bytes(workload, [value, locations, weights])
     return Work(
         list(call),
         [weights.shape[:3].numel() * row_bytes, *gradients],
-        {_precision(value): rows * value.shape[3]},
+        {working_dtype(value): rows * value.shape[3]},
         loaded_bytes=rows * row_bytes,
     )
 
@@ -65,7 +62,7 @@ def _convolution(workload: Workload, call: Sequence[Any]) -> Work:
     return Work(
         list(call),
         [pixels * len(weight) * input.itemsize, *_gradient_bytes(workload, call[:5])],
-        {_precision(input): pixels * weight.numel() * (3 if workload.backward else 1)},
+        {working_dtype(input): pixels * weight.numel() * (3 if workload.backward else 1)},
     )
 
 
@@ -73,7 +70,7 @@ def _box_overlap(workload: Workload, call: Sequence[Any]) -> Work:
     aligned, solid = workload.operator.startswith("aligned"), call[0].dim() == 3
     iou = (box_iou_3d if solid else box_iou_rotated)(*call[:2], aligned=aligned)
     flops = _FLOPS_AT_ANY_ROTATION if workload.any_rotation else _FLOPS_IN_THE_PLANE
-    # A matrix of 3D boxes comes with one of volumes.
+    # Pairwise 3D IoU also returns a matrix of volumes.
     results = [iou.nbytes] * (2 if solid and not aligned else 1)
     comparisons = 0 if aligned else iou.numel() * (6 if solid else 4)
     return Work(
@@ -83,17 +80,11 @@ def _box_overlap(workload: Workload, call: Sequence[Any]) -> Work:
     )
 
 
-_MODELS = {
-    "ms_deform_attn": _attention,
-    "deform_conv2d": _convolution,
-    "box_iou_3d": _box_overlap,
-    "box_iou_rotated": _box_overlap,
-    "aligned_iou_3d": _box_overlap,
-    "aligned_iou_rotated": _box_overlap,
-}
-
-
 def least_work(workload: Workload, case: Case) -> Work | None:
-    """None if there is no model. There is none for many small calls, whose time is Python's."""
-    model = _MODELS.get(workload.operator)
-    return model(workload, case.calls[0]) if model and len(case.calls) == 1 else None
+    """None for operators that aren't counted, and for many small calls, which Python dominates."""
+    if len(case.calls) != 1:
+        return None
+    if workload.operator.startswith(("box_iou", "aligned_iou")):
+        return _box_overlap(workload, case.calls[0])
+    count = {"ms_deform_attn": _attention, "deform_conv2d": _convolution}.get(workload.operator)
+    return count(workload, case.calls[0]) if count else None

@@ -3,10 +3,11 @@
 import importlib
 from pathlib import Path
 
-from ..errors import UsageError
-from ..report import SPEED, Report
+from ...errors import UsageError
+from ..report import SPEED
+from ..wording import Report
 
-# Without dates, so that the same results give the same bytes.
+# Leave out dates and versions, so that the same results give the same bytes.
 _METADATA: dict[str, dict[str, None]] = {
     ".png": {"Software": None},
     ".svg": {"Date": None, "Creator": None},
@@ -28,7 +29,7 @@ def draw(report: Report, path: Path) -> None:
 
     from . import accuracy, speed
 
-    # A user's own style would break the layout, and a dollar in a file's name is no formula.
+    # A user's own style would break the layout, and a `$` in a name must not start a formula.
     with style.context(["default", {"svg.hashsalt": "vis4d-ops", "text.parse_math": False}]):
-        sheet = (speed if report["format"] == SPEED else accuracy).draw(report)
-        sheet.save(path, _METADATA[path.suffix.lower()])
+        canvas = (speed if report["format"] == SPEED else accuracy).draw(report)
+        canvas.save(path, _METADATA[path.suffix.lower()])

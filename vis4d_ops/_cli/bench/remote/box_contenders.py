@@ -1,4 +1,4 @@
-"""Entries for aligned boxes and for whole data sets."""
+"""Entries for the joins, and for shapely."""
 
 from __future__ import annotations
 
@@ -9,24 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Call = Callable[[], Any]
-Entry = Callable[..., Call]
-
-
-def aligned(name: str, iou: Callable[..., Tensor]) -> dict[str, Entry]:
-    def with_backward(boxes1: Tensor, boxes2: Tensor, grad_result: Tensor) -> Call:
-        leaves = [boxes1.requires_grad_(), boxes2.requires_grad_()]
-
-        def call() -> tuple[Tensor, ...]:
-            result = iou(*leaves, aligned=True)
-            return (result, *torch.autograd.grad(result, leaves, grad_result.to(result.dtype)))
-
-        return call
-
-    return {
-        name: lambda *both: partial(iou, *both, aligned=True),
-        f"{name}+backward": with_backward,
-    }
+from .entries import Call, Entry
 
 
 def in_one_call(join: Callable[..., Any]) -> Entry:
@@ -36,7 +19,7 @@ def in_one_call(join: Callable[..., Any]) -> Entry:
 
 
 def frame_by_frame(iou: Entry) -> Entry:
-    """A join as evaluators do without one. It gives the frames' matrices, one after another."""
+    """Stands in for a join as evaluators do: one IoU matrix per frame, flattened and joined."""
 
     def entry(boxes1: Tensor, boxes2: Tensor, frames1: Tensor, frames2: Tensor) -> Call:
         shared = sorted(set(frames1.tolist()) & set(frames2.tolist()))
@@ -47,7 +30,7 @@ def frame_by_frame(iou: Entry) -> Entry:
 
 
 def shapely_loop(boxes1: Tensor, boxes2: Tensor) -> Call:
-    """For boxes that stand on z, in PyTorch3D's order: the shared footprint times a height."""
+    """The IoU of upright boxes in PyTorch3D's corner order, from their footprints and heights."""
     from shapely import Polygon
 
     pairs = list(zip(boxes1.double().cpu().numpy(), boxes2.double().cpu().numpy()))

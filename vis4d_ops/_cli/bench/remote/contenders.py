@@ -1,16 +1,12 @@
-"""Everything that the benchmark can time.
-
-An entry takes one call's arguments and returns the call. Whatever converts the arguments to the
-contender's conventions happens there, outside the timing.
-"""
+"""Everything that the benchmark can time, and how each is loaded."""
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -20,8 +16,7 @@ import torch
 from torch import Tensor
 
 from . import box_contenders, conv_contenders, model_contenders, onnx_contenders, plain_boxes
-
-Call = Callable[[], Any]
+from .entries import Call, Entries, Entry, both_passes, direct
 
 OURS = "vis4d-ops"
 OURS_ON_CPU = "vis4d-ops on the CPU"
@@ -30,52 +25,34 @@ GRID_SAMPLE = "grid_sample"
 GRID_SAMPLE_GRAPH = "GridSample graph"
 UNACCELERATED = "transformers"
 TORCHVISION, MMCV, TORCH_MS_DEFORM_ATTN = "torchvision", "mmcv", "torch-ms-deform-attn"
-# Not peers but yardsticks: the same shapes with no offsets, and the same boxes with no angles.
-# Their results go unchecked.
-CONV2D, UPRIGHT_NMS = YARDSTICKS = "conv2d", "upright nms"
-# Entries for measuring accuracy: a peer's public function, on input in its own convention.
+# Baselines are simpler operators that are timed for scale, and whose results are not checked:
+# convolution without offsets, and NMS without angles.
+CONV2D, UPRIGHT_NMS = BASELINES = "conv2d", "upright nms"
+# `--accuracy` prefers these entries: a peer's public function, on input in its own convention.
 CHECKED_3D, IN_RADIANS = "box_iou_3d, checked", "box_iou_rotated, in radians"
 
 
 class Contender(NamedTuple):
     version: str
-    operators: dict[str, Callable[..., Call]]
-    #: Drops memory that is kept between calls, which would hide from the measurement.
-    forget: Callable[[], None] = lambda: None
+    operators: Entries
+    #: Frees memory that is kept between calls, which the peak memory would otherwise miss.
+    free_cache: Callable[[], None] = lambda: None
 
 
-def _bound(function: Callable[..., Any]) -> Callable[..., Call]:
-    return lambda *arguments: partial(function, *arguments)
+def _needing(packages: str, operators: Entries) -> Callable[[], Contender]:
+    """A loader that imports the packages, and reports the version of the last."""
+    return lambda: Contender([*map(import_module, packages.split())][-1].__version__, operators)
 
 
-def _attention(
-    function: Callable[..., Tensor], tables: Callable[[Tensor], Any] = lambda shapes: shapes
-) -> dict[str, Callable[..., Call]]:
-    """Both attention entries, from a differentiable function and its form of the levels' shapes."""
-
-    def forward(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Call:
-        return partial(function, value, tables(shapes), locations, weights)
-
-    def with_backward(
-        value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, grad_output: Tensor
-    ) -> Call:
-        leaves = [tensor.requires_grad_() for tensor in (value, locations, weights)]
-        attend = forward(value, shapes, locations, weights)
-
-        def call() -> tuple[Tensor, ...]:
-            output = attend()
-            return (output, *torch.autograd.grad(output, leaves, grad_output))
-
-        return call
-
-    return {"ms_deform_attn": forward, "ms_deform_attn+backward": with_backward}
+def _attention(entry: Entry) -> Entries:
+    return both_passes("ms_deform_attn", entry, [0, 2, 3])
 
 
-def _legacy_boxes(module: Any) -> dict[str, Callable[..., Call]]:
+def _vis4d_cuda_ops_entries(module: Any) -> Entries:
     return {
-        "box_iou_3d": _bound(lambda a, b: module.iou_box3d(a, b)[1]),
-        "box_iou_rotated": _bound(module.box_iou_rotated),
-        "nms_rotated": _bound(module.nms_rotated),
+        "box_iou_3d": direct(lambda a, b: module.iou_box3d(a, b)[1]),
+        "box_iou_rotated": direct(module.box_iou_rotated),
+        "nms_rotated": direct(module.nms_rotated),
     }
 
 
@@ -90,15 +67,16 @@ def _ours() -> Contender:
         vis4d_ops.accelerate()
         return model_contenders.detector(*parts)
 
-    operators: dict[str, Callable[..., Call]] = {
+    aligned = partial(direct, aligned=True)
+    operators: Entries = {
         model_contenders.ENTRY: accelerated,
-        **_legacy_boxes(vis4d_cuda_ops),
-        **box_contenders.aligned("aligned_iou_3d", vis4d_ops.box_iou_3d),
-        **box_contenders.aligned("aligned_iou_rotated", vis4d_ops.box_iou_rotated),
+        **_vis4d_cuda_ops_entries(vis4d_cuda_ops),
+        **both_passes("aligned_iou_3d", aligned(vis4d_ops.box_iou_3d), [0, 1]),
+        **both_passes("aligned_iou_rotated", aligned(vis4d_ops.box_iou_rotated), [0, 1]),
         "join_3d": box_contenders.in_one_call(vis4d_ops.overlapping_pairs_3d),
         "join_rotated": box_contenders.in_one_call(vis4d_ops.overlapping_pairs_rotated),
-        "nms_3d": _bound(vis4d_ops.nms_3d),
-        **_attention(vis4d_ops.ms_deform_attn),
+        "nms_3d": direct(vis4d_ops.nms_3d),
+        **_attention(direct(vis4d_ops.ms_deform_attn)),
         onnx_contenders.ENTRY: partial(onnx_contenders.attention, True),
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
     }
@@ -106,17 +84,17 @@ def _ours() -> Contender:
 
 
 def _ours_on_cpu() -> Contender:
-    """Beside a GPU. Not the models: `accelerate()` would reach the peers in its process."""
+    """For runs on a GPU. It skips the models, as `accelerate()` would affect the peers too."""
     ours = _ours()
     del ours.operators[model_contenders.ENTRY]
     return ours
 
 
 def _upstream() -> Contender:
-    module = importlib.import_module("vis4d_cuda_ops")
+    module = import_module("vis4d_cuda_ops")
     if hasattr(module, "vis4d_ops"):
         raise ImportError("this vis4d_cuda_ops is the drop-in")
-    return Contender(getattr(module, "__version__", ""), _legacy_boxes(module))
+    return Contender(getattr(module, "__version__", ""), _vis4d_cuda_ops_entries(module))
 
 
 def _plain() -> Contender:
@@ -128,22 +106,18 @@ def _plain() -> Contender:
     def forward(value: Tensor, shapes: Tensor, *samples: Tensor) -> Tensor:
         return attention.forward(value, attention.list_levels(shapes), *samples)
 
-    return Contender(
-        torch.__version__,
-        {
-            "box_iou_3d": _bound(plain_boxes.box_iou),
-            "box_iou_rotated": _bound(plain_boxes.box_iou),
-            "nms_rotated": _bound(plain_boxes.nms_rotated),
-            **_attention(forward),
-            **conv_contenders.differentiable(convolve),
-        },
-    )
+    operators = {
+        "box_iou_3d": direct(plain_boxes.box_iou),
+        "box_iou_rotated": direct(plain_boxes.box_iou),
+        "nms_rotated": direct(plain_boxes.nms_rotated),
+        **_attention(direct(forward)),
+        **conv_contenders.differentiable(convolve),
+    }
+    return Contender(torch.__version__, operators)
 
 
-def _models_own_attention(
-    value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor
-) -> Tensor:
-    """The steps by which models get along without a kernel: sample all levels, then weigh."""
+def _models_fallback(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    """Attention as models compute it without a kernel: sample all levels, then weight and sum."""
     batch, _, heads, channels = value.shape
     sizes = shapes.tolist()
     grids = (2 * locations - 1).transpose(1, 2)
@@ -157,27 +131,14 @@ def _models_own_attention(
     return sums.view(batch, heads * channels, -1).transpose(1, 2).contiguous()
 
 
-def _grid_sample() -> Contender:
-    return Contender(torch.__version__, _attention(_models_own_attention))
-
-
-def _grid_sample_graph() -> Contender:
-    import onnxruntime
-
-    standard = partial(onnx_contenders.attention, False)
-    return Contender(onnxruntime.__version__, {onnx_contenders.ENTRY: standard})
-
-
 def _torch_ms_deform_attn() -> Contender:
-    peer = importlib.import_module("torch_ms_deform_attn")
+    peer = import_module("torch_ms_deform_attn")
 
-    def with_starts(shapes: Tensor) -> tuple[Tensor, Tensor]:
-        return shapes, shapes.prod(1).cumsum(0) - shapes.prod(1)
+    def entry(value: Tensor, shapes: Tensor, *samples: Tensor) -> Call:
+        starts = shapes.prod(1).cumsum(0) - shapes.prod(1)
+        return partial(peer.ms_deform_attn, value, shapes, starts, *samples)
 
-    def attend(value: Tensor, tables: tuple[Tensor, Tensor], *samples: Tensor) -> Any:
-        return peer.ms_deform_attn(value, *tables, *samples)
-
-    return Contender(peer.__version__, _attention(attend, with_starts))
+    return Contender(peer.__version__, _attention(entry))
 
 
 def _pytorch3d() -> Contender:
@@ -185,12 +146,12 @@ def _pytorch3d() -> Contender:
     from pytorch3d import _C
     from pytorch3d.ops import box3d_overlap
 
-    # The bare kernel. Its wrapper first checks the boxes, which costs time and refuses real ones.
-    iou = _bound(lambda a, b: _C.iou_box3d(a, b)[1])
+    # The kernel is timed without its wrapper, whose checks take time and refuse some real boxes.
+    iou = direct(lambda a, b: _C.iou_box3d(a, b)[1])
     operators = {
         "box_iou_3d": iou,
         "join_3d": box_contenders.frame_by_frame(iou),
-        CHECKED_3D: _bound(lambda a, b: box3d_overlap(a, b)[1]),
+        CHECKED_3D: direct(lambda a, b: box3d_overlap(a, b)[1]),
     }
     return Contender(pytorch3d.__version__, operators)
 
@@ -202,8 +163,8 @@ def _torchvision() -> Contender:
     iou = partial(torchvision.ops.box_iou, fmt="cxcywhr")
     with suppress(TypeError, ValueError):  # older releases have no rotated boxes
         iou(torch.ones(1, 5), torch.ones(1, 5))
-        operators["box_iou_rotated"] = _bound(iou)
-        operators["join_rotated"] = box_contenders.frame_by_frame(_bound(iou))
+        operators["box_iou_rotated"] = direct(iou)
+        operators["join_rotated"] = box_contenders.frame_by_frame(direct(iou))
     return Contender(torchvision.__version__, operators)
 
 
@@ -235,46 +196,24 @@ def _mmcv() -> Contender:
         converted = clockwise_radians(boxes)
         return lambda: ops.nms_rotated(converted, scores, threshold)[1]
 
-    operators: dict[str, Callable[..., Call]] = {
+    operators: Entries = {
         "box_iou_rotated": iou,
-        IN_RADIANS: _bound(ops.box_iou_rotated),
+        IN_RADIANS: direct(ops.box_iou_rotated),
         "nms_rotated": nms,
         **conv_contenders.mmcv(ops),
     }
     return Contender(mmcv.__version__, operators)
 
 
-def _onnx_runtime() -> Contender:
-    import onnx  # noqa: F401
-    import onnxruntime
-
-    return Contender(
-        onnxruntime.__version__, {conv_contenders.FORWARD: conv_contenders.onnx_runtime}
-    )
-
-
 def _openvino() -> Contender:
     # Its model converter, which the package imports if it can, reports usage over the network.
     sys.modules.setdefault("openvino.tools.ovc", MagicMock())
-    import openvino
-
-    return Contender(
-        openvino.__version__.split("-")[0], {conv_contenders.FORWARD: conv_contenders.openvino}
-    )
-
-
-def _shapely() -> Contender:
-    import shapely
-
-    return Contender(shapely.__version__, {"aligned_iou_3d": box_contenders.shapely_loop})
-
-
-def _conv2d() -> Contender:
-    return Contender(torch.__version__, conv_contenders.differentiable(conv_contenders.ordinary))
+    release = import_module("openvino").__version__.split("-")[0]
+    return Contender(release, {"deform_conv2d": conv_contenders.openvino})
 
 
 def _unaccelerated() -> Contender:
-    # Importing it takes seconds, and most runs have no use for it.
+    # Importing transformers takes seconds, and most runs never call it, so only read its version.
     return Contender(version("transformers"), {model_contenders.ENTRY: model_contenders.detector})
 
 
@@ -284,18 +223,20 @@ PEERS = {
     UPRIGHT_NMS: _upright_nms,
     MMCV: _mmcv,
     TORCH_MS_DEFORM_ATTN: _torch_ms_deform_attn,
-    "ONNX Runtime": _onnx_runtime,
+    "ONNX Runtime": _needing("onnx onnxruntime", {"deform_conv2d": conv_contenders.onnx_runtime}),
     "OpenVINO": _openvino,
-    "shapely": _shapely,
+    "shapely": _needing("shapely", {"aligned_iou_3d": box_contenders.shapely_loop}),
     "vis4d_cuda_ops": _upstream,
 }
 LOADERS = {
     OURS: _ours,
     OURS_ON_CPU: _ours_on_cpu,
     PLAIN: _plain,
-    GRID_SAMPLE: _grid_sample,
-    GRID_SAMPLE_GRAPH: _grid_sample_graph,
-    CONV2D: _conv2d,
+    GRID_SAMPLE: _needing("torch", _attention(direct(_models_fallback))),
+    GRID_SAMPLE_GRAPH: _needing(
+        "onnxruntime", {onnx_contenders.ENTRY: partial(onnx_contenders.attention, False)}
+    ),
+    CONV2D: _needing("torch", conv_contenders.ORDINARY),
     UNACCELERATED: _unaccelerated,
     **PEERS,
 }

@@ -6,27 +6,26 @@ import ctypes
 import gc
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from .entries import Call
+
 MIN_SAMPLES, MAX_SAMPLES = 5, 2000
-# A slow contender stops short of MIN_SAMPLES once it has used its time this many times over.
-PATIENCE, QUICK_PATIENCE = 8, 2
 
 
-def finish(device: torch.device) -> None:
-    """Waits for a device that works in the background."""
+def _synchronize(device: torch.device) -> None:
+    """Waits until a GPU has finished the work that was queued on it."""
     synchronize = getattr(getattr(torch, device.type, None), "synchronize", None)
     if synchronize and device.type != "cpu":
         synchronize()
 
 
-def sample_times(
-    call: Callable[[], Any], device: torch.device, seconds: float, patience: float
-) -> list[float]:
+def sample_times(call: Call, device: torch.device, seconds: float, quick: bool) -> list[float]:
+    """Times calls for `seconds`. Slow calls get up to `overrun` times that to reach MIN_SAMPLES."""
+    overrun = 2 if quick else 8
     samples: list[float] = []
     total = 0.0
     gc.disable()
@@ -34,10 +33,10 @@ def sample_times(
         while len(samples) < MAX_SAMPLES:
             start = time.perf_counter()
             call()
-            finish(device)
+            _synchronize(device)
             samples.append(time.perf_counter() - start)
             total += samples[-1]
-            if total > seconds * (1 if len(samples) >= MIN_SAMPLES else patience):
+            if total > seconds * (1 if len(samples) >= MIN_SAMPLES else overrun):
                 break
     finally:
         gc.enable()
@@ -51,17 +50,17 @@ def _resident_bytes(field: str) -> int:
 
 def _reset_resident_peak() -> int | None:
     try:
-        # Freed memory that malloc still holds would be used again unseen.
+        # Release the freed memory that malloc holds, as reusing it would not raise the peak.
         getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: None)(0)
         Path("/proc/self/clear_refs").write_text("5")
-        _resident_bytes("VmHWM")  # a sandbox's kernel may not keep it
+        _resident_bytes("VmHWM")  # This raises in sandboxes whose kernel doesn't track the peak.
         return _resident_bytes("VmRSS")
     except (OSError, TypeError, IndexError):
         return None
 
 
-def with_peak_memory(call: Callable[[], Any], device: torch.device) -> tuple[Any, int | None]:
-    """The result, and the most bytes that the call added. None where the system doesn't tell."""
+def with_peak_memory(call: Call, device: torch.device) -> tuple[Any, int | None]:
+    """The call's result and the peak bytes that it added, or None if they can't be measured."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         allocated = torch.cuda.memory_allocated(device)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
+
+from .entries import Call
 
 ENTRY = "onnx_attention"
 
 
-def attention(custom_ops: bool, *inputs: Tensor) -> Callable[[], Any]:
+def attention(custom_ops: bool, *inputs: Tensor) -> Call:
     import vis4d_ops.onnx
 
     with tempfile.TemporaryDirectory() as folder:
@@ -21,5 +21,5 @@ def attention(custom_ops: bool, *inputs: Tensor) -> Callable[[], Any]:
         on_cpu = [tensor.cpu() for tensor in inputs]
         vis4d_ops.onnx.export(vis4d_ops.ms_deform_attn, on_cpu, path, custom_ops=custom_ops)
         call = partial(vis4d_ops.onnx.Session(path), *inputs)
-        call()  # On a GPU, this reads the file again.
+        call()  # The first call on a GPU reads the file, so it must still exist.
     return call

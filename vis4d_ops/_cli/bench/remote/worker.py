@@ -1,4 +1,4 @@
-"""Answers the benchmark's requests, a line of JSON each way. Arrays travel in files."""
+"""A worker process. Each request and reply is a line of JSON, and arrays go through files."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ import numpy as np
 import torch
 
 from . import measure
-from .contenders import LOADERS, Call, Contender
+from .contenders import LOADERS, Contender
+from .entries import Call
 
 
 def _as_array(tensor: torch.Tensor) -> Any:
@@ -28,8 +29,7 @@ def _describe(error: Exception) -> str:
 
 class Worker:
     def __init__(self) -> None:
-        self.contenders: dict[str, Contender] = {}
-        self.failures: dict[str, Exception] = {}
+        self.contenders: dict[str, Contender | Exception] = {}
         self.calls: list[Call] = []
         self.device = torch.device("cpu")
 
@@ -38,7 +38,7 @@ class Worker:
             with suppress(Exception):
                 self._load(name)
         if backward:
-            # The first call of autograd with a gradient to check imports SymPy.
+            # Autograd imports SymPy when it is first given an output's gradient, so do that now.
             leaf = torch.ones(1, requires_grad=True)
             torch.autograd.grad(leaf * 2, leaf, torch.ones(1))
         return {}
@@ -64,10 +64,10 @@ class Worker:
     ) -> dict[str, Any]:
         """Makes the calls of a case, saves their results and keeps them ready for timing.
 
-        If they take more than `once_beyond` seconds, they are made once, and that time is given.
+        Calls that take over `once_beyond` seconds are made only once, and the reply has that time.
         """
         self.device = torch.device(device)
-        contender = self.contenders[name]
+        contender = self._load(name)
         prepare = contender.operators[entry]
 
         def placed(argument: Any) -> Any:
@@ -76,7 +76,7 @@ class Worker:
             cast = getattr(torch, dtype) if argument.is_floating_point() else argument.dtype
             return argument.to(self.device, cast)
 
-        self.calls = []
+        self.calls = []  # Frees the last case before this one is loaded.
         self.calls = [prepare(*map(placed, call)) for call in torch.load(inputs, weights_only=True)]
 
         def timed() -> tuple[list[Any], float]:
@@ -84,26 +84,26 @@ class Worker:
             return self._call_all(), time.perf_counter() - start
 
         def measured() -> tuple[Any, int | None]:
-            contender.forget()
+            contender.free_cache()
             return measure.with_peak_memory(timed, self.device)
 
         modules = len(sys.modules)
         (results, seconds), peak = measured()
-        # A call that has imported something says little about the next.
+        # If the call imported a module, its time says little about later calls.
         enough = once_beyond is not None and seconds > once_beyond and len(sys.modules) == modules
         if seconds < 1 and not enough:
-            # Again, without what a first call loads and starts once and for all.
+            # Measure the memory again, without the one-time setup of a first call.
             peak = measured()[1]
         columns = zip(*(r if isinstance(r, tuple) else (r,) for r in results))
         np.savez(outputs, *(np.concatenate([_as_array(t) for t in column]) for column in columns))
         return {"peak_bytes": peak, "only_call_seconds": seconds if enough else None}
 
-    def time(self, seconds: float, patience: float) -> dict[str, Any]:
-        return {"samples": measure.sample_times(self._call_all, self.device, seconds, patience)}
+    def time(self, seconds: float, quick: bool) -> dict[str, Any]:
+        return {"samples": measure.sample_times(self._call_all, self.device, seconds, quick)}
 
     def pair_by_pair(self, name: str, entry: str, inputs: str, device: str) -> dict[str, Any]:
-        """Each pair's IoU, or why it was refused. In one call, a refusal would cost them all."""
-        prepare = self.contenders[name].operators[entry]
+        """Each pair's IoU or error message. Separate calls keep one refusal from losing all."""
+        prepare = self._load(name).operators[entry]
 
         def answer(box1: torch.Tensor, box2: torch.Tensor) -> float | str:
             try:
@@ -121,23 +121,22 @@ class Worker:
             return json.dumps({"error": _describe(error)})
 
     def _load(self, name: str) -> Contender:
-        """Once, since an import that has failed halfway gives other errors when it is repeated."""
-        if name in self.failures:
-            raise self.failures[name]
+        """Remembers failures too, since repeating a half-finished import gives other errors."""
         if name not in self.contenders:
             try:
                 self.contenders[name] = LOADERS[name]()
             except Exception as error:
-                self.failures[name] = error
-                raise
-        return self.contenders[name]
+                self.contenders[name] = error
+        if isinstance(loaded := self.contenders[name], Exception):
+            raise loaded
+        return loaded
 
     def _call_all(self) -> list[Any]:
         return [call() for call in self.calls]
 
 
 def forbid_tf32() -> None:
-    """conv2d would drop to 10 bits on a GPU, and no longer be the yardstick for float32."""
+    """With TF32, conv2d on a GPU would use 10 bits, and be no fair baseline for float32."""
     cudnn: Any = torch.backends.cudnn
     # Before torch 2.9 this is the only setting. Later releases still read it, as in
     # `torch.export`, and raise if it disagrees with either of the two below.
@@ -148,7 +147,7 @@ def forbid_tf32() -> None:
 
 
 def serve() -> None:
-    # Peers print, from C too. That must not land among the replies.
+    # Peers may print, even from C. Send that to standard error, apart from the replies.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     forbid_tf32()
@@ -156,5 +155,5 @@ def serve() -> None:
     for line in sys.stdin:
         print(worker.reply(line), file=replies)
         if not gc.isenabled():
-            gc.freeze()  # What the imports have made stays, so it need never be searched.
+            gc.freeze()  # The imported objects stay alive, so the collector can skip them.
             gc.enable()

@@ -7,13 +7,15 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-# These can be told apart with any common colour blindness.
+from ..wording import Report, machine
+
+# People with any common colour blindness can tell these apart.
 BLUE, RED, AMBER = "#0b63c5", "#c9402a", "#e8b54a"
 INK, GREY, SILVER, PALE = "#1f2328", "#59636e", "#b9c0c8", "#eceff2"
 
 MARGIN, LINE, FONT_SIZE = 16, 12, 8.5
 _POINTS_PER_INCH, _DPI, _MOST_PIXELS = 72, 160, 30_000
-# The average character's width, over the font's size.
+# The average character's width, divided by the font size.
 _CHARACTER = 0.56
 
 
@@ -24,8 +26,8 @@ def wrapped(text: str, width: float, lines: int) -> list[str]:
     return parts if len(parts) <= lines else [*parts[: lines - 1], parts[lines - 1][:-1] + "…"]
 
 
-class Sheet:
-    def __init__(self, width: float, title: str, subtitle: str) -> None:
+class Canvas:
+    def __init__(self, width: float, title: str, report: Report, caveat: str = "") -> None:
         self.width = width
         #: The middle of the next free line.
         self.y: float = MARGIN + LINE / 2
@@ -34,16 +36,15 @@ class Sheet:
         self._axes.set_axis_off()
         self.text(MARGIN, self.y, title, size=12.5, weight="bold")
         self.y += 1.5 * LINE
-        self.paragraph(subtitle)
+        dtypes = ", ".join(dict.fromkeys(result["dtype"] for result in report["results"]))
+        subtitle = f"{machine(report['environment'])}; {dtypes}{caveat}"
+        for line in wrapped(subtitle, width - 2 * MARGIN, 4):
+            self.text(MARGIN, self.y, line, GREY)
+            self.y += LINE
 
     def text(self, x: float, y: float, text: str, color: str = INK, **style: Any) -> None:
         style = {"size": FONT_SIZE, **style}
         self._axes.text(x, y + 0.35 * style["size"], text, color=color, **style)
-
-    def paragraph(self, text: str) -> None:
-        for line in wrapped(text, self.width - 2 * MARGIN, 4):
-            self.text(MARGIN, self.y, line, GREY)
-            self.y += LINE
 
     def bar(self, left: float, right: float, y: float, color: str) -> None:
         height = 0.75 * LINE
@@ -65,7 +66,7 @@ class Sheet:
         self.y += LINE
 
     def save(self, path: Path, metadata: dict[str, None]) -> None:
-        """On opaque white, which reads on a dark page too."""
+        """The background is opaque white, so that the chart is legible on a dark page too."""
         height = self.y - LINE / 2 + MARGIN
         self._axes.set(xlim=(0, self.width), ylim=(height, 0))
         self._figure.set_size_inches(self.width / _POINTS_PER_INCH, height / _POINTS_PER_INCH)
