@@ -15,7 +15,7 @@ from ..errors import WorkerError
 from . import accuracy_table
 from .console import Progress
 from .remote.contenders import CHECKED_3D, IN_RADIANS, clockwise_radians
-from .wording import Result, Row
+from .wording import Report, Row
 from .workers import RemoteContender, Settings, Workers
 
 
@@ -64,8 +64,8 @@ def _measure(contender: RemoteContender, entry: str, pairs: Pairs) -> Row:
     return row
 
 
-def run(cases: list[HardCase], settings: Settings, results: list[Result]) -> None:
-    """Adds each row to `results` as it finishes, so that an interrupted run keeps its rows."""
+def run(cases: list[HardCase], settings: Settings, report: Report) -> None:
+    """Adds each row to `report` as it finishes, so that an interrupted run keeps its rows."""
     with ExitStack() as stack:
         contenders = Workers(settings, stack).for_accuracy()
         progress = stack.enter_context(closing(Progress(len(cases))))
@@ -83,7 +83,7 @@ def run(cases: list[HardCase], settings: Settings, results: list[Result]) -> Non
                 "pairs": len(pairs.iou),
                 "contenders": rows,
             }
-            results.append(result)
+            report["results"].append(result)
             progress.show(accuracy_table.title(result))
             for contender in contenders:
                 if entry := _entry(contender, case):

@@ -23,7 +23,6 @@ from .cases import Workload
 from .destinations import STANDARD_OUTPUT, Destinations
 from .file_pairs import read_hard_case
 from .file_workloads import read_workloads
-from .limits import Limits
 from .run import run
 from .wording import Report
 from .workers import Settings
@@ -189,6 +188,7 @@ def _settings(options: argparse.Namespace) -> Settings:
         peer_pythons=options.peer_python,
         with_scaling=options.scaling,
         quick=options.quick,
+        with_limit=options.limit,
     )
     if settings.with_scaling and not settings.on_cpu:
         raise UsageError(f"--scaling is for the CPU's threads, got --device {settings.device}")
@@ -212,13 +212,7 @@ def _measure(options: argparse.Namespace, chosen: list[Any], destinations: Desti
     kind = report.ACCURACY if options.accuracy else report.SPEED
     measured = report.build(kind, settings.device, settings.threads)
     try:
-        if options.accuracy:
-            accuracy.run(chosen, settings, measured["results"])
-        else:
-            limits = Limits(settings) if settings.on_cpu or options.limit else None
-            if limits:
-                measured["ceilings"] = limits.ceilings  # The run updates this dict.
-            run(chosen, settings, limits, measured["results"])
+        (accuracy.run if options.accuracy else run)(chosen, settings, measured)
     except BaseException:
         if finished := report.finished_part(measured):
             try:

@@ -13,7 +13,7 @@ from .cases import Case, Workload
 from .console import Progress
 from .limits import Limits, torch_threads
 from .remote.contenders import BASELINES, OURS, OURS_ON_CPU, PLAIN
-from .wording import Result, Row
+from .wording import Report, Result, Row
 from .work import least_work
 from .workers import RemoteContender, Settings, Workers
 
@@ -121,10 +121,11 @@ def _add_limit(result: Result, least_times: Callable[[], dict[str, float]]) -> N
     result |= {"limit_seconds": max(parts.values()), "limit_parts": parts}
 
 
-def run(
-    workloads: list[Workload], settings: Settings, limits: Limits | None, results: list[Result]
-) -> None:
-    """Adds each row to `results` as it finishes, so that an interrupted run keeps its rows."""
+def run(workloads: list[Workload], settings: Settings, report: Report) -> None:
+    """Adds each row to `report` as it finishes, so that an interrupted run keeps its rows."""
+    limits = Limits(settings) if settings.on_cpu or settings.with_limit else None
+    if limits:
+        report["ceilings"] = limits.ceilings  # The run keeps updating this dict.
     with ExitStack() as stack:
         backward = any(workload.backward for workload in workloads)
         workers = Workers(settings, stack, _needs_own_process(workloads, settings), backward)
@@ -143,7 +144,7 @@ def run(
                 "dtype": _dtype_name(workload, settings),
                 "contenders": [],
             }
-            results.append(result)
+            report["results"].append(result)
             progress.show(speed_table.title(result))
             torch.save(case.calls, workers.inputs)
             for row in _rows(contenders, workload, case, progress):

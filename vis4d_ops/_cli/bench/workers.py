@@ -24,6 +24,7 @@ class Settings:
     peer_pythons: list[str]
     with_scaling: bool = False
     quick: bool = False
+    with_limit: bool = False
 
     @property
     def on_cpu(self) -> bool:
