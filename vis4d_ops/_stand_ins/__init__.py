@@ -1,1 +1,1 @@
-"""Answers for the functions and compiled modules of other packages."""
+"""Replacements for the functions and compiled modules of other packages."""

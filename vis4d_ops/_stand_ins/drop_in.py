@@ -1,4 +1,4 @@
-"""Which file answers `import vis4d_cuda_ops`. The original package may be installed as well."""
+"""Finds which file `import vis4d_cuda_ops` loads, since the original may be installed as well."""
 
 import sys
 import warnings
@@ -9,7 +9,7 @@ _NAME = "vis4d_cuda_ops"
 
 
 def _file() -> str | None:
-    """Without importing it: the original may crash beside another torch than its own."""
+    """Avoids importing it, since the original may crash under a torch it wasn't built for."""
     if _NAME in sys.modules:
         return getattr(sys.modules[_NAME], "__file__", None)
     spec = find_spec(_NAME)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from vis4d_ops._runtime.files import replacing
-from vis4d_ops._stand_ins.accelerate.patch import routes_kept
+from vis4d_ops._stand_ins.accelerate.patch import accelerated_export
 
 from . import _signature, _structure
 
@@ -33,8 +33,8 @@ def export(
 
     Args:
         args: example arguments, as a tuple. Any that is not a tensor becomes a constant.
-        custom_ops: send attention and convolution to our kernels, as the box operators always go.
-            Otherwise they become the standard GridSample and DeformConv.
+        custom_ops: export attention and convolution as our own operators. Otherwise they become
+            the standard GridSample and DeformConv. The box operators are always our own.
         options: for `torch.onnx.export`. Without `dynamic_shapes` or `dynamic_axes`, batch sizes
             and numbers of boxes are dynamic wherever the model allows it.
     """
@@ -47,14 +47,14 @@ def export(
     args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
     if not isinstance(model, (torch.nn.Module, torch.export.ExportedProgram)):
         model = _as_module(model)
-    # Of a tensor that is given twice, the graph would read only one input.
+    # Copy the tensors. If one were given twice, the graph would read only one of the two inputs.
     args, kwargs = _pytree.tree_map_only(Tensor, _copy, (args, options.pop("kwargs", None) or {}))
     tensors = [leaf for leaf in _pytree.tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
     positional = []
     if isinstance(model, torch.nn.Module):
         positional = _signature.positional_names(model)
         if not kwargs and 0 < len(args) <= len(positional) and isinstance(args[-1], dict):
-            # torch would take its items for named arguments.
+            # torch would treat a final dict's items as keyword arguments.
             args, kwargs = args[:-1], {positional[len(args) - 1]: args[-1]}
         if not {"dynamic_shapes", "dynamic_axes"} & {*options}:
             sizes = _batches_and_box_counts(tensors)
@@ -63,7 +63,7 @@ def export(
     options = {"opset_version": _OPSET, "verbose": False, **options, "dynamo": True}
     options["kwargs"] = kwargs
     program = _convert(model, args, custom_translation_table=translations, **options)
-    _settle_names(program.model, len(options.get("output_names") or ()))
+    _make_names_unique(program.model, len(options.get("output_names") or ()))
 
     _check_opset(program.model)
     results = _structure.describe(program.exported_program)
@@ -101,10 +101,10 @@ def _check_opset(model: Any) -> None:
 
 def _convert(model: Any, args: Any, **options: Any) -> Any:
     try:
-        with routes_kept():
+        with accelerated_export():
             return torch.onnx.export(model, args, **options)
     except torch.onnx.OnnxExporterError as error:
-        # Only the traced graph knows whether a size is constant, and only this message shows it.
+        # Whether a result is a constant is known only after tracing, and only from this message.
         if failed := re.search(r"translating node return (.*)\. See the", str(error.__cause__)):
             raise ValueError(
                 "onnx.export: the results must be tensors or None, got a constant number or "
@@ -113,7 +113,7 @@ def _convert(model: Any, args: Any, **options: Any) -> Any:
         raise
 
 
-def _settle_names(model: Any, named_outputs: int) -> None:
+def _make_names_unique(model: Any, named_outputs: int) -> None:
     """torch gives the caller's names to inputs and outputs even if other values have them."""
     from onnx_ir.passes.common import NameFixPass
 
@@ -128,7 +128,7 @@ def _settle_names(model: Any, named_outputs: int) -> None:
 
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
-    """With the function's signature, which names the graph's inputs."""
+    """The module keeps the function's signature, from which the graph's inputs get their names."""
 
     def forward(*arguments: Any, **named: Any) -> Any:
         return function(*arguments, **named)
@@ -143,7 +143,7 @@ def _copy(tensor: Tensor) -> Tensor:
 
 
 def _batches_and_box_counts(tensors: list[Tensor]) -> Any:
-    # Scores and labels have no shape to know them by, but they begin as their boxes do.
+    # Scores and labels are recognised by having the same first two sizes as a batch of boxes.
     of_boxes = {tensor.shape[:2] for tensor in tensors if tensor.shape[2:] in ((5,), (8, 3))}
     sizes = torch.export.ShapesCollection()
     for tensor in tensors:

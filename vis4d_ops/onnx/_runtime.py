@@ -18,7 +18,7 @@ _sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _keep_sessions() -> None:
-    """To end one, a forked child would wait for threads that only its parent has."""
+    """A forked child must never free a session, or it waits for threads that it doesn't have."""
     for session in _sessions:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
@@ -28,7 +28,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def library_path() -> str:
-    """Of the custom operators, for `SessionOptions.register_custom_ops_library`."""
+    """The path of our operators' library, for `SessionOptions.register_custom_ops_library`."""
     path = shared_libraries.library_path("_onnxruntime_ops")
     if not path.exists():
         raise RuntimeError(
@@ -39,7 +39,7 @@ def library_path() -> str:
 
 
 def read(path: Path) -> onnx.ModelProto:
-    """Weights that lie in another file are left there."""
+    """Loads and checks a model, without the weights that are stored in other files."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError:
@@ -61,53 +61,44 @@ def start(path: Path, providers: list[Any], threads: int | None) -> Any:
     model = read(path)
     try:
         try:
-            return _start(os.fspath(path), model, path.parent, providers, threads)
+            return _start(path, model, providers, threads)
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
-            if not _claim_convolutions(model):
+            if not _use_our_convolution(model.graph):
                 raise
-            return _start(model.SerializeToString(), model, path.parent, providers, threads)
-    except Exception as error:  # ONNX Runtime's have no common base.
+            if all(opset.domain != DOMAIN for opset in model.opset_import):
+                model.opset_import.add(domain=DOMAIN, version=DOMAIN_VERSION)
+            return _start(path, model, providers, threads, edited=True)
+    except Exception as error:  # ONNX Runtime's exceptions have no common base class.
         raise RuntimeError(f"Session: {path} doesn't load: {error}") from None
 
 
 def _start(
-    source: str | bytes,
-    model: onnx.ModelProto,
-    folder: Path,
-    providers: list[Any],
-    threads: int | None,
+    path: Path, model: Any, providers: list[Any], threads: int | None, edited: bool = False
 ) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or usable_threads()
     options.log_severity_level = 4  # Errors are raised, and need not be printed too.
-    # Threads that spin on after a run would take the cores from torch's.
+    # Threads that keep spinning after a run would take the cores from torch's threads.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if isinstance(source, bytes):
+    source = model.SerializeToString() if edited else os.fspath(path)
+    if edited:
         key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, os.fspath(folder))
+        options.add_session_config_entry(key, os.fspath(path.parent))
     if any(opset.domain == DOMAIN for opset in model.opset_import):
         options.register_custom_ops_library(library_path())
-    # The fallback would move to the CPU without a word.
+    # ONNX Runtime's fallback would silently move the model to the CPU.
     session = onnxruntime.InferenceSession(source, options, providers, enable_fallback=0)
     session.disable_fallback()
     _sessions.add(session)
     return session
 
 
-def _claim_convolutions(model: onnx.ModelProto) -> bool:
-    """For a runtime without the standard DeformConv. Ours has the same inputs and attributes."""
-
-    def claim(graph: onnx.GraphProto) -> int:
-        claimed = 0
-        for node in graph.node:
-            if (node.domain, node.op_type) == ("", "DeformConv"):
-                node.domain = DOMAIN
-                claimed += 1
-            claimed += sum(claim(each.g) for each in node.attribute if each.HasField("g"))
-        return claimed
-
-    if not claim(model.graph):
-        return False
-    if all(opset.domain != DOMAIN for opset in model.opset_import):
-        model.opset_import.add(domain=DOMAIN, version=DOMAIN_VERSION)
-    return True
+def _use_our_convolution(graph: onnx.GraphProto) -> int:
+    """Moves DeformConv nodes to our domain, for a runtime that lacks them. Returns how many."""
+    moved = 0
+    for node in graph.node:
+        if (node.domain, node.op_type) == ("", "DeformConv"):
+            node.domain = DOMAIN  # Our operator has the same inputs and attributes.
+            moved += 1
+        moved += sum(_use_our_convolution(each.g) for each in node.attribute if each.HasField("g"))
+    return moved

@@ -1,6 +1,5 @@
 """An exported model as a module."""
 
-import json
 import os
 import threading
 from collections.abc import Iterator
@@ -13,18 +12,19 @@ from torch import Tensor
 
 from . import _runtime, _structure
 from ._signature import Signature
-from ._tensors import Port
+from ._tensors import TensorSpec
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class Session(torch.nn.Module):
-    """Runs an ONNX file in ONNX Runtime, on torch tensors where they lie. For inference only.
+    """Runs an ONNX file in ONNX Runtime on torch tensors, without copying them.
 
-    Call it as the model, or with the graph's inputs. CUDA tensors go to the CUDA provider.
+    Call it as you called the exported model, or with the graph's inputs. CUDA tensors go to the
+    CUDA provider. It computes no gradients.
 
     Args:
-        threads: on the CPU. By default as many as torch has now, within the CPU quota.
+        threads: the number of CPU threads. The default is torch's, capped at the CPU quota.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, threads: int | None = None) -> None:
@@ -35,13 +35,14 @@ class Session(torch.nn.Module):
         self._on_cpu = _runtime.start(self.path, [_CPU], threads)
         self._on_gpus: dict[torch.device, tuple[Any, torch.cuda.Stream]] = {}
         self._starting = threading.Lock()
-        inputs, metadata = self._on_cpu.get_inputs(), self._on_cpu.get_modelmeta()
+        inputs = self._on_cpu.get_inputs()
+        metadata = self._on_cpu.get_modelmeta().custom_metadata_map
         self.input_names = tuple(each.name for each in inputs)
-        self._signature = Signature.read(metadata.custom_metadata_map, self.input_names)
-        self._inputs = [Port.of(each, has_rank=self._signature is not None) for each in inputs]
-        self._outputs = [Port.of(each) for each in self._on_cpu.get_outputs()]
-        self.output_names = tuple(port.name for port in self._outputs)
-        self._results = self._read_structure()
+        self._signature = Signature.read(metadata, self.input_names)
+        self._inputs = [TensorSpec.of(each, has_rank=bool(self._signature)) for each in inputs]
+        self._outputs = [TensorSpec.of(each) for each in self._on_cpu.get_outputs()]
+        self.output_names = tuple(spec.name for spec in self._outputs)
+        self._results = _structure.read(metadata, len(self._outputs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the file again, as ONNX Runtime's sessions can't be copied."""
@@ -66,17 +67,6 @@ class Session(torch.nn.Module):
             raise RuntimeError(f"Session: tensors must be on the CPU or on one GPU, got {found}")
         return _structure.restore(self._results, outputs)
 
-    def _read_structure(self) -> Any:
-        """Flat for another exporter's model, and for one whose outputs a tool has changed."""
-        places = list(range(len(self._outputs)))
-        try:
-            stored = json.loads(self._on_cpu.get_modelmeta().custom_metadata_map[_structure.KEY])
-            if _structure.places(stored) == places:
-                return stored
-        except (LookupError, ValueError, TypeError, AttributeError):
-            pass
-        return 0 if places == [0] else {"tuple": places}
-
     def _match(self, arguments: Any, named: dict[str, Any]) -> list[Tensor]:
         def refuse(problem: str) -> RuntimeError:
             return RuntimeError(
@@ -99,26 +89,27 @@ class Session(torch.nn.Module):
             given[name] = tensor
         if missing := [name for name in self.input_names if name not in given]:
             raise refuse(f"got no {' and no '.join(missing)}")
-        return [port.fit(given[port.name]) for port in self._inputs]
+        return [spec.prepare(given[spec.name]) for spec in self._inputs]
 
     def _run(self, session: Any, tensors: list[Tensor], device: torch.device) -> list[Tensor]:
         binding = session.io_binding()
         try:
-            for port, tensor in zip(self._inputs, tensors, strict=True):
-                port.bind(binding, tensor)
-            for port in self._outputs:
-                # With no memory of ours, as only the run can tell an output's size.
-                binding.bind_output(port.name, device.type, device.index or 0)
+            for spec, tensor in zip(self._inputs, tensors, strict=True):
+                spec.bind(binding, tensor)
+            for spec in self._outputs:
+                # ONNX Runtime allocates the outputs, as their sizes are known only after the run.
+                binding.bind_output(spec.name, device.type, device.index or 0)
             session.run_with_iobinding(binding)
-        except Exception as error:  # ONNX Runtime's have no common base.
+        except Exception as error:  # ONNX Runtime's exceptions have no common base class.
             raise RuntimeError(f"Session: {self.path.name} failed: {error}") from None
         values = zip(self._outputs, binding.get_outputs(), strict=True)
-        return [_unshared(port.view(value, device), tensors) for port, value in values]
+        return [_unshared(spec.view(value, device), tensors) for spec, value in values]
 
     def _run_on_gpu(self, tensors: list[Tensor], device: torch.device) -> list[Tensor]:
         session, stream = self._session_on(device)
         current = torch.cuda.current_stream(device)
-        # Binding copies an input that a CPU operator reads at once, and not always on our stream.
+        # The inputs must be ready before they are bound: ONNX Runtime at once copies those that a
+        # CPU operator reads, and not always on our stream.
         current.synchronize()
         outputs = self._run(session, tensors, device)
         current.wait_stream(stream)
@@ -147,7 +138,7 @@ def _reopen(path: Path, threads: int | None) -> Session:
 def _allows_tf32() -> bool:
     matmul = torch.backends.cuda.matmul
     # From torch 2.9 on, reading `allow_tf32` raises if the program has used the newer setting.
-    # That one reflects both.
+    # `fp32_precision` reflects both settings.
     if torch.__version__ >= "2.9":
         return bool(matmul.fp32_precision == "tf32")
     return bool(matmul.allow_tf32)
@@ -163,7 +154,7 @@ def _require_cuda(providers: list[str]) -> None:
 
 
 def _flatten(arguments: Any) -> Iterator[Any]:
-    """As the export does. Not dicts, whose order may not be the example's."""
+    """Flattens tuples and lists as the export does. A dict's order may have changed since then."""
     for argument in arguments:
         if isinstance(argument, (tuple, list)):
             yield from _flatten(argument)
@@ -172,6 +163,6 @@ def _flatten(arguments: Any) -> Iterator[Any]:
 
 
 def _unshared(output: Tensor, inputs: list[Tensor]) -> Tensor:
-    """A graph may hand an input back, which writing to the result must not reach."""
+    """Copies an output that is one of the inputs, so that writing to it can't change the input."""
     passed_on = any(output.data_ptr() == tensor.data_ptr() for tensor in inputs)
     return output.clone() if passed_on else output

@@ -1,4 +1,4 @@
-"""How the model was called, which a graph's flat list of inputs loses."""
+"""Records how the model was called, since a graph has only a flat list of inputs."""
 
 import dataclasses
 import inspect
@@ -13,12 +13,12 @@ KEY = "vis4d.arguments"
 
 
 class Signature(NamedTuple):
-    """It is stored as JSON in the model's metadata. A path reads as "levels[0]"."""
+    """Stored as JSON in the model's metadata. A path locates an argument, as in "levels[0]"."""
 
     positional: list[str]
     #: The graph's inputs, by path.
     inputs: dict[str, str]
-    #: The repr of what was no tensor, by path.
+    #: The repr of each argument that was not a tensor, by path.
     constants: dict[str, str]
 
     @classmethod
@@ -41,7 +41,7 @@ class Signature(NamedTuple):
             return None
 
     def match(self, args: Any, kwargs: dict[str, Any]) -> list[tuple[str, Any]] | None:
-        """The call's tensors under the graph's names. None if it just lists the graph's inputs."""
+        """Pairs the graph's names with the call's tensors. None if the call is already flat."""
         leaves = list(_arguments(self.positional, args, kwargs))
         flat = all(isinstance(each, Tensor) for each in (*args, *kwargs.values()))
         if flat and (
@@ -50,10 +50,10 @@ class Signature(NamedTuple):
         ):
             return None
         for path, leaf in leaves:
-            came = "a tensor" if isinstance(leaf, Tensor) else repr(leaf)
-            if self.constants.get(path, came) != came:
+            given = "a tensor" if isinstance(leaf, Tensor) else repr(leaf)
+            if self.constants.get(path, given) != given:
                 raise RuntimeError(
-                    f"Session: the export fixed {path} as {self.constants[path]}, got {came}"
+                    f"Session: the export fixed {path} as {self.constants[path]}, got {given}"
                 )
         return [
             (self.inputs.get(path, path), leaf)

@@ -36,8 +36,8 @@ def _fixed_size(value: Value, axis: int, what: str) -> int:
     return size
 
 
-def _tamed(positions: Value, far: float, dtype: ir.DataType) -> Value:
-    """Runtimes differ on NaN and on huge positions. Any place off the map gives our 0."""
+def _bounded(positions: Value, far: float, dtype: ir.DataType) -> Value:
+    """Runtimes differ on NaN and huge positions, so move those to -far, where a sample is 0."""
     near = op.Less(op.Abs(positions), constant(far, dtype))
     return op.Where(near, positions, constant(-far, dtype))
 
@@ -51,7 +51,7 @@ def _reshape(value: Value, *sizes: Value) -> Value:
 
 
 def _level_table(table: Value, shape: list[int], refused: int) -> Value:
-    """Makes a Reshape fail on another number of levels, and on a negative entry."""
+    """A wrong number of levels fails here. Negative entries become `refused`, to fail later."""
     table = op.Reshape(op.Cast(table, to=_INDEX), shape)
     return op.Where(op.Less(table, constant(0, _INDEX)), constant(refused, _INDEX), table)
 
@@ -69,7 +69,7 @@ def attention(
 
     pixels = op.Transpose(cast(value, dtype), perm=[0, 2, 3, 1])
     grids = op.Sub(op.Mul(cast(locations, dtype), constant(2, dtype)), constant(1, dtype))
-    grids = op.Transpose(_tamed(grids, 4, dtype), perm=[3, 0, 2, 1, 4, 5])
+    grids = op.Transpose(_bounded(grids, 4, dtype), perm=[3, 0, 2, 1, 4, 5])
     factors = op.Transpose(cast(weights, dtype), perm=[3, 0, 2, 1, 4])
 
     shapes = _level_table(shapes, [levels, 2], refused=-2)
@@ -84,7 +84,7 @@ def attention(
         samples = op.GridSample(
             _reshape(op.Slice(pixels, start, end, [3]), maps, channels, sides),
             _reshape(op.Gather(grids, index), maps, queries, points, two),
-            mode=None,  # Its default has changed its name between opsets.
+            mode=None,  # The default is bilinear in every opset, but under different names.
         )
         factor = _reshape(op.Gather(factors, index), maps, one, queries, points)
         total = op.Mul(samples, factor) if level == 0 else op.Add(total, op.Mul(samples, factor))
@@ -111,7 +111,7 @@ def conv(
     output = op19.DeformConv(
         cast(input, dtype),
         cast(weight, dtype),
-        _tamed(cast(offset, dtype), 2**30, dtype),
+        _bounded(cast(offset, dtype), 2**30, dtype),
         cast(bias, dtype),
         cast(mask, dtype),
         kernel_shape=kernel,

@@ -8,40 +8,27 @@ import onnx
 import torch
 from torch import Tensor
 
-_ELEMENTS = onnx.TensorProto
-#: By their names in ONNX Runtime.
+# ONNX, ONNX Runtime and torch all know these types by the same names.
+_FLOATS = ["float", "double", "float16", "bfloat16"]
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = {
-    f"tensor({_ELEMENTS.DataType.Name(element).lower()})": (element, dtype)
-    for element, dtype in {
-        _ELEMENTS.FLOAT: torch.float32,
-        _ELEMENTS.DOUBLE: torch.float64,
-        _ELEMENTS.FLOAT16: torch.float16,
-        _ELEMENTS.BFLOAT16: torch.bfloat16,
-        _ELEMENTS.INT64: torch.int64,
-        _ELEMENTS.INT32: torch.int32,
-        _ELEMENTS.INT16: torch.int16,
-        _ELEMENTS.INT8: torch.int8,
-        _ELEMENTS.UINT64: torch.uint64,
-        _ELEMENTS.UINT32: torch.uint32,
-        _ELEMENTS.UINT16: torch.uint16,
-        _ELEMENTS.UINT8: torch.uint8,
-        _ELEMENTS.BOOL: torch.bool,
-    }.items()
+    f"tensor({name})": (getattr(onnx.TensorProto, name.upper()), getattr(torch, name))
+    for name in [*_FLOATS, *_INTEGERS, "bool"]
 }
 
 
-class Port(NamedTuple):
-    """An input or an output of a graph."""
+class TensorSpec(NamedTuple):
+    """The name, type and shape of one of a graph's inputs or outputs."""
 
     name: str
-    element: int
+    onnx_type: int
     dtype: torch.dtype
-    #: A size that may vary is a name or None. The whole is None where the model doesn't say.
+    #: A dynamic size is a name or None. The shape is None if the model doesn't state its rank.
     shape: tuple[int | str | None, ...] | None
 
     @classmethod
-    def of(cls, argument: Any, has_rank: bool = False) -> "Port":
-        """ONNX Runtime gives an unknown shape as it does a scalar's."""
+    def of(cls, argument: Any, has_rank: bool = False) -> "TensorSpec":
+        """ONNX Runtime gives [] for an unknown shape too. With `has_rank`, [] means a scalar."""
         if argument.type not in _TYPES:
             raise RuntimeError(
                 f"Session: {argument.name} is a {argument.type}, which no torch tensor can hold"
@@ -49,8 +36,8 @@ class Port(NamedTuple):
         shape = tuple(argument.shape) if argument.shape or has_rank else None
         return cls(argument.name, *_TYPES[argument.type], shape)
 
-    def fit(self, tensor: Any) -> Tensor:
-        """The tensor itself, unless it has to be cast or made contiguous."""
+    def prepare(self, tensor: Any) -> Tensor:
+        """Checks an input, and copies it only if it must be cast or made contiguous."""
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
             came = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
             raise RuntimeError(f"Session: {self.name} must be a dense tensor, got {came}")
@@ -67,7 +54,7 @@ class Port(NamedTuple):
         return torch.resolve_neg(tensor).contiguous()
 
     def _cast(self, tensor: Tensor) -> Tensor:
-        if _family(tensor.dtype) != _family(self.dtype):
+        if _kind(tensor.dtype) != _kind(self.dtype):
             raise RuntimeError(f"Session: {self.name} must be {self.dtype}, got {tensor.dtype}")
         cast = tensor.to(self.dtype, memory_format=torch.contiguous_format)
         widens = cast.is_floating_point() and cast.itemsize > tensor.itemsize
@@ -83,7 +70,7 @@ class Port(NamedTuple):
         address = tensor.data_ptr() or 64
         device = tensor.device
         binding.bind_input(
-            self.name, device.type, device.index or 0, self.element, list(tensor.shape), address
+            self.name, device.type, device.index or 0, self.onnx_type, list(tensor.shape), address
         )
 
     def view(self, value: Any, device: torch.device) -> Tensor:
@@ -92,7 +79,7 @@ class Port(NamedTuple):
         size = shape.numel() * self.dtype.itemsize
         if size == 0:
             return torch.empty(shape, dtype=self.dtype, device=device)
-        # As bytes, because ONNX Runtime's own exports lack bfloat16 and bool.
+        # Share raw bytes, because ONNX Runtime's own conversions lack bfloat16 and bool.
         if device.type == "cpu":
             memory: Any = (ctypes.c_char * size).from_address(value.data_ptr())
             memory.owner = value
@@ -103,11 +90,11 @@ class Port(NamedTuple):
 
 
 def _have_same_values(cast: Tensor, original: Tensor) -> bool:
-    # Between signed and unsigned integers, a number that wraps round also wraps back.
+    # An integer that wraps between signed and unsigned also wraps back, so compare the signs too.
     same_sign = (cast.float() < 0) == (original.float() < 0)
     same = (cast.to(original.dtype) == original) & same_sign
     return bool((same | original.isnan()).all())
 
 
-def _family(dtype: torch.dtype) -> tuple[bool, ...]:
+def _kind(dtype: torch.dtype) -> tuple[bool, ...]:
     return dtype.is_floating_point, dtype.is_complex, dtype == torch.bool

@@ -16,8 +16,8 @@ class Acceleration:
     """What `accelerate` has done. The lists grow as more modules are imported.
 
     Attributes:
-        changed: the full names that now lead to our kernels.
-        skipped: those that were left alone, because their signature is not the known one.
+        changed: the full names of the functions that now call our kernels.
+        skipped: the functions that were left alone, because their signature is not as expected.
     """
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Acceleration:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Within an earlier call's effect, a block must not end that.
+        # A `with` block must not undo an earlier call of `accelerate` that is still in effect.
         with _lock:
             self._calls -= 1
             if self._calls == 0:
@@ -69,21 +69,21 @@ class Acceleration:
                 owner = vars(module).get(class_name) if class_name else module
                 function = getattr(owner, "__dict__", {}).get(name)
                 # One target may have imported its function from another.
-                if not owner or not function or any(p.made(function) for p in self._patches):
+                if not owner or not function or any(function is p.routed for p in self._patches):
                     continue
                 if not recognises(target.route, function):
-                    _note(self.skipped, f"{module_name}.{target.name}")
+                    _add_once(self.skipped, f"{module_name}.{target.name}")
                     continue
                 self._patches.append(Patch(owner, name, target.route))
                 for place in self._patches[-1].apply():
-                    _note(self.changed, f"{place}.{name}")
+                    _add_once(self.changed, f"{place}.{name}")
 
 
 _lock = threading.RLock()
 _current: Acceleration | None = None
 
 
-def _note(names: list[str], name: str) -> None:
+def _add_once(names: list[str], name: str) -> None:
     if name not in names:
         names.append(name)
 
@@ -95,9 +95,9 @@ def _has_targets(module_name: str) -> bool:
 def accelerate() -> Acceleration:
     """Sends the CPU calls of Vis4D, Map-Det3D, mmcv, transformers and torchvision to our kernels.
 
-    It covers the modules and models that there are, and those that come later, and imports none of
-    them. While it is in effect, calling it again gives the same object. Use that object's `undo`,
-    or a `with` block, to end it.
+    It affects modules and models that already exist, and those imported or created later. It
+    imports none of these packages. While it is in effect, calling it again returns the same object.
+    To end it, call that object's `undo`, or use a `with` block.
     """
     global _current
     with _lock:

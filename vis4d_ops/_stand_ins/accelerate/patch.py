@@ -1,4 +1,4 @@
-"""Puts one route in place of one function, wherever that is kept, and takes it out again."""
+"""Replaces a function everywhere with a wrapper that calls our kernels, and can undo that."""
 
 import functools
 import gc
@@ -17,15 +17,15 @@ from .targets import Route
 
 Function = Callable[..., Any]
 
-# Older releases can't compile the question of whether a torch.func transform is active.
-_COMPILES_THE_QUESTION = bool(torch.__version__ >= "2.8")
+# Before 2.8, torch.compile can't trace the check for an active torch.func transform.
+_CAN_TRACE_TRANSFORM_CHECK = bool(torch.__version__ >= "2.8")
 
 _translating = ContextVar("translating", default=False)
 
 
 @contextmanager
-def routes_kept() -> Iterator[None]:
-    """For an ONNX export that can translate our operators."""
+def accelerated_export() -> Iterator[None]:
+    """Keeps the wrappers active during our own ONNX export, which can translate our operators."""
     token = _translating.set(True)
     try:
         yield
@@ -36,27 +36,27 @@ def routes_kept() -> Iterator[None]:
 def recognises(route: Route, function: Any) -> bool:
     if not inspect.isfunction(function):
         return False
-    # Not through a decorator: the route would skip whatever that does.
+    # Don't look through decorators, since our wrapper would skip whatever they do.
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     plain = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
     return plain and [parameter.name for parameter in parameters] == route.parameters.split()
 
 
 def _needs_plain_torch() -> bool:
-    """These work on the original function, and don't on an operator of ours."""
-    can_ask = _COMPILES_THE_QUESTION or not torch.compiler.is_compiling()
+    """torch.func, forward-mode autograd and torch's own ONNX export need the original function."""
+    can_check = _CAN_TRACE_TRANSFORM_CHECK or not torch.compiler.is_compiling()
     exporting = "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
     return bool(
-        (can_ask and torch._C._are_functorch_transforms_active())
+        (can_check and torch._C._are_functorch_transforms_active())
         or torch.autograd.forward_ad._current_level >= 0
         or (exporting and not _translating.get())
     )
 
 
 def _is_special(argument: Any) -> bool:
-    """FX's stand-in for a tensor, or a tensor such as a DTensor that knows only torch's operators.
+    """True for an FX proxy, and for a subclass such as DTensor that lacks our operators.
 
-    A compiler's own tensors are of that kind too, but they know ours.
+    The tensors that torch.compile traces with are subclasses too, but they do support ours.
     """
     return isinstance(argument, torch.fx.Proxy) or (
         not torch.compiler.is_compiling()
@@ -69,7 +69,7 @@ class Patch:
     def __init__(self, owner: ModuleType | type, name: str, route: Route) -> None:
         self._owner, self._name = owner, name
         self._original: Function = vars(owner)[name]
-        self._routed = self._wrap(self._original, route)
+        self.routed = self._wrap(self._original, route)
         self._active = True
 
     def _wrap(self, original: Function, route: Route) -> Function:
@@ -84,7 +84,7 @@ class Patch:
                 and all(name in known for name in rest)
                 and all(name in rest for name in keywords)
             )
-            # A copy that `undo` couldn't find stays in use, and must then do as the original does.
+            # `undo` may miss a reference to this wrapper, which must then act as the original.
             if self._active and fits and not _needs_plain_torch():
                 given = [*arguments, *[known[name] for name in rest]]
                 result = None if any(_is_special(each) for each in given) else route.run(*given)
@@ -95,16 +95,13 @@ class Patch:
         routed.__prepare_scriptable__ = lambda: original  # type: ignore[attr-defined]
         return routed
 
-    def made(self, function: Any) -> bool:
-        return function is self._routed
-
     def apply(self) -> list[str]:
-        """Gives the modules in which the name has changed."""
-        return self._swap(self._original, self._routed)
+        """Returns the names of the modules, or of the class, in which the function was replaced."""
+        return self._swap(self._original, self.routed)
 
     def undo(self) -> None:
         self._active = False
-        self._swap(self._routed, self._original)
+        self._swap(self.routed, self._original)
 
     def _swap(self, old: Function, new: Function) -> list[str]:
         if isinstance(self._owner, type):
@@ -116,7 +113,7 @@ class Patch:
             if names.get(self._name) is old:
                 names[self._name] = new
                 places.append(module_name)
-        # D-FINE's layers each keep the function that there was when they were made.
+        # D-FINE's layers store the function as an attribute when they are created.
         for layer in _layers():
             attributes = vars(layer)
             attributes.update({name: new for name, value in attributes.items() if value is old})
@@ -126,10 +123,10 @@ class Patch:
 def _namespaces() -> Iterator[tuple[str, dict[str, Any]]]:
     for name, module in sys.modules.copy().items():
         if issubclass(type(module), ModuleType):
-            # Any ordinary look at a lazy module would load it.
+            # An ordinary attribute access would load a lazy module.
             yield name, object.__getattribute__(module, "__dict__")
 
 
 def _layers() -> Iterator[torch.nn.Module]:
-    # Not isinstance, which asks the object: some warn, load or fail.
+    # isinstance would read each object's `__class__`, which makes some warn, import or raise.
     return (thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module))

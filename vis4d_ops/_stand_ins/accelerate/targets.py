@@ -1,7 +1,7 @@
-"""The functions of other packages that `accelerate` routes, and the way from each to our kernels.
+"""The functions that `accelerate` replaces (targets), and how each calls our kernels (routes).
 
 A route takes the arguments of its target, in the target's order and with its defaults filled in.
-It returns None for a call that the kernels can't answer.
+It returns None for a call that the kernels can't handle.
 """
 
 import math
@@ -16,7 +16,7 @@ from vis4d_ops._ops.conv import deform_conv2d
 
 
 class Route(NamedTuple):
-    #: A function with other parameters than these is left alone.
+    #: The target's parameter names. A function whose parameters differ is left alone.
     parameters: str
     run: Callable[..., Tensor | None]
 
@@ -28,12 +28,12 @@ class Target(NamedTuple):
 
 
 def _is_on_cpu(tensor: Tensor) -> bool:
-    # Not `is_cpu`, which under ZeroGPU is also true of a tensor whose device is `cuda`.
+    # Under ZeroGPU, `is_cpu` is also true of a tensor whose device is `cuda`.
     return tensor.device.type == "cpu"
 
 
 def _table(shapes: Shapes) -> Tensor | None:
-    """The originals also take sizes that are floats, in other arrays or on another device."""
+    """None for shapes that only the originals take: floats, other arrays, or another device."""
     try:
         table = shapes_tensor(shapes)
     except RuntimeError:
@@ -52,14 +52,14 @@ def _attend(
         value = value.float()  # as autocast does for grid_sample
     if torch.promote_types(value.dtype, weights.dtype) != value.dtype:
         return None  # The original's result has the wider dtype.
-    # The originals refuse levels that leave pixels over, which shows a model's mistake.
-    if starts is None and not _fill(table, value):
+    # Levels that don't cover all pixels are a model's mistake. Let the original report it.
+    if starts is None and not _covers(table, value):
         return None
     return attention_forward(value, table, starts, locations, weights)
 
 
-def _fill(table: Tensor, value: Tensor) -> bool:
-    """A compiled graph can't branch on it, and goes without."""
+def _covers(table: Tensor, value: Tensor) -> bool:
+    """A compiled graph can't branch on a tensor's values, so it skips this check."""
     return torch.compiler.is_compiling() or sum(h * w for h, w in table.tolist()) == value.shape[1]
 
 
@@ -84,11 +84,11 @@ def _attend_with_counts(
     counts: Sequence[int],
     method: str,
 ) -> Tensor | None:
-    """A level with more points than others is listed several times over, so nothing is copied."""
+    """Repeats levels that have more points than others, which avoids copying the samples."""
     if method != "default" or len(counts) != len(shapes) or not _is_on_cpu(value):
         return None
     table = _table(shapes)
-    if table is None or not _fill(table, value):
+    if table is None or not _covers(table, value):
         return None
     points = math.gcd(*counts)
     levels = [level for level, count in enumerate(counts) for _ in range(count // points)]
@@ -121,7 +121,7 @@ _ATTENTION_METHOD = Route(
 _CONVOLUTION = Route("input offset weight bias stride padding dilation mask", _convolve)
 _TRANSFORMERS = "transformers.models.*.modeling_*"
 
-# Copies that `from ... import` has made, as in Vis4D's BEVFormer, are found by their name.
+# A patch also finds the modules that import a target by name, as Vis4D's BEVFormer does.
 TARGETS = (
     Target("vis4d.op.layer.ms_deform_attn", "ms_deformable_attention_cpu", _ATTENTION),
     Target("mapdet3d.op.layer.ms_deform_attn", "ms_deformable_attention_cpu", _ATTENTION),
