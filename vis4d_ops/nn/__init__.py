@@ -1,4 +1,4 @@
-"""Modules over the operators."""
+"""The operators as torch.nn modules."""
 
 from ._attention import MultiScaleDeformableAttention
 from ._conv import DeformConv2d

@@ -41,7 +41,7 @@ class MultiScaleDeformableAttention(torch.nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Each head starts with equal weights on points along a ray of its own, a pixel apart."""
+        """Each head starts with equally weighted points, one pixel apart in its own direction."""
         for layer in (self.sampling_offsets, self.attention_weights):
             layer.weight.zero_()
         for layer in (self.value_proj, self.output_proj):
@@ -63,15 +63,15 @@ class MultiScaleDeformableAttention(torch.nn.Module):
         input_level_start_index: _OptionalTensor = None,
         input_padding_mask: _OptionalTensor = None,
     ) -> Tensor:
-        """Gives (B, Q, d_model).
+        """Returns (B, Q, d_model).
 
         Args:
             query: (B, Q, d_model).
             reference_points: (B, Q, n_levels, 2) as (x, y), with [0, 1] spanning the map, or with 4
-                numbers as (x, y, w, h) of a box. B and n_levels may be 1, to serve all.
+                numbers as (x, y, w, h) of a box. B and n_levels may be 1, and are then broadcast.
             input_flatten: (B, S, d_model), the maps' pixels, one level after another.
             input_spatial_shapes: each level's (h, w), as an (n_levels, 2) tensor or a list.
-            input_level_start_index: each level's first pixel, if they don't simply follow.
+            input_level_start_index: each level's first pixel. By default the levels are adjacent.
             input_padding_mask: (B, S), true for pixels that are padding.
         """
         inputs = (query, reference_points, input_flatten, input_spatial_shapes, input_padding_mask)
@@ -106,12 +106,12 @@ def _checked_shapes(
     given_shapes: Shapes,
     mask: Tensor | None,
 ) -> Tensor:
-    """Broadcasting would let some wrong shapes through, and torch names no argument."""
+    """Broadcasting would hide some wrong shapes, and torch's errors don't name the argument."""
     table = shapes_tensor(given_shapes)
     table = table if isinstance(table, Tensor) else torch.tensor(table.tolist())
     shapes: Tensor = tables_for(pixels, table, None)[0]
     if isinstance(query.shape[0], Tensor):
-        return shapes  # In jit.trace, where every comparison would warn.
+        return shapes  # Under jit.trace, every comparison below would warn.
     if query.dim() != 3 or query.shape[2] != width:
         raise _wrong_shape("query", f"(B, Q, {width})", query)
     batch, queries = query.shape[:2]
@@ -151,7 +151,8 @@ def _locations(references: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
 def _moved(shapes: Tensor, device: torch.device) -> Tensor:
     if shapes.device.type != "cpu" or device.type != "cuda":
         return shapes.to(device)
-    # A copy would wait for the GPU, and no graph could capture it. Scalars travel with the launch.
+    # Copying from the CPU would wait for the GPU, and can't be captured in a CUDA graph. A scalar
+    # factor needs no copy, because it is passed as a kernel argument.
     one = torch.ones((), dtype=shapes.dtype, device=device)
     return torch.stack([one * side for side in shapes.flatten()]).view(shapes.shape)
 

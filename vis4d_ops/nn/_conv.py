@@ -58,7 +58,7 @@ class DeformConv2d(torch.nn.Module):
 
     # The FX of torch 2.4 fails on an annotation that is written with `|`.
     def forward(self, input: Tensor, offset: Tensor, mask: Optional[Tensor] = None) -> Tensor:  # noqa: UP045
-        # The function would take a multiple of the channels for more groups.
+        # deform_conv2d would accept a multiple of in_channels, and infer more groups from it.
         if is_scripting():
             assert input.shape[1] == self.in_channels, "DeformConv2d: wrong channels in input"
         else:

@@ -1,7 +1,7 @@
 """Deformable attention by grid_sample, one level at a time. The caller has checked the inputs.
 
 The backward pass is spelled out because it runs inside an operator, where autograd is off.
-Nothing here is in float64 unless an input is, as some devices have none.
+Nothing here uses float64 unless an input does, since some devices don't support it.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .bilinear import Place, flat_maps, taps_of
+from .bilinear import Position, flat_maps, taps_of
 from .precision import without_autocast, working_dtype
 
 _BILINEAR, _ZERO_PADDING, _ALIGN_CORNERS = 0, 0, False
@@ -39,10 +39,10 @@ class _LevelSamples(NamedTuple):
     pixels: slice
     image: Tensor  # (N, C, h, w)
     locations: Tensor  # (N, Q, P, 2)
-    weights: Tensor  # (N, Q, P), zero outside
+    weights: Tensor  # (N, Q, P), zero for samples off the map
     inside: Tensor  # (N, Q, P)
-    x: Place
-    y: Place
+    x: Position
+    y: Position
 
     def sample(self) -> Tensor:
         grid = 2 * self.locations - 1
@@ -65,9 +65,9 @@ class _LevelSamples(NamedTuple):
         return self.sample(), grad_image.flatten(2), 2 * grad_grid
 
     def by_gathers(self, grad_samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The same, more slowly, but on any device and differentiable on any torch."""
+        """A slower `by_grid_sample` that runs on any device, and is itself differentiable."""
         height, width = self.image.shape[2:]
-        y, x = (Place(*(field.flatten(1)[:, None] for field in p)) for p in (self.y, self.x))
+        y, x = (Position(*(field.flatten(1)[:, None] for field in p)) for p in (self.y, self.x))
         maps, grad = flat_maps(self.image), grad_samples.flatten(2)
         samples, grad_maps = torch.zeros_like(grad), torch.zeros_like(maps)
         grad_xy = grad.new_zeros(len(grad), 2, grad.shape[2])
@@ -75,8 +75,8 @@ class _LevelSamples(NamedTuple):
             values = tap.gather(maps)
             samples = samples + tap.weight * values
             grad_maps = tap.scatter_add(grad_maps, tap.weight * grad)
-            slopes = torch.cat([width * tap.slope_x, height * tap.slope_y], 1)
-            grad_xy = grad_xy + slopes * (values * grad).sum(1, keepdim=True)
+            dweight = torch.cat([width * tap.dweight_dx, height * tap.dweight_dy], 1)
+            grad_xy = grad_xy + dweight * (values * grad).sum(1, keepdim=True)
         grad_xy = grad_xy.mT.reshape(self.locations.shape)
         return samples.reshape(grad_samples.shape), grad_maps[..., :-1], grad_xy
 
@@ -88,7 +88,7 @@ class _LevelSamples(NamedTuple):
 
 
 def _rounding_error(location: Tensor, size: int, product: Tensor) -> Tensor:
-    """Of float32's location * size, by Dekker's exact product of numbers cut into halves."""
+    """The rounding error of location * size in float32, by Dekker's exact product."""
     spread = location * (2**12 + 1)
     high = spread - (spread - location)
     low = location - high
@@ -97,7 +97,7 @@ def _rounding_error(location: Tensor, size: int, product: Tensor) -> Tensor:
     return high * size_high - product + high * size_low + low * size_high + low * size_low
 
 
-def _place(location: Tensor, size: int) -> Place:
+def _position(location: Tensor, size: int) -> Position:
     """As in the kernels, rounding to float32 never moves a sample across a grid line."""
     location = torch.where(location.abs() < 2, location, _FAR_OUT)
     product = location * size
@@ -109,17 +109,17 @@ def _place(location: Tensor, size: int) -> Place:
     rest = rounded - nearest
     pixel = nearest.long() - 1 + (rest - 0.5 + error >= 0).long() - (rest + 0.5 + error < 0).long()
     fraction = product - (pixel + 0.5).to(product.dtype) + error
-    return Place(
+    return Position(
         pixel, fraction, (pixel < size) & ((pixel >= 0) | ((pixel == -1) & (fraction > 0)))
     )
 
 
-def _within_cell(location: Tensor, place: Place, size: int) -> Tensor:
+def _within_cell(location: Tensor, position: Position, size: int) -> Tensor:
     """Moves a sample on a grid line far enough that grid_sample's rounding can't cross it."""
     margin = min(2 * size * torch.finfo(location.dtype).eps, 0.25)
-    nudged = (place.pixel + (place.fraction.clamp(margin, 1 - margin) + 0.5)) / size
-    if size.bit_count() == 1:  # a power of two, with which nothing on the line is rounded
-        nudged = torch.where(place.fraction == 0, location, nudged)
+    nudged = (position.pixel + (position.fraction.clamp(margin, 1 - margin) + 0.5)) / size
+    if size.bit_count() == 1:  # With a power of two, a sample on a line is not rounded.
+        nudged = torch.where(position.fraction == 0, location, nudged)
     return torch.where(location == _FAR_OUT, location, nudged)
 
 
@@ -144,13 +144,13 @@ def _each_level(
         pixels = slice(start, start + height * width)
         image = _merge_heads(value[:, pixels].to(dtype)).transpose(1, 2)
         xy = _merge_heads(locations[:, :, :, number].to(dtype))
-        x, y = _place(xy[..., 0], width), _place(xy[..., 1], height)
+        x, y = _position(xy[..., 0], width), _position(xy[..., 1], height)
         inside = x.inside & y.inside
         yield _LevelSamples(
             number,
             pixels,
             image.unflatten(2, (height, width)),
-            # grid_sample spreads NaN and has a slope at exactly -1, so such samples go far out.
+            # grid_sample spreads NaN and has a gradient at exactly -1, so move these off the map.
             torch.where(inside[..., None], xy, _FAR_OUT),
             torch.where(inside, _merge_heads(weights[:, :, :, number].to(dtype)), 0.0),
             inside,

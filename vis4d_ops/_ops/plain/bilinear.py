@@ -6,21 +6,21 @@ import torch
 from torch import Tensor
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """Where samples lie along one axis of a map."""
 
-    pixel: Tensor  # the one at or before each sample
-    fraction: Tensor  # past that pixel
-    inside: Tensor  # after pixel -1 and before the map's size
+    pixel: Tensor  # the pixel at or before each sample
+    fraction: Tensor  # the distance from that pixel
+    inside: Tensor  # whether -1 < position < size
 
 
 class Tap(NamedTuple):
-    """One of the four pixels round each sample. All are (..., 1, samples)."""
+    """One of the four pixels around each sample. All fields are (..., 1, samples)."""
 
-    pixel: Tensor  # the zero after the map, if it is off the map
+    pixel: Tensor  # its flat index, or that of the appended zero if it is off the map
     weight: Tensor
-    slope_y: Tensor  # of the weight
-    slope_x: Tensor
+    dweight_dy: Tensor
+    dweight_dx: Tensor
 
     def gather(self, maps: Tensor) -> Tensor:
         return maps.gather(-1, self._indices(maps))
@@ -33,11 +33,11 @@ class Tap(NamedTuple):
 
 
 def flat_maps(maps: Tensor) -> Tensor:
-    """(..., channels, height, width) as taps index it: flat, and with a zero after each map."""
+    """Flattens each (height, width) map and appends a zero, which taps off the map read."""
     return torch.nn.functional.pad(maps.flatten(-2), (0, 1))
 
 
-def taps_of(y: Place, x: Place, height: int, width: int) -> list[Tap]:
+def taps_of(y: Position, x: Position, height: int, width: int) -> list[Tap]:
     inside = y.inside & x.inside
     rows = [(y.pixel, 1 - y.fraction, -1), (y.pixel + 1, y.fraction, 1)]
     columns = [(x.pixel, 1 - x.fraction, -1), (x.pixel + 1, x.fraction, 1)]

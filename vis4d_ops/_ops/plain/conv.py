@@ -1,6 +1,6 @@
 """Deformable convolution, one kernel point at a time. The caller has checked the inputs.
 
-It gathers, because zero offsets lie on grid lines and grid_sample would round them to either side.
+It uses gathers because zero offsets fall on grid lines, which grid_sample may round to either side.
 The backward pass is spelled out because it runs inside an operator, where autograd is off.
 """
 
@@ -11,12 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .bilinear import Place, Tap, flat_maps, taps_of
+from .bilinear import Position, Tap, flat_maps, taps_of
 from .precision import without_autocast, working_dtype
 
 
 class Geometry(NamedTuple):
-    """Each as (height, width)."""
+    """Each field is (height, width)."""
 
     stride: Sequence[int]
     padding: Sequence[int]
@@ -28,16 +28,16 @@ class _Point(NamedTuple):
 
     taps: list[Tap]
     inside: Tensor
-    mask: Tensor  # zero outside
+    mask: Tensor  # zero for samples off the map
 
 
-def _place(origin: Tensor, offset: Tensor, size: int) -> Place:
-    """As (B, offset groups, 1, out pixels)."""
+def _position(origin: Tensor, offset: Tensor, size: int) -> Position:
+    """Each field has shape (B, offset groups, 1, out pixels)."""
     inside = (offset > -1 - origin) & (offset < size - origin)
     offset = torch.where(inside, offset, 0.0)
     whole = offset.detach().floor()
     fields = origin + whole.long(), offset - whole, inside
-    return Place(*(field.flatten(2)[:, :, None] for field in fields))
+    return Position(*(field.flatten(2)[:, :, None] for field in fields))
 
 
 def _each_point(
@@ -53,8 +53,8 @@ def _each_point(
         )
     )
     for point, (down, across) in enumerate(itertools.product(*map(range, kernel))):
-        y = _place(rows[:, None] + down * geometry.dilation[0], offsets[:, :, point, 0], height)
-        x = _place(columns + across * geometry.dilation[1], offsets[:, :, point, 1], width)
+        y = _position(rows[:, None] + down * geometry.dilation[0], offsets[:, :, point, 0], height)
+        x = _position(columns + across * geometry.dilation[1], offsets[:, :, point, 1], width)
         inside = y.inside & x.inside
         scale = (
             torch.ones_like(y.fraction)
@@ -65,7 +65,7 @@ def _each_point(
 
 
 def _regroup(tensor: Tensor, groups: int) -> Tensor:
-    """(B, some groups, their channels, pixels) into so many groups."""
+    """Reshapes (B, old groups, channels per group, pixels) to have `groups` groups."""
     batch, before, channels, pixels = tensor.shape
     return tensor.reshape(batch, groups, before * channels // groups, pixels)
 
@@ -112,11 +112,11 @@ def forward(
     return output.to(input.dtype)
 
 
-def _through_places(point: _Point, values: list[Tensor], grad_samples: Tensor) -> Tensor:
+def _point_gradients(point: _Point, values: list[Tensor], grad_samples: Tensor) -> Tensor:
     """(B, offset groups, 3, out pixels): the gradients of dy, dx and the mask."""
     terms = [
         (value * grad_samples).sum(2, keepdim=True)
-        * torch.cat([point.mask * tap.slope_y, point.mask * tap.slope_x, tap.weight], 2)
+        * torch.cat([point.mask * tap.dweight_dy, point.mask * tap.dweight_dx, tap.weight], 2)
         for tap, value in zip(point.taps, values, strict=True)
     ]
     return torch.where(point.inside, torch.stack(terms).sum(0), 0.0)
@@ -132,35 +132,35 @@ def backward(
     grad_output: Tensor,
     wanted: Sequence[bool] = (True,) * 5,
 ) -> dict[str, Tensor]:
-    """The five tensors' gradients, or at least those wanted, by name. In the working precision."""
-    to_input, to_places, to_weight = wanted[0], wanted[1] or wanted[4], wanted[2]
+    """Returns at least the wanted gradients, by their input's name, in the working dtype."""
+    to_input, to_points, to_weight = wanted[0], wanted[1] or wanted[4], wanted[2]
     dtype = working_dtype(input, offset, weight, bias, mask)
     maps, weights = _arrange(input, offset, weight, dtype)
     grad = _regroup(grad_output.to(dtype).flatten(2)[:, None], weights.shape[0])
     grad_maps = torch.zeros_like(maps)
-    grad_places, grad_weights = [], []
+    grad_points, grad_weights = [], []
     with without_autocast(input.device):
         points = _each_point(input, offset.to(dtype), mask, weight.shape[2:], geometry)
         for number, point in enumerate(points):
-            values = _tap_values(point, maps) if to_places or to_weight else []
-            if to_input or to_places:
+            values = _tap_values(point, maps) if to_points or to_weight else []
+            if to_input or to_points:
                 grad_samples = _regroup(weights[..., number].mT @ grad, maps.shape[1])
             if to_input:
                 for tap in point.taps:
-                    share = point.mask * tap.weight * grad_samples
-                    grad_maps = tap.scatter_add(grad_maps, share)
-            if to_places:
-                grad_places.append(_through_places(point, values, grad_samples))
+                    contribution = point.mask * tap.weight * grad_samples
+                    grad_maps = tap.scatter_add(grad_maps, contribution)
+            if to_points:
+                grad_points.append(_point_gradients(point, values, grad_samples))
             if to_weight:
                 grad_weights.append((grad @ _samples(point, values, weights.shape[0]).mT).sum(0))
     gradients = {
         "input": grad_maps[..., :-1].reshape(input.shape),
         "bias": grad.sum((0, 3)).flatten(),
     }
-    if to_places:
-        places = torch.stack(grad_places, 2)
-        gradients["offset"] = places[:, :, :, :2].reshape(offset.shape)
-        gradients["mask"] = places[:, :, :, 2].flatten(1, 2).unflatten(2, offset.shape[2:])
+    if to_points:
+        stacked = torch.stack(grad_points, 2)
+        gradients["offset"] = stacked[:, :, :, :2].reshape(offset.shape)
+        gradients["mask"] = stacked[:, :, :, 2].flatten(1, 2).unflatten(2, offset.shape[2:])
     if to_weight:
         gradients["weight"] = torch.stack(grad_weights, 3).reshape(weight.shape)
     return gradients

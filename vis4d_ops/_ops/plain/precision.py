@@ -1,4 +1,4 @@
-"""The plain paths compute as the kernels do: in float32, or in float64 if an input is."""
+"""Like the kernels, the fallbacks compute in float32, or in float64 if any input is float64."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
