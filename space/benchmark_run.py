@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import vis4d_ops
+from vis4d_ops._cli.bench.wording import Report
 
 DEADLINE_SECONDS = 120
-Report = dict[str, Any]
 
 _COMMAND = (sys.executable, "-m", "vis4d_ops", "bench", "--seconds", "0.3")
 _PROGRESS_LINE = re.compile(r"\] (\d+)/(\d+) (.*)")
@@ -29,9 +29,9 @@ def _kill_group(leader: int) -> None:
 
 
 class Run:
-    """Has a thread of its own, so that it ends on time whether or not anybody is still watching.
+    """Runs in its own thread, so that it meets the deadline even if every visitor has left.
 
-    Each workload is one command, because a command that is killed writes no results.
+    Each workload is a separate command, because a killed command writes no results.
     """
 
     def __init__(
@@ -84,8 +84,8 @@ class Run:
             deadline.start()
             for last_line in process.stderr or ():
                 if match := _PROGRESS_LINE.search(last_line):
-                    share = int(match[1]) / (int(match[2]) + 1)
-                    self.fraction, self.step = (index + share) / len(self._workloads), match[3]
+                    done = int(match[1]) / (int(match[2]) + 1)
+                    self.fraction, self.step = (index + done) / len(self._workloads), match[3]
             process.wait()
             deadline.cancel()
             _kill_group(process.pid)

@@ -27,7 +27,7 @@ class _Row:
         self.numeric = [k for k, cell in enumerate(cells) if NUMBER.fullmatch(cell)]
         self.is_comment = bool(_COMMENT.match(self.filled[0]))
         self.has_columns = len(self.filled) >= 6 and (delimiter != " " or " " in "".join(cells))
-        # numpy.savetxt writes a header as it was typed, so its names may be words of one cell.
+        # numpy.savetxt writes a header as it was typed, so all its names may be in one cell.
         self.names = cells if self.has_columns else _WORD_AND_UNIT.findall(self.text)
 
     def meanings(self) -> list[str]:
@@ -54,7 +54,7 @@ def _read_rows(data: bytes, encoding: str) -> tuple[list[_Row], str]:
     try:
         # Bytes of a legacy code page pass through undecoded, and so return intact in the download.
         text = data.decode(encoding, "surrogateescape")
-        # Decimal commas and titles mislead csv.Sniffer, so take what yields most rows of numbers.
+        # Decimal commas and titles mislead csv.Sniffer, so count rows of numbers per delimiter.
         sample = text[:20_000].replace('"', "").splitlines()
         delimiter = max(",;\t| ", key=lambda d: sum(_numbers_in(s.split(d)) >= 5 for s in sample))
         lines = io.StringIO(text, newline="")
@@ -71,7 +71,7 @@ def _read_rows(data: bytes, encoding: str) -> tuple[list[_Row], str]:
 
 
 def _split(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
-    """The header, if there is one, and the boxes. Other lines are left out where that is safe."""
+    """Returns the header, if any, and the boxes. Skips other lines only if they can't be either."""
     for row in rows:
         if row.is_comment and _numbers_in(row.names) >= 6:
             raise row.error("this may be a comment or a box. Delete the line, or remove its #.")
@@ -86,24 +86,24 @@ def _split(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
     rest = [row for row in rows if header is None or row.cells != header.cells]
     boxes = [row for row in rest if row.line >= top.line and not row.is_comment]
     for row in (row for row in rest if row.is_comment or row.line < top.line):
-        is_rival = header is None or sorted(row.meanings()) == sorted(header.meanings())
-        if (is_rival or first.line < row.line < boxes[-1].line) and row.may_be_header():
+        competes = header is None or sorted(row.meanings()) == sorted(header.meanings())
+        if (competes or first.line < row.line < boxes[-1].line) and row.may_be_header():
             raise row.error(f"this may be a misplaced or a second header. {_NAME_THEM}")
     return header, boxes
 
 
-def _fits(row: _Row, model: list[str]) -> bool:
-    """A cell too many or too few shifts the others into the wrong columns, unless it is empty."""
-    return not "".join(row.cells[len(model) :] + model[len(row.cells) :]).strip()
+def _fits(row: _Row, template: list[str]) -> bool:
+    """An extra or missing cell may shift the columns, so only empty final cells may differ."""
+    return not "".join(row.cells[len(template) :] + template[len(row.cells) :]).strip()
 
 
 def _find_columns(header: _Row | None, rows: list[_Row]) -> tuple[list[int], list[str]]:
-    """Where the six numbers are, and the cells that each row must match in number."""
+    """The indices of the six columns, and a template row that gives the number of cells."""
     if header is None:
-        model = max(rows, key=lambda row: len(row.numeric))
-        if len(model.numeric) != len(COLUMNS):
-            raise model.error(f"without a header, give just six numbers: {_EXPECTED}.")
-        return model.numeric, model.cells
+        template = max(rows, key=lambda row: len(row.numeric))
+        if len(template.numeric) != len(COLUMNS):
+            raise template.error(f"without a header, give just six numbers: {_EXPECTED}.")
+        return template.numeric, template.cells
     meanings = header.meanings()
     for column in COLUMNS:
         if meanings.count(column) != 1:
@@ -115,11 +115,13 @@ def _find_columns(header: _Row | None, rows: list[_Row]) -> tuple[list[int], lis
 
 
 def _read_numbers(
-    rows: list[_Row], columns: list[int], model: list[str], delimiter: str
+    rows: list[_Row], columns: list[int], template: list[str], delimiter: str
 ) -> list[float]:
     for row in rows:
-        if not _fits(row, model):
-            raise row.error(f"expected {len(model)} cells, got {len(row.cells)}. Fix or delete it.")
+        if not _fits(row, template):
+            raise row.error(
+                f"expected {len(template)} cells, got {len(row.cells)}. Fix or delete it."
+            )
         for name, k in zip(COLUMNS, columns, strict=True):
             if k not in row.numeric:
                 raise row.error(f"{name} must be a number like 1234.5, got “{row.cells[k]:.40}”.")
@@ -140,8 +142,8 @@ def parse(data: bytes) -> Table:
     header, boxes = _split(rows)
     if len(boxes) > MAX_BOXES:
         raise boxes[MAX_BOXES].error(_PAST_LIMIT)
-    columns, model = _find_columns(header, boxes)
-    values = np.reshape(_read_numbers(boxes, columns, model, delimiter), (-1, len(COLUMNS)))
+    columns, template = _find_columns(header, boxes)
+    values = np.reshape(_read_numbers(boxes, columns, template, delimiter), (-1, len(COLUMNS)))
     if fault := first_fault(values):
         raise boxes[fault[0]].error(fault[1])
     certain, possible = summary_rows(values)
@@ -149,7 +151,7 @@ def parse(data: bytes) -> Table:
         if is_summary or _SUMMARY_LABEL.fullmatch(row.filled[0].rstrip(":")):
             fix = "Delete it, or upload a .npy if it is a box."
             raise row.error(f"this looks like a total or an average of other rows. {fix}")
-    sources = ", ".join(model[k].strip()[:40] if header else str(k + 1) for k in columns)
+    sources = ", ".join(template[k].strip()[:40] if header else str(k + 1) for k in columns)
     reading = f"Read columns {sources} as {', '.join(COLUMNS)}."
     if skipped := len(rows) - len(boxes) - bool(header):
         reading += f" Lines left out as titles or comments: {skipped:,}."

@@ -1,4 +1,4 @@
-"""Reads the visitor's file, by what is in it rather than by its name."""
+"""Reads the visitor's file, and tells its format from its content, not its name."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +30,7 @@ class _Array(Detections):
 
 def _read_array(path: Path) -> Detections:
     try:
-        # Mapped, so that nothing is allocated for the shape that the header claims.
+        # Map the file, so that a huge shape in its header allocates no memory.
         with np.errstate(over="raise"):
             mapped = np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, TypeError, ArithmeticError, EOFError, SyntaxError, TokenError):

@@ -64,7 +64,7 @@ class Pair:
         return placed[:, ORDERS[self.order]].float()
 
     def drawn_corners(self) -> NDArray[np.float64]:
-        """The same corners, rounding and all, in the sliders' units and the usual order."""
+        """The rounded corners that the kernel gets, in the sliders' units and the usual order."""
         place = PLACEMENTS[self.placement]
         placed = self.kernel_corners().double().numpy()[:, np.argsort(ORDERS[self.order])]
         return np.asarray((placed - place.offset) / place.metres_per_unit)

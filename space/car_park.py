@@ -29,7 +29,7 @@ def generate(cars: int, seed: int) -> Detections:
     noise = rng.normal(size=(len(poorness), 5)) * _NOISE * poorness
     guesses = np.hstack([truth.repeat(GUESSES_PER_CAR, axis=0) + noise, 1 - 0.7 * poorness])
 
-    # As a CSV, so that its download is a sample of what may be uploaded.
+    # The scene goes through a CSV, so that its download is an example of a valid upload.
     file = io.BytesIO()
     np.savetxt(file, guesses, fmt="%.3f", delimiter=",", header=",".join(COLUMNS), comments="")
     reading = f"A generated car park: {cars:,} cars, each detected {GUESSES_PER_CAR} times."

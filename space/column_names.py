@@ -13,7 +13,7 @@ _NAMES = {
 _COLUMN_OF = {name: column for column, names in _NAMES.items() for name in names.split()}
 # Radians are left out on purpose: such a column must not pass for one of degrees.
 _DECORATION = re.compile(r"(?<=[a-z])[^a-z]+(px|pixels|[cm]?m|deg|degrees)[^a-z]*$|[^a-z0-9]")
-# Any language names coordinates in pairs, such as "mx my", "x1,y1" or "xywh".
+# In any language, coordinates are named in pairs, such as "mx my", "x1,y1" or "xywh".
 _PAIR = re.compile(r"\b(\w{0,9})x(\w{0,9})\W*\1y\2")
 
 
@@ -23,5 +23,5 @@ def meaning(name: str) -> str:
 
 
 def has_a_name(text: str) -> bool:
-    words = set(re.findall(r"[a-z0-9]+", text.lower())) - {"a"}  # It is the article, in prose.
+    words = set(re.findall(r"[a-z0-9]+", text.lower())) - {"a"}  # In prose, "a" is no column.
     return bool(words & _COLUMN_OF.keys() or _PAIR.search(text.lower()))

@@ -38,5 +38,5 @@ class Table(Detections):
 
 
 def _as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a cell. Numbers stay as they are."""
+    """Adds an apostrophe wherever a spreadsheet would see a formula. Numbers stay as they are."""
     return cell if NUMBER.fullmatch(cell) else _FORMULA_START.sub("'", cell)

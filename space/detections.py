@@ -21,19 +21,19 @@ class Detections(ABC):
     values: NDArray[np.float64]
     """(N, 6), in the order of COLUMNS."""
     reading: str
-    """How the source was understood."""
+    """A sentence for the visitor on how the source was read."""
 
     @abstractmethod
     def describe(self, index: int) -> str:
-        """Where a box is in its source, and what else the source says of it."""
+        """A box's line or row in its source, and any other cells that it has there."""
 
     @abstractmethod
     def save(self, indices: NDArray[np.int64], folder: Path) -> Path:
-        """Writes these boxes in the form in which they came."""
+        """Writes these boxes in the format of their source."""
 
 
 def first_fault(values: NDArray[np.float64]) -> tuple[int, str] | None:
-    """The index of the first row that is no box, and why."""
+    """The index of the first row that is not a valid box, and the reason."""
     out_of_range = ~(np.abs(values) <= _LARGEST)
     negative_size = (values < 0) & np.isin(COLUMNS, ["w", "h"])
     for row, column in np.argwhere(out_of_range | negative_size)[:1]:
@@ -43,7 +43,10 @@ def first_fault(values: NDArray[np.float64]) -> tuple[int, str] | None:
 
 
 def summary_rows(values: NDArray[np.float64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Which rows certainly, and which possibly, total or average those above, or all others."""
+    """Finds rows that total or average the rows above, or all other rows.
+
+    Returns one mask of the rows that certainly do, and one of those that may.
+    """
     # A spreadsheet rounds what it saves, and the errors add up in a total.
     rounding = np.select([values.round(k) == values for k in range(2)], [0.5, 0.05], 0.01)
     above, index = values.cumsum(axis=0) - values, np.arange(len(values))

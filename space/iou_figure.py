@@ -1,4 +1,4 @@
-"""The picture of two 3D boxes and what they share."""
+"""The picture of two 3D boxes and their intersection."""
 
 import numpy as np
 import plotly.graph_objects as go
@@ -37,7 +37,7 @@ def draw(corners: solids.Points, shared: ConvexHull | None, unit: str) -> go.Fig
             _faces(shared, name=name, legendgroup=name, showlegend=True, color=GREEN),
             _lines(solids.edges(shared), legendgroup=name, showlegend=False, line=line),
         ]
-    # The axes grow in whole steps, so that the room holds still while a box moves in it.
+    # The axes grow in whole steps, so that the view doesn't rescale while a box moves.
     reach = np.maximum(np.ceil(np.abs(corners).max(axis=(0, 1))), _LEAST_REACH)
     axes = {
         f"{name}axis": {

@@ -12,7 +12,7 @@ from box_pairs import ORDERS, PLACEMENTS, PRESETS, Box, Pair
 
 import vis4d_ops
 
-# Least, greatest and step, in the order of Box's fields.
+# Each slider's minimum, maximum and step, in the order of Box's fields.
 SLIDERS = {
     **dict.fromkeys(["x", "y", "z"], (-3, 3, 0.01)),
     **dict.fromkeys(["length", "width", "height"], (0.01, 5, 0.01)),

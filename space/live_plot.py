@@ -10,7 +10,7 @@ from urllib.parse import quote
 import gradio as gr
 import plotly.graph_objects as go
 
-# These read on a light page and on a dark one.
+# These colours are legible on both a light and a dark page.
 BLUE, ORANGE, GREEN, GREY, GRID = "#3b82f6", "#f97316", "#10b981", "#94a3b8", "rgba(128,128,128,.2)"
 
 _LIBRARY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))

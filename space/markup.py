@@ -1,4 +1,4 @@
-"""The page's bits of HTML. Whatever text goes into them stays text."""
+"""The page's HTML fragments. All text that goes into them is escaped."""
 
 import html
 

@@ -8,18 +8,18 @@ from live_plot import BLUE, GRID, ORANGE
 from numpy.typing import NDArray
 
 MAX_DRAWN = 2_000
-_ROUND_TRIP = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1], [np.nan, np.nan]]) / 2
+_UNIT_OUTLINE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1], [np.nan, np.nan]]) / 2
 
 
 def outlines(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(N, 6, 2): each box's closed path, and a gap."""
+    """(N, 6, 2): each box's closed outline, and a NaN that ends the line."""
     cos, sin = np.cos(np.radians(values[:, 4])), np.sin(np.radians(values[:, 4]))
     axes = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1) * values[:, 2:4, None]
-    return np.asarray(values[:, None, :2] + _ROUND_TRIP @ axes)
+    return np.asarray(values[:, None, :2] + _UNIT_OUTLINE @ axes)
 
 
 def _drawn(values: NDArray[np.float64]) -> NDArray[np.intp]:
-    """A whole patch in the middle. A sample would hide the boxes that suppress the others."""
+    """The boxes nearest the middle. A random sample would omit boxes that suppress others."""
     centers = values[:, :2]
     middle = centers[np.abs(centers - np.median(centers, axis=0)).max(axis=1).argmin()]
     return np.argsort(np.abs(centers - middle).max(axis=1), kind="stable")[:MAX_DRAWN]
@@ -67,7 +67,7 @@ def draw(detections: Detections, keep: NDArray[np.int64]) -> go.Figure:
         "showlegend": False,
         "hovermode": "closest",
         "margin": {"l": 30, "r": 4, "t": 28, "b": 24},
-        # The zoom outlasts a new threshold, but not new boxes.
+        # The zoom is kept when the threshold changes, and reset when the boxes change.
         "uirevision": str(hash(values.tobytes())),
     }
     return go.Figure(traces, layout)

@@ -30,7 +30,7 @@ along, and all boxes compete, whatever their label.
 
 @lru_cache(maxsize=4)
 def _load(upload: str | None, scene: str, seed: int) -> Detections:
-    """Gradio names an upload's folder after its content, so a path is a sound key."""
+    """Gradio names an upload's folder after its content, so the path is a safe cache key."""
     if upload is None:
         return car_park.generate(_SCENES[scene], seed)
     try:

@@ -1,4 +1,4 @@
-"""The solid that two boxes share, by SciPy in float64: for drawing, and as a second opinion."""
+"""The intersection of two boxes by SciPy in float64, to draw it and to check our kernel."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,13 +7,13 @@ from scipy.spatial import ConvexHull, HalfspaceIntersection
 
 Points = NDArray[np.float64]
 
-# In the sliders' units. Anything thinner is the rounding of two faces that touch.
+# In the sliders' units. A thinner intersection is only rounding between faces that touch.
 _LEAST_RADIUS = 1e-6
 _COSINE_OF_FLAT = np.cos(np.radians(1))
 
 
 def intersection(first: Points, second: Points) -> ConvexHull | None:
-    """What the hulls of two sets of points share, or None if that has no volume."""
+    """The intersection of two point sets' convex hulls, or None if it has no volume."""
     planes = np.vstack([ConvexHull(first).equations, ConvexHull(second).equations])
     normals, offsets = planes[:, :3], planes[:, 3]
     # Qhull needs a point well inside: the centre of the largest ball that fits.
