@@ -22,7 +22,7 @@ def rows(report, index=0):
     return {row["contender"]: row for row in report["results"][index]["contenders"]}
 
 
-class WorkerHere(WorkerProcess):
+class InProcessWorker(WorkerProcess):
     def __init__(self):
         super().__init__()
         self.worker = Worker()
@@ -34,16 +34,14 @@ class WorkerHere(WorkerProcess):
         return json.loads(self.worker.reply(request))
 
 
-def keep_in_process(monkeypatch, but_for=0, peers=("torchvision", "vis4d_cuda_ops")):
-    """Saves each worker's import of torch, but for the first so many and those of --peer-python.
+def keep_in_process(monkeypatch, peers=("torchvision", "vis4d_cuda_ops")):
+    """Runs the workers in this process to save their imports, except those of --peer-python.
 
     The workers set this process's thread count, which the fixture `set_threads` puts back.
     """
-    started = []
 
     def start(python):
-        started.append(python)
-        return WorkerProcess(python) if python or len(started) <= but_for else WorkerHere()
+        return WorkerProcess(python) if python else InProcessWorker()
 
     monkeypatch.setattr(workers, "WorkerProcess", start)
     # Other tests leave a stand-in for mmcv's kernels among this process's modules.

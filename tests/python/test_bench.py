@@ -24,7 +24,7 @@ from vis4d_ops._cli.bench import (
 )
 from vis4d_ops._cli.bench.file_workloads import read_workloads
 from vis4d_ops._cli.bench.remote import box_contenders, measure, plain_boxes
-from vis4d_ops._cli.bench.remote.contenders import UPRIGHT_NMS, Contender
+from vis4d_ops._cli.bench.remote.contenders import MMCV, TORCHVISION, UPRIGHT_NMS, Contender
 from vis4d_ops._cli.bench.remote.worker import Worker, forbid_tf32
 from vis4d_ops._cli.errors import UsageError
 from vis4d_ops._cli.main import main
@@ -42,6 +42,18 @@ def in_process(monkeypatch, set_threads):
     keep_in_process(monkeypatch)
 
 
+@pytest.fixture
+def small_workloads(monkeypatch):
+    """The attention's output is still large enough to show in the peak memory."""
+    nms = partial(box_workloads._clusters, 100)
+    attention = partial(workloads._attention, [(5, 7)], 1, 1000, False)
+    small = [
+        cases.Workload("nms", "nms_rotated", "", nms),
+        cases.Workload("attention", "ms_deform_attn", "", attention),
+    ]
+    monkeypatch.setattr(command, "WORKLOADS", small)
+
+
 def test_info(capsys):
     assert main(["info"]) == 0
     text = capsys.readouterr().out
@@ -49,12 +61,16 @@ def test_info(capsys):
         assert fact in text
 
 
-def test_a_run_is_checked_timed_stored_and_shown_again(capsys, tmp_path):
+@pytest.mark.usefixtures("small_workloads")
+def test_a_run_is_checked_timed_stored_and_shown_again(capsys, tmp_path, monkeypatch):
+    """In real worker processes, without the peers that take seconds to import."""
+    slow = (TORCHVISION, UPRIGHT_NMS, MMCV)
+    monkeypatch.setattr(workers, "PEERS", [name for name in workers.PEERS if name not in slow])
     stored = tmp_path / "results.json"
     options = ["--threads", 1, "--dtype", "float64", "--json", stored]
-    status, table, progress = bench(capsys, "nms-2k", "attention-decoder", *options)
+    status, table, progress = bench(capsys, "nms", "attention", *options)
     assert status == 0
-    assert "attention-decoder: grid_sample" in progress
+    assert "attention: grid_sample" in progress
     report = json.loads(stored.read_text())
     assert (report["format_version"], report["environment"]["threads"]) == (1, 1)
     assert {"vis4d-ops", "grid_sample", "plain PyTorch"} <= rows(report, 1).keys()
@@ -168,7 +184,8 @@ def test_a_wrong_result_of_ours_gets_no_time_and_fails_the_run(capsys, tmp_path,
     assert (status, ours["check"]["wrong"], ours["seconds"]) == (1, 1, None)
 
 
-def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path, in_process):
+@pytest.mark.usefixtures("in_process", "small_workloads")
+def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path):
     python = python_with_peer(
         tmp_path,
         "print('noise')\n"
@@ -177,7 +194,7 @@ def test_a_peer_in_another_environment_may_be_wrong_or_crash(capsys, tmp_path, i
     )
     np.save(tmp_path / "a.npy", rectangles(1).numpy())
     status, text, _ = bench(
-        capsys, "nms-2k", "--boxes", tmp_path / "a.npy", "--peer-python", python, "--json"
+        capsys, "nms", "--boxes", tmp_path / "a.npy", "--peer-python", python, "--json"
     )
     crashed, wrong = (rows(json.loads(text), index)["vis4d_cuda_ops"] for index in (0, 1))
     assert status == 0
@@ -266,7 +283,7 @@ def test_flat_boxes_and_needles_are_not_judged_wrong():
         )
 
 
-def test_judges_notice_one_wrong_entry():
+def test_the_checks_notice_one_wrong_entry():
     inputs = attention_inputs()
     case = cases.attention_case(*inputs[:2], *inputs[3:])
     output = vis4d_cuda_ops.ms_deform_attn_forward(*inputs[:5], 1)
@@ -283,11 +300,19 @@ def test_judges_notice_one_wrong_entry():
     assert [cases.nms_case([call]).judge([k]).wrong for k in (keep, keep[:-1])] == [0, 1]
 
 
-def test_a_whole_model_from_a_checkpoint_and_a_photo(capsys, monkeypatch, tmp_path, set_threads):
+def test_a_whole_model_from_a_checkpoint_and_a_photo(capsys, monkeypatch, tmp_path, in_process):
     small_detector("DeformableDetr").save_pretrained(tmp_path)
     detector = models._DETECTORS[0]._replace(checkpoint=str(tmp_path), size=(64, 96))
     monkeypatch.setattr(models, "_DETECTORS", [detector])
-    keep_in_process(monkeypatch, but_for=1)  # ours, whose accelerate() would outlast the test
+
+    def run_and_undo(worker, real=Worker.run, **arguments):
+        """Here all contenders share a process, and accelerate() must affect only vis4d-ops."""
+        try:
+            return real(worker, **arguments)
+        finally:
+            vis4d_ops.accelerate().undo()
+
+    monkeypatch.setattr(Worker, "run", run_and_undo)
     photo = tmp_path / "grey.png"
     pytest.importorskip("PIL.Image").linear_gradient("L").save(photo)
     options = ["--operator", "accelerate", "--pretrained", "--json", "-", "--image"]

@@ -15,6 +15,13 @@ boxes = torch.tensor([[0, 0, 4, 2, 0.], [0, 0, 4, 1, 180]])
 print(box_iou_rotated(boxes, boxes)[0, 1].item(), nms_rotated(boxes, boxes[:, 3], 0.4).tolist())
 print(sys.modules["vis4d_ops._native"].__file__)
 print(sorted({"torch._dynamo", "sympy", "setuptools", "argparse"} & set(sys.modules) - before))
+
+import runpy
+sys.argv[1:] = ["vendor", sys.path[0]]
+try:
+    runpy.run_module("vis4d_ops", run_name="__main__")
+except SystemExit as stop:
+    print(stop.code)
 """
 
 
@@ -41,11 +48,20 @@ def app(tmp_path):
     return tmp_path / "my app"
 
 
-def test_a_copy_answers_the_imports_and_loads_nothing_slow(app):
+@pytest.fixture(scope="module")
+def app_run(tmp_path_factory):
+    """One process uses a copy, and then has it try to copy itself over itself."""
+    app = tmp_path_factory.mktemp("run") / "my app"
+    assert vendor(app) == 0
     (app / "vis4d_cuda_ops.py").write_text("raise ImportError('a stand-in')")
-    run = run_app(app)
+    (app / "vis4d_ops/py.typed").unlink()  # It stands for a file that a later release adds.
+    return app, run_app(app)
+
+
+def test_a_copy_answers_the_imports_and_loads_nothing_slow(app_run):
+    app, run = app_run
     assert run.returncode == 0, run.stderr
-    result, module, slow_imports = run.stdout.splitlines()
+    result, module, slow_imports, _ = run.stdout.splitlines()
     assert (result, Path(module).parent, slow_imports) == ("0.5 [0]", app / "vis4d_ops", "[]")
 
 
@@ -121,8 +137,7 @@ def test_a_failure_halfway_leaves_the_earlier_copy(app, monkeypatch, failing):
     assert contents(app) == before
 
 
-def test_a_copy_refuses_to_copy_itself_over_itself(app):
-    (app / "vis4d_ops/py.typed").unlink()  # It stands for a file that a later release adds.
-    run = run_python("-m", "vis4d_ops", "vendor", ".", cwd=app)
-    assert run.returncode == 2
+def test_a_copy_refuses_to_copy_itself_over_itself(app_run):
+    _, run = app_run
+    assert run.stdout.splitlines()[-1] == "2"
     assert "Run it from another folder" in run.stderr
