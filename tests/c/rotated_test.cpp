@@ -177,8 +177,8 @@ TEST(RotatedNms, ThreadsKeepTheSameWhenTheLookaheadRunsOutOfRoom) {
     Tensor<float> scores({count});
     for (int64_t box = 0; box < count; box++) {
         scores[box] = static_cast<float>(-box);
-        // Very thin boxes. The first lie side by side, which takes many pairs and drops none, so the
-        // lookahead is allowed many. The rest cross. The long ones meet every leaf.
+        // Very thin boxes. The first lie side by side, which takes many pairs and drops none, so
+        // the lookahead is allowed many. The rest cross. The long ones meet every leaf.
         boxes[5 * box + 2] = box % 200 == 199 ? 900 : 30;
         boxes[5 * box + 3] = 1e-5;
         if (box < 3000) {

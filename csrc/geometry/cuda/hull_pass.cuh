@@ -1,7 +1,7 @@
 // Pairs that need the general hull code get a kernel of their own, so that the kernel for common
 // pairs doesn't pay for that code's registers and memory. A `Job` has:
 //   first, second, mode                two BoxSets, and what is measured
-//   ALIGNED                            whether row i is paired with column i alone
+//   is_aligned()                       whether row i is paired with column i alone
 //   row_box(row), column_box(column)   the indices of their boxes in the sets
 //   wants(row, column)                 whether to measure a pair whose bounds intersect
 //   handle(row, column, overlap)       uses a pair's Overlap
@@ -46,7 +46,7 @@ struct Deferred {
 /// A block is one warp. Its threads look for pairs together, but run the hull code one at a time.
 template <typename BoxType, typename Job>
 __global__ void __launch_bounds__(WARP) visit_hulls(Job job, Deferred deferred) {
-    const auto columns = static_cast<int64_t>(Job::ALIGNED ? 1 : *deferred.columns.count);
+    const auto columns = static_cast<int64_t>(Job::is_aligned() ? 1 : *deferred.columns.count);
     const int64_t candidates = static_cast<int64_t>(*deferred.rows.count) * columns;
     // Adjacent candidates go to different blocks, so that even a few spread over the GPU.
     for (const int64_t start : Steps{blockIdx.x, int64_t{WARP} * gridDim.x, candidates}) {
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(WARP) visit_hulls(Job job, Deferred deferred) 
         bool needed = false;
         if (candidate < candidates) {
             row = static_cast<int64_t>(deferred.rows.items[candidate / columns]);
-            column = Job::ALIGNED
+            column = Job::is_aligned()
                          ? row
                          : static_cast<int64_t>(deferred.columns.items[candidate % columns]);
             const int64_t a = job.row_box(row);

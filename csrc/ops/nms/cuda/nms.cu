@@ -11,7 +11,9 @@ namespace {
 
 /// A job whose columns are a chunk. Its rows are the kept boxes, or with `within` the same chunk.
 template <typename BoxType> struct Suppression {
-    static constexpr bool ALIGNED = false;
+    static __device__ bool is_aligned() {
+        return false;
+    }
     BoxSet<BoxType> first, second;
     v4d_overlap_mode mode;
     v4d_view labels;

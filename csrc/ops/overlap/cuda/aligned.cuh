@@ -7,7 +7,9 @@
 namespace {
 
 template <typename BoxType> struct Aligned {
-    static constexpr bool ALIGNED = true;
+    static __device__ bool is_aligned() {
+        return true;
+    }
     using Gradients = double[2][BoxType::NUMBERS];
 
     BoxSet<BoxType> first, second;

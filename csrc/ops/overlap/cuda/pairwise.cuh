@@ -8,7 +8,9 @@
 namespace {
 
 template <typename BoxType> struct Matrix {
-    static constexpr bool ALIGNED = false;
+    static __device__ bool is_aligned() {
+        return false;
+    }
     BoxSet<BoxType> first, second;
     v4d_overlap_mode mode;
     int64_t columns;
