@@ -35,22 +35,22 @@ _ATTENTION_NAMES = {"sampling_locations": "sampling_loc", "attention_weights": "
 
 def iou_box3d(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
     """The shared volume and the IoU of every pair: (N, 8, 3) and (M, 8, 3) give two (N, M)."""
-    boxes = _trim(boxes1, 8, 3), _trim(boxes2, 8, 3)
+    boxes1, boxes2 = _trim(boxes1, (8, 3)), _trim(boxes2, (8, 3))
     try:
-        volume, iou = call(box_volume_iou_3d, *boxes)
+        volume, iou = call(box_volume_iou_3d, boxes1, boxes2)
     except RuntimeError:
-        refuse_as("iou_box3d", box_volume_iou_3d, boxes)
+        refuse_as("iou_box3d", box_volume_iou_3d, (boxes1, boxes2))
         raise
     return volume, iou
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """The IoU of every pair of (cx, cy, w, h, degrees): (N, 5) and (M, 5) give (N, M)."""
-    boxes = _trim(boxes1, 5), _trim(boxes2, 5)
+    boxes1, boxes2 = _trim(boxes1, (5,)), _trim(boxes2, (5,))
     try:
-        iou: Tensor = call(box_iou_rotated_detached, *boxes)
+        iou: Tensor = call(box_iou_rotated_detached, boxes1, boxes2)
     except RuntimeError:
-        refuse_as("box_iou_rotated", box_iou_rotated_detached, boxes)
+        refuse_as("box_iou_rotated", box_iou_rotated_detached, (boxes1, boxes2))
         raise
     return iou
 
@@ -59,7 +59,7 @@ def nms_rotated(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The int64 indices of the rotated boxes to keep, by falling score."""
     if shape_of(scores)[1:] == (1,):
         scores = scores[:, 0]
-    inputs = _trim(dets, 5), scores, iou_threshold
+    inputs = _trim(dets, (5,)), scores, iou_threshold
     try:
         return vis4d_ops.nms_rotated(*inputs)
     except RuntimeError:
@@ -107,8 +107,8 @@ def ms_deform_attn_backward(
     return [gradients[0], gradients[1], gradients[2]]  # FX can't iterate over a result.
 
 
-def _trim(boxes: Tensor, *box_shape: int) -> Tensor:
-    """Drops extra trailing columns, and reads (0,) as no boxes. The operator judges the rest."""
+def _trim(boxes: Tensor, box_shape: tuple[int, ...]) -> Tensor:
+    """Drops extra trailing columns, and reads (0,) as no boxes. The operator checks the rest."""
     shape = shape_of(boxes)
     if len(shape) == 1 and shape[0] == 0:
         return boxes.reshape(0, *box_shape)

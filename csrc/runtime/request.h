@@ -10,9 +10,9 @@ typedef union v4d_value {
     const DLTensor *tensor; ///< NULL if it is left out
 } v4d_value;
 
-/// Sets `*tensor` to a new output that has the dtype, shape and strides of `outline`, and lasts
-/// until the request ends. `position` is its place among the operator's outputs. Returns false if
-/// there is no memory.
+/// Sets `*tensor` to a new output that has the dtype, shape and strides of `outline`, overlaps no
+/// other tensor, and lasts until the request ends. `position` is its place among the operator's
+/// outputs. Returns false if there is no memory.
 typedef bool v4d_new_output(struct v4d_request *request, int position, const DLTensor *outline,
                             const DLTensor **tensor);
 

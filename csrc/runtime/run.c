@@ -48,8 +48,7 @@ static bool make_output(v4d_request *request, int position) {
         lay_out(&outline, wanted && output->any_strides && is_channels_last(like));
         if (request->new_output(request, position, &outline, &tensor)) {
             request->values[slot].tensor = wanted ? tensor : NULL;
-            return !wanted || (v4d_check_tensor(request, slot) && v4d_view_tensor(request, slot) &&
-                               v4d_check_overlaps(request, slot));
+            return !wanted || (v4d_check_tensor(request, slot) && v4d_view_tensor(request, slot));
         }
     }
     return v4d_fail(&request->call, V4D_OUT_OF_MEMORY, "out of memory: no room for %s of shape %s",

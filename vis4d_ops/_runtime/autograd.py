@@ -6,58 +6,77 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .descriptions import DESCRIPTIONS, Description, Values
+from .descriptions import DESCRIPTIONS, Description
 
 Gradients = tuple[Tensor | None, ...]
 
 
-def _save(ctx: Any, values: Values) -> None:
-    tensors = {slot: value for slot, value in values.items() if isinstance(value, Tensor)}
-    ctx.save_for_backward(*tensors.values())
-    ctx.tensor_slots, ctx.settings = list(tensors), values | dict.fromkeys(tensors)
+def _save(ctx: Any, values: Sequence[Any], tensors: Sequence[int]) -> None:
+    """`tensors` are the positions of the values that are tensors or None."""
+    ctx.save_for_backward(*[values[position] for position in tensors])
+    ctx.settings = list(values)
+    for position in tensors:
+        ctx.settings[position] = None
 
 
-def _saved(ctx: Any) -> Values:
-    settings: Values = ctx.settings
-    return settings | dict(zip(ctx.tensor_slots, ctx.saved_tensors, strict=True))
+def _saved(ctx: Any, tensors: Sequence[int]) -> list[Any]:
+    values = list(ctx.settings)
+    for position, tensor in zip(tensors, ctx.saved_tensors, strict=True):
+        values[position] = tensor
+    return values
+
+
+def _tensor_positions(description: Description, slots: Sequence[int]) -> list[int]:
+    return [k for k, slot in enumerate(slots) if description.arguments[slot].kind == "tensor"]
 
 
 class FirstDerivative:
-    """Calls the backward operator, for the gradients that autograd needs."""
+    """Calls the backward operator, for the gradients that autograd needs.
+
+    Where each argument comes from is worked out once, since a small call is mostly such overhead.
+    """
 
     def __init__(self, forward: Description, backward_operator: Callable[..., Any]) -> None:
-        self._forward, self._backward = forward, DESCRIPTIONS[str(forward.backward)]
-        self._operator, self._arguments = backward_operator, forward.arguments
-        inputs = {slot: self._arguments[slot] for slot in self._backward.inputs}
-        outputs = {self._arguments[slot].name: slot for slot in forward.outputs}
-        #: The backward operator's inputs that are forward outputs, and that are their gradients.
-        self._kept = {slot: outputs[a.name] for slot, a in inputs.items() if a.name in outputs}
-        self._incoming = {slot: a.like for slot, a in inputs.items() if a.like in forward.outputs}
+        backward, arguments = DESCRIPTIONS[str(forward.backward)], forward.arguments
+        self._operator = backward_operator
+        names = [arguments[slot].name for slot in forward.outputs]
+        kept = [slot for slot in backward.inputs if arguments[slot].name in names]
+        #: The positions of the forward outputs that the backward operator takes.
+        self._kept = [names.index(arguments[slot].name) for slot in kept]
+        self._tensors = _tensor_positions(forward, [*forward.inputs, *kept])
+        #: The position of the input whose gradient each backward output is.
+        self._targets = [forward.inputs.index(arguments[slot].like) for slot in backward.outputs]
+        #: For each bool or list of flags, the positions of the inputs that it asks about.
+        self._flags: dict[int, list[int]] = {}
+        for slot, target in zip(backward.outputs, self._targets, strict=True):
+            if arguments[slot].wanted_by:
+                self._flags.setdefault(arguments[slot].wanted_by, []).append(target)
+        gradient_of = {a.like: slot for slot, a in arguments.items() if slot in backward.inputs}
+        known = [*forward.inputs, *kept, *map(gradient_of.get, forward.outputs), *self._flags]
+        # From the end, so that the flags of this pass win over those of the forward pass.
+        self._sources = [-1 - known[::-1].index(slot) for slot in backward.inputs]
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        values = self._forward.values(inputs)
-        for slot, source in self._kept.items():
-            tensor = output[self._forward.outputs.index(source)]
-            ctx.mark_non_differentiable(tensor)
-            values[slot] = tensor if self._forward.is_wanted(source, values) else None
+        kept = [output[position] for position in self._kept]
+        if kept:
+            ctx.mark_non_differentiable(*kept)
         ctx.set_materialize_grads(False)
-        _save(ctx, values)
+        # An output that was not wanted has the shape (0,), and counts as absent.
+        _save(ctx, [*inputs, *[None if t.shape == (0,) else t for t in kept]], self._tensors)
 
     def differentiate(self, ctx: Any, *grad_outputs: Tensor | None) -> Gradients:
-        needed = dict(zip(self._forward.inputs, ctx.needs_input_grad, strict=False))
+        needed = ctx.needs_input_grad
+        gradients: list[Tensor | None] = [None] * len(needed)
         if grad_outputs[0] is None:
-            return (None,) * len(needed)
-        values = _saved(ctx)
-        for slot, output in self._incoming.items():
-            values[slot] = grad_outputs[self._forward.outputs.index(output)]
-        outputs = [self._arguments[slot] for slot in self._backward.outputs]
-        for slot in {output.wanted_by for output in outputs} - {0}:
-            flags = [needed[output.like] for output in outputs if output.wanted_by == slot]
-            values[slot] = flags if self._arguments[slot].kind == "flags" else flags[0]
-        results = self._operator(*(values[slot] for slot in self._backward.inputs))
-        results = results if len(outputs) > 1 else [results]
-        found = {output.like: result for output, result in zip(outputs, results, strict=True)}
-        return tuple(found.get(slot) if needed[slot] else None for slot in needed)
+            return tuple(gradients)
+        known = [*_saved(ctx, self._tensors), *grad_outputs]
+        for targets in self._flags.values():
+            known.append([needed[k] for k in targets] if len(targets) > 1 else needed[targets[0]])
+        results = self._operator(*[known[source] for source in self._sources])
+        results = results if len(self._targets) > 1 else [results]
+        for target, result in zip(self._targets, results, strict=True):
+            gradients[target] = result if needed[target] else None
+        return tuple(gradients)
 
 
 class SecondDerivative:
@@ -66,17 +85,19 @@ class SecondDerivative:
     The first derivative still comes from the kernels, so only a second one is slow.
     """
 
-    def __init__(self, name: str, plain_backward: Callable[..., Any] | None) -> None:
-        self._name, self._plain_backward = name, plain_backward
+    def __init__(self, forward: Description, plain_backward: Callable[..., Any] | None) -> None:
+        backward = DESCRIPTIONS[str(forward.backward)]
+        self._name, self._plain_backward = forward.name, plain_backward
+        self._tensors = _tensor_positions(backward, backward.inputs)
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         if self._plain_backward:
-            _save(ctx, dict(enumerate(inputs)))
+            _save(ctx, inputs, self._tensors)
 
     def differentiate(self, ctx: Any, *grad_outputs: Tensor) -> Gradients:
         if not self._plain_backward:
             raise RuntimeError(f"{self._name}: a second derivative is not supported")
-        create_graph, inputs = torch.is_grad_enabled(), _saved(ctx)
+        create_graph, inputs = torch.is_grad_enabled(), dict(enumerate(_saved(ctx, self._tensors)))
         with torch.enable_grad():
             # One input may depend on another. Views keep autograd from following that too.
             views = {k: inputs[k].view_as(inputs[k]) for k in inputs if ctx.needs_input_grad[k]}

@@ -18,28 +18,31 @@ def call_batched(
     function: str, operator: Kernel, batched: Sequence[Batched], *settings: Any, **renamed: str
 ) -> Any:
     """Gives the operator's first result. `renamed` is as for `refuse_as`."""
-
-    def run(*arrays: Any) -> Any:
-        try:
-            results = call(operator, *arrays, *settings)
-        except RuntimeError:
-            refuse_as(function, operator, (*arrays, *settings), **renamed)
-            raise
-        return results[0] if isinstance(results, tuple) else results
+    arrays = [array for _, array, _ in batched]
+    shapes = [shape_of(array) for array in arrays]
+    # A compiler may not know whether two lengths are equal, and drops needless views by itself.
+    if not torch.compiler.is_compiling() and all(
+        len(shapes[i]) == len(batched[i][2]) + 1 and shapes[i][0] == shapes[0][0]
+        for i in range(len(shapes))
+    ):
+        return _first_result(function, operator, [*arrays, *settings], renamed)
 
     def broadcasting(*tensors: Tensor) -> Tensor:
         batch = _common_batch(function, batched, tensors)
-        result: Tensor = run(*[_spread(tensors[i], batch, batched[i][2]) for i in range(count)])
+        flat = [_spread(tensors[i], batch, batched[i][2]) for i in range(len(tensors))]
+        result: Tensor = _first_result(function, operator, [*flat, *settings], renamed)
         return result.view(batch + tuple(result.shape[1:]))
 
-    count, arrays = len(batched), [array for _, array, _ in batched]
-    shapes = [shape_of(array) for array in arrays]
-    # A compiler may not know whether two lengths are equal, and drops needless views by itself.
-    is_flat = not torch.compiler.is_compiling() and all(
-        len(shapes[i]) == len(batched[i][2]) + 1 and shapes[i][0] == shapes[0][0]
-        for i in range(count)
-    )
-    return run(*arrays) if is_flat else call(broadcasting, *arrays)
+    return call(broadcasting, *arrays)
+
+
+def _first_result(function: str, operator: Kernel, inputs: list[Any], renamed: Any) -> Any:
+    try:
+        results = call(operator, *inputs)
+    except RuntimeError:
+        refuse_as(function, operator, inputs, **renamed)
+        raise
+    return results[0] if isinstance(results, tuple) else results
 
 
 def _spread(tensor: Tensor, batch: tuple[int, ...], item: tuple[int, ...]) -> Tensor:

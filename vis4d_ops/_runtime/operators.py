@@ -42,7 +42,7 @@ def define(
     if not description.backward:
         return _Kernels(description, plain, uses_atomics).register(None)
     kernels = _Kernels(DESCRIPTIONS[description.backward], plain_backward, uses_atomics)
-    backward = kernels.register(SecondDerivative(name, plain_backward))
+    backward = kernels.register(SecondDerivative(description, plain_backward))
     return _Kernels(description, plain, None).register(FirstDerivative(description, backward))
 
 

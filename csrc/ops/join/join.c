@@ -4,6 +4,7 @@
 #include "geometry/box_kinds.h"
 #include "ops/list.h"
 #include "runtime/checks.h"
+#include "runtime/placement.h"
 
 enum { KIND = 1, BOXES1, BOXES2, MIN_IOU, FRAMES1, FRAMES2, PAIRS, IOU };
 
@@ -86,8 +87,9 @@ static bool take_reserved(v4d_request *request, int position, const DLTensor *ou
     reservation *r = request->context;
     const bool reserved =
         position > 0 || r->reserve(r->context, outline->shape[0], &r->outputs[0], &r->outputs[1]);
-    *tensor = r->outputs[position];
-    return reserved;
+    const int slot = request->op->outputs[position];
+    *tensor = request->values[slot].tensor = r->outputs[position];
+    return reserved && v4d_check_tensor(request, slot) && v4d_check_overlaps(request, slot);
 }
 
 v4d_status v4d_overlapping_pairs(const v4d_host *host, const v4d_join_inputs *inputs,

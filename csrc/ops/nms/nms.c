@@ -69,7 +69,6 @@ static bool take_start_of_buffer(v4d_request *request, int position, const DLTen
     DLTensor *keep = request->context;
     *keep = *request->values[BUFFER].tensor;
     keep->shape = &V4D_SIZE(request, '?');
-    request->values[BUFFER].tensor = NULL; // Or the two would be refused for overlapping.
     *tensor = keep;
     return true;
 }
