@@ -109,7 +109,7 @@ def ms_deform_attn_backward(
 
 def _trim(boxes: Tensor, box_shape: tuple[int, ...]) -> Tensor:
     """Drops extra trailing columns, and reads (0,) as no boxes. The operator checks the rest."""
-    shape = shape_of(boxes)
+    shape = boxes.shape if type(boxes) is Tensor else shape_of(boxes)  # A call costs 2% here.
     if len(shape) == 1 and shape[0] == 0:
         return boxes.reshape(0, *box_shape)
     if len(shape) > 1 and shape[-1] > box_shape[-1] and shape[1:-1] == box_shape[:-1]:

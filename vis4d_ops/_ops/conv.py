@@ -81,7 +81,7 @@ def _plain_forward(*inputs: Any) -> list[Tensor]:
 
 
 def _plain_backward(grad_output: Tensor, wanted: Sequence[bool], *inputs: Any) -> list[Any]:
-    arguments = [*_plain_inputs(inputs), grad_output, wanted]
+    arguments: list[Any] = [*_plain_inputs(inputs), grad_output, wanted]
     found = plain.backward(*arguments)
     rows = zip(("input", "offset", "weight", "bias", "mask"), wanted, inputs, strict=False)
     return [found[name] if want and tensor is not None else None for name, want, tensor in rows]

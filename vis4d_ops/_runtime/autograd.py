@@ -1,6 +1,7 @@
 """Autograd rules, worked out from the descriptions of an operator and its backward operator."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -72,7 +73,10 @@ class FirstDerivative:
         known = [*_saved(ctx, self._tensors), *grad_outputs]
         for targets in self._flags.values():
             known.append([needed[k] for k in targets] if len(targets) > 1 else needed[targets[0]])
-        results = self._operator(*[known[source] for source in self._sources])
+        # Without a graph to record, the backward operator's own autograd rule is only overhead.
+        skips_rule = grad_outputs[0].is_cpu and not torch.is_grad_enabled()
+        with torch._C._AutoDispatchBelowAutograd() if skips_rule else nullcontext():
+            results = self._operator(*[known[source] for source in self._sources])
         results = results if len(self._targets) > 1 else [results]
         for target, result in zip(self._targets, results, strict=True):
             gradients[target] = result if needed[target] else None
