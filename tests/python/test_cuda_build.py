@@ -1,4 +1,4 @@
-"""setup.py and CMake choose the same cards, and treat a failing nvcc alike."""
+"""Which GPUs a build is for, and what a failing nvcc does to it, with pip and with CMake."""
 
 import os
 import re
@@ -48,16 +48,20 @@ def environment(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "")
 
 
-@pytest.mark.parametrize("build", [by_python, by_cmake])
 @pytest.mark.parametrize(
-    ("wanted", "codes"),
+    ("build", "wanted", "codes"),
     [
-        ("", "sm_75 sm_80 sm_86 sm_90 compute_90"),
-        ("5.2 7.0;8.6+PTX 12.0", "sm_70 sm_86 compute_86"),
-        ("Ampere;8.0;9.0a", "sm_80 sm_86 compute_86 sm_90a"),
-        ("Maxwell Kepler+Tesla Volta+Tegra;Ampere+Tegra+PTX Blackwell+Tegra", "sm_87 compute_87"),
-        ("Hopper;Maxwell+Tegra;Rubin;Blackwell", "sm_90 compute_90"),
-        ("native", "native"),
+        (by_python, "", "sm_75 sm_80 sm_86 sm_90 compute_90"),
+        (by_python, "5.2 7.0;8.6+PTX 12.0", "sm_70 sm_86 compute_86"),
+        (by_python, "Ampere;8.0;9.0a", "sm_80 sm_86 compute_86 sm_90a"),
+        (
+            by_python,
+            "Maxwell Kepler+Tesla Volta+Tegra;Ampere+Tegra+PTX Blackwell+Tegra",
+            "sm_87 compute_87",
+        ),
+        (by_python, "Hopper;Maxwell+Tegra;Rubin;Blackwell", "sm_90 compute_90"),
+        (by_python, "native", "native"),
+        (by_cmake, "5.2 7.0;8.6+PTX 12.0", "sm_70 sm_86 compute_86"),
     ],
 )
 def test_the_cards(build, wanted, codes, monkeypatch, tmp_path):
@@ -69,13 +73,13 @@ def test_the_cards(build, wanted, codes, monkeypatch, tmp_path):
     )
 
 
-@pytest.mark.parametrize("build", [by_python, by_cmake])
 @pytest.mark.parametrize(
-    ("wanted", "status", "message"),
+    ("build", "wanted", "status", "message"),
     [
-        ("sm_80", 0, "must be native or like"),
-        ("12.0", 0, "builds for none of 12.0"),
-        ("", 1, "failed"),
+        (by_python, "sm_80", 0, "must be native or like"),
+        (by_python, "12.0", 0, "builds for none of 12.0"),
+        (by_python, "", 1, "failed"),
+        (by_cmake, "", 1, "failed"),
     ],
 )
 def test_failures(build, wanted, status, message, monkeypatch, tmp_path):

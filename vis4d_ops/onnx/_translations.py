@@ -92,11 +92,13 @@ def _translation(description: Description) -> Callable[..., Any]:
         extra = [op.Identity(inputs[0]) for _ in description.outputs[len(target.outputs) :]]
         return (results, *extra) if extra else results
 
-    # The exporter matches a function's parameters with the operator's by name.
+    # The exporter matches a function's parameters with the operator's by name, and warns of any
+    # that has no annotation.
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     names = [arguments[slot].name for slot in description.inputs]
     parameters = [inspect.Parameter(name, kind, default=None) for name in names]
     translate.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    translate.__annotations__ = dict.fromkeys([*names, "return"], Any)
     return translate
 
 
