@@ -49,7 +49,7 @@ __attribute__((format(printf, 3, 4))) static inline bool v4d_fail(v4d_call *call
     }
     call->status.code = code;
     char *message = call->status.message;
-    size_t used = (size_t)snprintf(message, sizeof call->status.message, "%s: ", call->name);
+    const size_t used = (size_t)snprintf(message, sizeof call->status.message, "%s: ", call->name);
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(message + used, sizeof call->status.message - used, format, arguments);
@@ -65,9 +65,7 @@ static inline void v4d_set_host(v4d_call *call, const v4d_host *host) {
     if (host) {
         call->host = *host;
     }
-    if (call->host.threads < 1) {
-        call->host.threads = 1;
-    }
+    call->host.threads = call->host.threads < 1 ? 1 : call->host.threads;
     if (!call->host.allocate != !call->host.release) {
         V4D_REFUSE(call, "host must set both allocate and release or neither, got one of them");
     }

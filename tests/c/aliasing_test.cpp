@@ -12,7 +12,7 @@ namespace {
 
 /// A view of a buffer, with any strides. Returns a flag for each byte that it covers.
 std::vector<bool> draw_view(Random &random, std::vector<double> &buffer, Tensor<float> &tensor) {
-    auto whole = [&](int low, int high) {
+    const auto whole = [&](int low, int high) {
         return static_cast<int64_t>(std::floor(random.between(low, high + 1)));
     };
     const int64_t bytes = int64_t{2} << whole(0, 2);

@@ -10,8 +10,8 @@
 TEST(DLPack, AManagedTensorOfTheRealHeaderIsAnArgument) {
     std::array<float, 5> box{0, 0, 4, 2, 30};
     std::array<int64_t, 2> shape{1, 5};
-    DLManagedTensorVersioned boxes{};
-    boxes.dl_tensor = {box.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, 0};
+    const DLTensor tensor{box.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, 0};
+    const DLManagedTensorVersioned boxes{{1, 0}, nullptr, nullptr, 0, tensor};
     float result = 0;
     std::array<int64_t, 2> one{1, 1};
     DLTensor iou{&result, {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, one.data(), nullptr, 0};

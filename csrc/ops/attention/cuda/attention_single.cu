@@ -6,7 +6,11 @@
 namespace {
 
 void run(v4d_call *call, const v4d_attention_problem &problem) {
-    (problem.needs_double ? attention_double : attention)(call, problem);
+    if (problem.needs_double) {
+        attention_double(call, problem);
+    } else {
+        attention(call, problem);
+    }
 }
 
 const Registration registration("attention", with_problem<v4d_attention_problem, run>);

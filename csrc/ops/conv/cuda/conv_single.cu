@@ -6,7 +6,11 @@
 namespace {
 
 void run(v4d_call *call, const v4d_conv_problem &problem) {
-    (problem.needs_double ? conv_double : conv)(call, problem);
+    if (problem.needs_double) {
+        conv_double(call, problem);
+    } else {
+        conv(call, problem);
+    }
 }
 
 const Registration registration("conv", with_problem<v4d_conv_problem, run>);

@@ -107,7 +107,11 @@ template <typename BoxType> void nms(v4d_call *call, const v4d_nms_problem *prob
 }
 
 void run(v4d_call *call, const v4d_nms_problem &problem) {
-    (problem.kind == V4D_3D_BOXES ? nms<Box3d> : nms<RotatedBox>)(call, &problem);
+    if (problem.kind == V4D_3D_BOXES) {
+        nms<Box3d>(call, &problem);
+    } else {
+        nms<RotatedBox>(call, &problem);
+    }
 }
 
 const Registration registration("nms", with_problem<v4d_nms_problem, run>);

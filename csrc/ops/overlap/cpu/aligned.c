@@ -108,6 +108,7 @@ static bool scale_saved(const v4d_overlap_problem *problem, int set, int64_t beg
     for (int64_t box = 0; box < count; box++) {
         const double factor = factor_of(problem, begin + box);
         for (int64_t i = box * length; i < (box + 1) * length; i++) {
+            // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): load_reals has filled them.
             finite &= fabs(rows[i]) <= DBL_MAX;
             rows[i] *= factor;
         }

@@ -16,7 +16,11 @@ template <typename BoxType> void overlap(v4d_call *call, const v4d_overlap_probl
 }
 
 void run(v4d_call *call, const v4d_overlap_problem &problem) {
-    (problem.kind == V4D_3D_BOXES ? overlap<Box3d> : overlap<RotatedBox>)(call, &problem);
+    if (problem.kind == V4D_3D_BOXES) {
+        overlap<Box3d>(call, &problem);
+    } else {
+        overlap<RotatedBox>(call, &problem);
+    }
 }
 
 const Registration registration("overlap", with_problem<v4d_overlap_problem, run>);
