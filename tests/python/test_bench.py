@@ -23,13 +23,13 @@ from vis4d_ops._cli.bench import (
     workloads,
 )
 from vis4d_ops._cli.bench.file_workloads import read_workloads
-from vis4d_ops._cli.bench.remote import box_contenders, measure, plain_boxes
+from vis4d_ops._cli.bench.remote import box_contenders, measure
 from vis4d_ops._cli.bench.remote.contenders import MMCV, TORCHVISION, UPRIGHT_NMS, Contender
 from vis4d_ops._cli.bench.remote.worker import Worker, forbid_tf32
 from vis4d_ops._cli.errors import UsageError
 from vis4d_ops._cli.main import main
 from vis4d_ops._runtime import threads
-from vis4d_ops._testing import exact
+from vis4d_ops._testing import exact, plain_boxes
 from vis4d_ops._testing.families import CUBE, Rotated, Solid, draw, rotation
 
 pytestmark = pytest.mark.once

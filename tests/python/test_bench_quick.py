@@ -14,9 +14,10 @@ from bench_runs import bench, keep_in_process, rows
 import vis4d_cuda_ops
 from vis4d_ops._cli.bench import cases, models, run
 from vis4d_ops._cli.bench.process import WorkerProcess
-from vis4d_ops._cli.bench.remote import plain_boxes, worker
+from vis4d_ops._cli.bench.remote import worker
 from vis4d_ops._cli.bench.workers import Settings
 from vis4d_ops._cli.bench.workloads import WORKLOADS
+from vis4d_ops._testing import plain_boxes
 
 pytestmark = pytest.mark.once
 

@@ -7,8 +7,7 @@ from inputs import FLOATS, rectangles, scrambled
 
 import vis4d_cuda_ops
 import vis4d_ops
-from vis4d_ops._cli.bench.remote import plain_boxes
-from vis4d_ops._testing import exact
+from vis4d_ops._testing import exact, plain_boxes
 from vis4d_ops._testing.families import Rotated, Solid, draw
 
 pytestmark = pytest.mark.usefixtures("device")

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from vis4d_ops._ops.plain import attention, conv
+from vis4d_ops._testing import plain_boxes
 
-from .remote import model_contenders, plain_boxes
+from .remote import model_contenders
 
 Array = NDArray[Any]
 

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vis4d_ops._testing import plain_boxes
+
 from .cases import Array, Case, Verdict, attention_case, compare, iou_tolerance
-from .remote import plain_boxes
 
 _SAMPLE = 2000
 _STEP = 1e-4

@@ -15,7 +15,7 @@ from unittest.mock import MagicMock
 import torch
 from torch import Tensor
 
-from . import box_contenders, conv_contenders, model_contenders, onnx_contenders, plain_boxes
+from . import box_contenders, conv_contenders, model_contenders, onnx_contenders
 from .entries import Call, Entries, Entry, both_passes, direct
 
 OURS = "vis4d-ops"
@@ -99,6 +99,7 @@ def _upstream() -> Contender:
 
 def _plain() -> Contender:
     from vis4d_ops._ops.plain import attention, conv
+    from vis4d_ops._testing import plain_boxes
 
     def convolve(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, mask: Tensor) -> Tensor:
         return conv.forward(x, offset, weight, bias, mask, conv.Geometry(*[(1, 1)] * 3))

@@ -4,8 +4,6 @@ They share no code and no method with the kernels, so they serve both as the che
 as the comparison where no peer is installed.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 
