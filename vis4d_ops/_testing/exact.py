@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
-# Sines are irrational. This many bits serve aspect ratios up to 1e50.
+# Sines are irrational, so they are rounded. This many bits are enough for aspect ratios up to 1e50.
 SINE_BITS = 200
-# 1 in the fixed point of the series. It is fine enough to reduce the largest float64 of radians.
+# The fixed-point scale of pi, fine enough to reduce any float64 angle in radians to one turn.
 _ONE = 1 << (SINE_BITS + 1200)
 
 Box = Sequence[Any]
@@ -111,7 +111,7 @@ def _lowest_terms(numbers: list[int]) -> Point:
 
 
 def _supporting_planes(points: list[Point]) -> set[Point]:
-    """Each as (a, b, c, d) with a x + b y + c z <= d. None if the points have no volume."""
+    """The hull's faces as (a, b, c, d), with a x + b y + c z <= d. Empty if the hull is flat."""
     planes = set()
     for p, q, r in itertools.combinations(points, 3):
         normal = _cross(_minus(q, p), _minus(r, p))

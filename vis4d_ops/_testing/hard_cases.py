@@ -1,4 +1,4 @@
-"""The pairs of boxes on which `--accuracy` tries each contender."""
+"""The pairs of boxes on which `bench --accuracy` measures each contender's error."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class HardCase:
     group: str
     #: Takes the dtype, and whether the run is a quick one.
     make: Callable[[torch.dtype, bool], Pairs]
-    #: The boxes stand on z, which is all that a footprint times a height can handle.
+    #: The boxes are turned only about z, as contenders that multiply area by height require.
     upright: bool = False
     dtype: torch.dtype = torch.float32
 
@@ -156,7 +156,7 @@ def _cars_on_a_map(rng: Generator) -> Pair:
 
 
 def _right_handed(boxes: Array) -> Array:
-    """As PyTorch3D's docs draw a box. The families' rotations include mirror images."""
+    """Reorders the corners of mirrored boxes, which the families include, as PyTorch3D expects."""
     mirrored = np.linalg.det(boxes[:, [1, 3, 4]] - boxes[:, :1]) < 0
     return np.where(mirrored[:, None, None], boxes[:, [1, 0, 3, 2, 5, 4, 7, 6]], boxes)
 
@@ -169,7 +169,7 @@ def _make(family: Family, operator: str, dtype: torch.dtype, quick: bool) -> Pai
         return Pairs(first, second, iou, np.full(len(iou), ROTATED_TOLERANCE))
     first, second = (torch.from_numpy(_right_handed(boxes)).to(dtype) for boxes in sets)
     iou = np.array([iou for _, iou in map(exact.overlap_3d, first.tolist(), second.tolist())])
-    # 16-bit boxes get no more allowance than float32 ones.
+    # 16-bit boxes get the same tolerance as float32 ones.
     wide = (boxes.to(torch.promote_types(dtype, torch.float32)) for boxes in (first, second))
     with np.errstate(invalid="ignore"):  # the largest overflow float16
         tolerance = np.array(list(map(tolerance_3d, *(boxes.numpy() for boxes in wide))))
