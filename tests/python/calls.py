@@ -1,152 +1,137 @@
-"""A call of every function, at any size, for the tests that all of them must pass."""
+"""The package's list of cases, the drop-in's calls on the same inputs, and the operators' calls."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import functools
+from dataclasses import replace
+from unittest.mock import patch
 
 import torch
-from conv_cases import Conv, legacy, make
-from inputs import attention_inputs, cuboids, rectangles
+from conv_cases import Conv, legacy
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 import vis4d_cuda_ops
-import vis4d_ops
-
-GEOMETRY = {"stride": (1, 2), "padding": (2, 1), "dilation": (2, 1)}
-
-
-class Call(NamedTuple):
-    function: Callable
-    #: Gives the function's tensors. A larger number makes every size that may vary larger.
-    make: Callable[[int], list]
-    differentiable: bool = False
-
-    def leaves(self, size=0):
-        wanted = self.differentiable
-        return [t.requires_grad_(wanted and t.is_floating_point()) for t in self.make(size)]
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
+from vis4d_ops._testing.cases import CASES, GEOMETRY, outcome
 
 
-def _pair(draw):
-    return lambda size: [draw(7 + size), draw(11 + 2 * size, seed=1)]
+def _drop_in(name, function, draw=None, **changes):
+    """The case `name`, for a function of the drop-in. `draw` changes the case's inputs."""
+    case = CASES[name]
+    if draw:
+        changes["draw"] = lambda rng, size: draw(rng, **case.draw(rng, size))
+    return replace(case, function=function, **{"derivatives": 0, "atomics": False} | changes)
 
 
-def _detections(draw):
-    return lambda size: [draw(30 + 9 * size), torch.linspace(0, 1, 30 + 9 * size)]
+def _unlabelled(rng, boxes, scores, labels):
+    return {"dets": boxes, "scores": scores}
 
 
-def _aligned(draw):
-    return lambda size: [draw(13 + size), draw(13 + size, seed=1)]
+def _with_starts(rng, value, spatial_shapes, sampling_locations, attention_weights):
+    areas = spatial_shapes.prod(1)
+    tables = {"spatial_shapes": spatial_shapes, "level_start_index": areas.cumsum() - areas}
+    samples = {"sampling_loc": sampling_locations, "attn_weight": attention_weights}
+    return {"value": value, **tables, **samples}
 
 
-def _broadcast(draw):
-    return lambda size: [
-        draw(2 * (13 + size)).unflatten(0, (2, -1)).clone(),
-        draw(13 + size, seed=1),
-    ]
+def _attention_backward(rng, **inputs):
+    shape = (*inputs["attention_weights"].shape[:2], inputs["value"][0, 0].size)
+    return _with_starts(rng, **inputs) | {"grad_output": rng.uniform(-1, 1, shape)}
 
 
-def _ids(count):
-    return torch.arange(count) % 3
+def _conv_backward(rng, **inputs):
+    batch, _, *size = inputs["offset"].shape
+    return inputs | {"grad_output": rng.normal(size=(batch, len(inputs["weight"]), *size))}
 
 
-def _labelled(draw):
-    return lambda size: [*_detections(draw)(size), _ids(30 + 9 * size)]
+def ms_deform_attn_backward(**arguments):
+    return tuple(vis4d_cuda_ops.ms_deform_attn_backward(**arguments))
 
 
-def _framed(draw):
-    return lambda size: [*_pair(draw)(size), _ids(7 + size), _ids(11 + 2 * size)]
+def modulated_deform_conv(**tensors):
+    conv = Conv(**tensors, **GEOMETRY)
+    return tuple(legacy(conv, [torch.ones_like(t) for t in (conv.grad_output, *conv.tensors)]))
 
 
-def _join(function):
-    return lambda a, b, first, second: function(a, b, frames1=first, frames2=second, min_iou=0.01)
+_attend = functools.partial(_drop_in, "ms_deform_attn", settings={"im2col_step": 64}, atomics=True)
 
-
-def _parameters(*rotation):
-    def make(size):
-        generator = torch.Generator().manual_seed(0)
-        return [torch.rand(13 + size, *item, generator=generator) for item in ([3], [3], rotation)]
-
-    return make
-
-
-def _attention(size):
-    shapes = ((5 + size, 7), (3, 2 + size))
-    return attention_inputs(shapes, batch=4 + size, queries=9 + 3 * size)
-
-
-def _public_attention(size):
-    value, shapes, _, locations, weights, _ = _attention(size)
-    return [value, shapes, locations, weights]
-
-
-def _convolution(size):
-    sizes = {"batch": 5 + size, "size": (7 + size, 15 + 2 * size), "out_channels": 8}
-    conv = make(**sizes, groups=2, dtype=torch.float32, **GEOMETRY)
-    return [*conv.tensors, conv.grad_output]
-
-
-def _convolve(input, offset, weight, bias, mask):
-    return vis4d_ops.deform_conv2d(input, offset, weight, bias, mask=mask, **GEOMETRY)
-
-
-def _convolve_in_place(*tensors):
-    targets = [torch.ones_like(tensor) for tensor in (tensors[5], *tensors[:5])]
-    return tuple(legacy(Conv(*tensors, *GEOMETRY.values()), targets))
-
-
-PUBLIC = {
-    "box_iou_rotated": Call(vis4d_ops.box_iou_rotated, _pair(rectangles), True),
-    "box_iou_3d": Call(vis4d_ops.box_iou_3d, _pair(cuboids), True),
-    "aligned": Call(
-        lambda *both: vis4d_ops.box_iou_3d(*both, aligned=True, mode="iof"),
-        _broadcast(cuboids),
-        True,
-    ),
-    "iou_loss_rotated": Call(
-        lambda *both: vis4d_ops.iou_loss_rotated(*both, mode="diou"), _aligned(rectangles), True
-    ),
-    "box_corners": Call(
-        lambda *each: vis4d_ops.box_corners(*each[:2], quaternion=each[2]), _parameters(4), True
-    ),
-    "nms_3d": Call(
-        lambda *each: vis4d_ops.nms_3d(*each[:2], 0.1, labels=each[2]), _labelled(cuboids)
-    ),
-    "pairs_rotated": Call(_join(vis4d_ops.overlapping_pairs_rotated), _framed(rectangles)),
-    "pairs_3d": Call(_join(vis4d_ops.overlapping_pairs_3d), _framed(cuboids)),
-    "nms_rotated": Call(lambda *both: vis4d_ops.nms_rotated(*both, 0.3), _detections(rectangles)),
-    "ms_deform_attn": Call(vis4d_ops.ms_deform_attn, _public_attention, True),
-    "deform_conv2d": Call(_convolve, lambda size: _convolution(size)[:5], True),
-}
+PUBLIC = {name: case for name, case in CASES.items() if not case.variant}
 LEGACY = {
-    "iou_box3d": Call(vis4d_cuda_ops.iou_box3d, _pair(cuboids)),
-    "legacy_box_iou_rotated": Call(vis4d_cuda_ops.box_iou_rotated, _pair(rectangles)),
-    "legacy_nms_rotated": Call(
-        lambda *both: vis4d_cuda_ops.nms_rotated(*both, 0.3), _detections(rectangles)
+    "iou_box3d": _drop_in("box_iou_3d", vis4d_cuda_ops.iou_box3d),
+    "legacy_box_iou_rotated": _drop_in("box_iou_rotated", vis4d_cuda_ops.box_iou_rotated),
+    "legacy_nms_rotated": _drop_in("nms_rotated", vis4d_cuda_ops.nms_rotated, _unlabelled),
+    "ms_deform_attn_forward": _attend(
+        vis4d_cuda_ops.ms_deform_attn_forward, _with_starts, derivatives=2
     ),
-    "ms_deform_attn_forward": Call(
-        lambda *inputs: vis4d_cuda_ops.ms_deform_attn_forward(*inputs, 64),
-        lambda size: _attention(size)[:5],
-        True,
-    ),
-    "ms_deform_attn_backward": Call(
-        lambda *inputs: tuple(vis4d_cuda_ops.ms_deform_attn_backward(*inputs, 64)), _attention
-    ),
+    "ms_deform_attn_backward": _attend(ms_deform_attn_backward, _attention_backward),
 }
 IN_PLACE = {
-    "modulated_deform_conv": Call(_convolve_in_place, _convolution),
+    "modulated_deform_conv": _drop_in(
+        "deform_conv2d", modulated_deform_conv, _conv_backward, settings={}, atomics=True
+    ),
 }
 ALL = PUBLIC | LEGACY | IN_PLACE
-DIFFERENTIABLE = [name for name, call in ALL.items() if call.differentiable]
+DIFFERENTIABLE = [name for name, case in ALL.items() if case.derivatives]
 
 
-def outcome(function, tensors):
-    """The results, followed by the gradients that there are."""
-    results = function(*tensors)
-    results = list(results) if isinstance(results, tuple) else [results]
-    if not getattr(results[0], "requires_grad", False):
-        return results
-    steps = torch.arange(results[0].numel(), device=results[0].device)
-    slope = steps.cos().reshape(results[0].shape).to(results[0])
-    leaves = [tensor for tensor in tensors if tensor.requires_grad]
-    return [results[0].detach(), *torch.autograd.grad(results[0], leaves, slope)]
+def copies(arguments):
+    """By NumPy, so that torch starts no threads."""
+    return tree_map_only(
+        torch.Tensor, lambda t: torch.from_numpy(t.detach().numpy().copy()), tuple(arguments)
+    )
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "vis4d":
+            self.calls.append((operator.name().removeprefix("vis4d::"), copies(args)))
+        return operator(*args, **(kwargs or {}))
+
+
+def record(case, tensors):
+    """The name and arguments of each torch.ops.vis4d call that a case makes, backward included."""
+    with _Recorder() as recorder:
+        outcome(case.call, tensors)
+    return recorder.calls
+
+
+def operators_of(case):
+    """The descriptions of the operators that a case calls when no gradient is wanted."""
+    return [DESCRIPTIONS[name] for name, _ in record(case, case.make())]
+
+
+def has_fixed_size(case):
+    outputs = (each.arguments[slot] for each in operators_of(case) for slot in each.outputs)
+    return not any("?" in (output.shape or "") for output in outputs)
+
+
+@functools.cache
+def operator_calls():
+    """By operator, the arguments of the cases' calls: with all gradients, with one, with none."""
+    calls = []
+    for case in (CASES | ALL).values():
+        dtype = torch.float32 if torch.float32 in case.dtypes else None
+        calls += record(case, case.leaves(0, dtype))
+        if case.derivatives:
+            first, *others = case.make()
+            calls += record(case, [first.requires_grad_(), *others])
+            # As on a GPU, where aligned boxes don't save their gradients in the forward pass.
+            with patch("vis4d_ops._ops.overlap._will_use_slopes", return_value=False):
+                calls += record(case, case.leaves())
+    distinct = {}
+    for name, arguments in calls:
+        outline = tree_map_only(torch.Tensor, lambda t: (t.shape, t.dtype), arguments)
+        distinct.setdefault(name, {}).setdefault(repr(outline), arguments)
+    return {name: list(each.values()) for name, each in distinct.items()}
+
+
+def run_operator(kernel, arguments):
+    """Its results, followed by the arguments as it leaves them, since it may write to some."""
+    arguments = copies(arguments)
+    return kernel(*arguments), [each for each in arguments if isinstance(each, torch.Tensor)]
 
 
 def assert_same(results, expected):

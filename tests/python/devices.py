@@ -14,6 +14,7 @@ from unittest.mock import patch
 import torch
 
 from vis4d_ops._runtime import cuda, cuda_library
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
 from vis4d_ops._runtime.operators import torch_free_kernels
 
 EMULATED = Path(__file__).parents[2] / "build/release/tests/cuda/libvis4d_ops_emulated.so"
@@ -73,8 +74,8 @@ def _on_device(operator, device):
     def there(arguments):
         if device == "cuda":
             return operator.redispatch(CUDA_KEYS, *arguments)
-        # The join goes through the CPU.
-        claiming = "pairs" not in operator.name()
+        # An operator without a CUDA kernel goes through the CPU.
+        claiming = DESCRIPTIONS[operator.name().removeprefix("vis4d::")].cuda
         with (
             patch("vis4d_ops._runtime.capsules.to_dlpack", _claiming_cuda)
             if claiming

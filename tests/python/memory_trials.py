@@ -7,9 +7,10 @@ import json
 import sys
 
 import torch
-from calls import ALL, DIFFERENTIABLE, assert_same, outcome
+from calls import ALL, DIFFERENTIABLE, assert_same
 
 from vis4d_ops._runtime import libtorch
+from vis4d_ops._testing.cases import outcome
 
 process = ctypes.CDLL(None)
 to_grant = ctypes.c_int.in_dll(process, "allocations_to_grant")
@@ -18,19 +19,19 @@ process.bytes_in_use.restype = ctypes.c_size_t
 clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
-def errors_at_each_allocation(call):
-    tensors = call.leaves()
-    expected = outcome(call.function, tensors)
+def errors_at_each_allocation(case):
+    tensors = case.leaves()
+    expected = outcome(case.call, tensors)
     errors = []
     for granted in itertools.count():
         if libtorch.in_use():
             libtorch.free_idle_memory()
         to_grant.value = granted
         try:
-            results = outcome(call.function, tensors)
+            results = outcome(case.call, tensors)
         except RuntimeError as error:
             errors.append(str(error))
-            results = outcome(call.function, tensors)
+            results = outcome(case.call, tensors)
         unspent, to_grant.value = to_grant.value, -1
         assert_same(results, expected)
         if unspent >= 0:
@@ -48,8 +49,8 @@ def refused(function, first, *others):
 
 def growth(calls):
     """Of malloc's bytes and of Python's objects, in each of five stretches."""
-    steps = [(call.function, *call.make(0)) for call in ALL.values()]
-    steps += [(outcome, ALL[name].function, ALL[name].leaves()) for name in DIFFERENTIABLE]
+    steps = [(case.call, *case.make(0)) for case in ALL.values()]
+    steps += [(outcome, ALL[name].call, ALL[name].leaves()) for name in DIFFERENTIABLE]
     steps += [(refused, *steps[0])]
 
     def in_use_after(rounds):
@@ -68,5 +69,5 @@ def growth(calls):
 
 
 torch.set_num_threads(1)
-errors = {name: errors_at_each_allocation(call) for name, call in ALL.items()}
+errors = {name: errors_at_each_allocation(case) for name, case in ALL.items()}
 print(json.dumps({"errors": errors, "growth": growth(int(sys.argv[1]))}))

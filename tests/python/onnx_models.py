@@ -1,15 +1,24 @@
 """Models to export, each with inputs at any size. An export takes seconds, so they are few."""
 
 import torch
-from calls import GEOMETRY, LEGACY, PUBLIC
+from calls import LEGACY, PUBLIC, operators_of
 from inputs import cuboids, rectangles
 
 import vis4d_cuda_ops
 import vis4d_ops
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
+from vis4d_ops._testing.cases import GEOMETRY
 
+
+def onnx_names(case):
+    """The custom operators that a case exports to, with None for one that has no ONNX form."""
+    return {DESCRIPTIONS[each.exports_as or each.name].onnx_name for each in operators_of(case)}
+
+
+CALLS = {name: case for name, case in (PUBLIC | LEGACY).items() if all(onnx_names(case))}
+#: These can also be exported to standard operators, and have a test of their own.
 SAMPLING = ["ms_deform_attn", "deform_conv2d", "ms_deform_attn_forward"]
-CALLS = PUBLIC | {name: call for name, call in LEGACY.items() if "backward" not in name}
-BOXES = [name for name in CALLS if name not in SAMPLING]
+CUSTOM_ONLY = [name for name in CALLS if name not in SAMPLING]
 
 
 def inputs_of(names, size):
@@ -21,10 +30,10 @@ class Several(torch.nn.Module):
 
     def __init__(self, names):
         super().__init__()
-        self.names = names
+        self.calls = {name: CALLS[name].call for name in names}
 
     def forward(self, inputs):
-        return {n: CALLS[n].function(*each) for n, each in zip(self.names, inputs, strict=True)}
+        return {n: self.calls[n](*each) for n, each in zip(self.calls, inputs, strict=True)}
 
 
 def legacy_convolutions(input, offset, weight, bias, mask):

@@ -7,9 +7,10 @@ from unittest import mock
 
 import pytest
 import torch
-from calls import PUBLIC, outcome
+from calls import PUBLIC
 
 import vis4d_ops
+from vis4d_ops._testing.cases import outcome
 
 FALLBACK = "mapdet3d.op.layer.ms_deform_attn"
 NAME = "ms_deformable_attention_cpu"
@@ -56,7 +57,7 @@ def test_modules_are_covered_whenever_they_are_imported(package, imported_first)
     assert type(sys.modules[FALLBACK].__loader__).__name__ == "SourceFileLoader"
     assert pickle.loads(pickle.dumps(routed)) is routed
     torch.testing.assert_close(
-        outcome(routed, ATTENTION.leaves()), outcome(ATTENTION.function, ATTENTION.leaves())
+        outcome(routed, ATTENTION.leaves()), outcome(ATTENTION.call, ATTENTION.leaves())
     )
 
     acceleration.undo()
@@ -106,7 +107,7 @@ def test_keywords_and_wrong_calls(package):
     vis4d_ops.accelerate()
     value, *others = ATTENTION.make(0)
     keywords = dict(zip(KNOWN.split(", ")[:0:-1], others[::-1], strict=True))
-    assert torch.equal(copy_in_user()(value, **keywords), ATTENTION.function(value, *others))
+    assert torch.equal(copy_in_user()(value, **keywords), ATTENTION.call(value, *others))
     for arguments, named in [([value], {}), ([value, *others], keywords), ([value] * 5, {})]:
         with pytest.raises(TypeError, match=NAME):
             copy_in_user()(*arguments, **named)

@@ -5,11 +5,12 @@ import pickle
 
 import pytest
 import torch
-from calls import PUBLIC, outcome
+from calls import PUBLIC
 from conv_cases import make
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import vis4d_ops
+from vis4d_ops._testing.cases import outcome
 
 pytestmark = pytest.mark.once
 

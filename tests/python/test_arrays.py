@@ -6,11 +6,12 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from calls import LEGACY, PUBLIC, assert_same, outcome
+from calls import LEGACY, PUBLIC, assert_same
 from inputs import FLOATS, rectangles
 
 import vis4d_ops
 from vis4d_ops._runtime.arrays import _borrow
+from vis4d_ops._testing.cases import outcome
 
 CALLS = PUBLIC | LEGACY
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -50,11 +51,11 @@ class OnlyDLPack:
 @pytest.mark.parametrize("layout", VIEWS | COPIES)
 @pytest.mark.parametrize("name", CALLS)
 def test_numpy_in_gives_numpy_out(name, layout):
-    call = CALLS[name]
-    results = call.function(*((VIEWS | COPIES)[layout](t.numpy()) for t in call.make(0)))
+    case = CALLS[name]
+    results = case.call(*((VIEWS | COPIES)[layout](t.numpy()) for t in case.make(0)))
     results = results if isinstance(results, tuple) else [results]
     assert all(type(result) is np.ndarray and result.flags.writeable for result in results)
-    assert_same(list(map(torch.from_numpy, results)), outcome(call.function, call.make(0)))
+    assert_same(list(map(torch.from_numpy, results)), outcome(case.call, case.make(0)))
 
 
 @pytest.mark.parametrize("layout", VIEWS)
@@ -79,21 +80,21 @@ def test_broadcast_and_empty_arrays():
 @pytest.mark.parametrize("name", PUBLIC)
 def test_jax_in_gives_jax_out(name):
     jax = pytest.importorskip("jax")
-    call = PUBLIC[name]
-    arrays = [jax.numpy.asarray(tensor.numpy()) for tensor in call.make(0)]
+    case = PUBLIC[name]
+    arrays = [jax.numpy.asarray(tensor.numpy()) for tensor in case.make(0)]
     assert _borrow(arrays[0]).data_ptr() == arrays[0].unsafe_buffer_pointer()
-    results = outcome(call.function, arrays)
-    for result, expected in zip(results, outcome(call.function, call.make(0)), strict=True):
+    results = outcome(case.call, arrays)
+    for result, expected in zip(results, outcome(case.call, case.make(0)), strict=True):
         assert isinstance(result, jax.Array)
         assert np.array_equal(result, expected)
 
 
 def test_jax_in_bfloat16():
     jax = pytest.importorskip("jax")
-    call = PUBLIC["deform_conv2d"]
-    result = call.function(*(jax.numpy.asarray(t.numpy(), "bfloat16") for t in call.make(0)))
+    case = PUBLIC["deform_conv2d"]
+    result = case.call(*(jax.numpy.asarray(t.numpy(), "bfloat16") for t in case.make(0)))
     assert result.dtype == "bfloat16"
-    expected = call.function(*(tensor.bfloat16() for tensor in call.make(0)))
+    expected = case.call(*(tensor.bfloat16() for tensor in case.make(0)))
     assert np.array_equal(result.astype("float32"), expected.float())
 
 
@@ -105,20 +106,20 @@ def test_an_array_of_no_known_library_gives_a_tensor():
 
 
 def test_a_tensor_among_arrays_keeps_its_gradient():
-    call = PUBLIC["ms_deform_attn"]
-    value, *others = call.make(0)
+    case = PUBLIC["ms_deform_attn"]
+    value, *others = case.make(0)
     arrays = [backwards(tensor.numpy()) for tensor in others]
     assert_same(
-        outcome(lambda value: call.function(value, *arrays), [value.requires_grad_()]),
-        outcome(call.function, [value, *others]),
+        outcome(lambda value: case.call(value, *arrays), [value.requires_grad_()]),
+        outcome(case.call, [value, *others]),
     )
 
 
 @pytest.mark.parametrize(
     ("boxes", "message"),
     [
-        (np.ones((2, 4)), r"boxes2 must have shape \(N, 5\) .*, got \(2, 4\)"),
-        (np.ones((2, 4))[::-1], r"boxes2 must have shape \(N, 5\) .*, got \(2, 4\)"),
+        (np.ones((2, 4)), r"boxes2 must have shape \(M, 5\) .*, got \(2, 4\)"),
+        (np.ones((2, 4))[::-1], r"boxes2 must have shape \(M, 5\) .*, got \(2, 4\)"),
         (np.ones((2, 5), np.int64)[::-1], "boxes2 must have dtype .*, got int64"),
         (np.ones((2, 5), np.uint8)[::-1], "boxes2 must have dtype .*, got uint8"),
         (np.ones((2, 5), object), "can't read this ndarray of dtype object"),
@@ -149,8 +150,8 @@ def test_attention_with_a_list_of_shapes_copies_no_reversed_array(monkeypatch):
 
 
 def test_the_drop_in_takes_an_array_that_has_nothing_but_dlpack():
-    call = LEGACY["legacy_nms_rotated"]
-    assert_same(call.function(*map(OnlyDLPack, call.make(0))), call.function(*call.make(0)))
+    case = LEGACY["legacy_nms_rotated"]
+    assert_same(case.call(*map(OnlyDLPack, case.make(0))), case.call(*case.make(0)))
 
 
 def test_a_jax_tracer_is_refused():
@@ -160,20 +161,20 @@ def test_a_jax_tracer_is_refused():
 
 
 @pytest.mark.parametrize("layout", ["plain", "read-only", "negative strides"])
-@pytest.mark.parametrize("name", [name for name, call in CALLS.items() if call.differentiable])
+@pytest.mark.parametrize("name", [name for name, case in CALLS.items() if case.derivatives])
 def test_an_array_that_is_changed_before_the_backward_pass_keeps_the_gradient(name, layout):
-    call = CALLS[name]
-    first, *others = call.make(0)
+    case = CALLS[name]
+    first, *others = case.make(0)
     memory = [(backwards if "negative" in layout else np.array)(t.numpy()) for t in others]
     arrays = [read_only(array[:]) if "read-only" in layout else array for array in memory]
 
     def then_change_them(leaf):
-        result = call.function(leaf, *arrays)
+        result = case.call(leaf, *arrays)
         for array in memory:
             array //= 2
         return result
 
-    expected = outcome(call.function, [first.requires_grad_(), *others])
+    expected = outcome(case.call, [first.requires_grad_(), *others])
     assert_same(outcome(then_change_them, [first]), expected)
 
 

@@ -3,11 +3,11 @@ import re
 
 import pytest
 import torch
-from calls import outcome
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from vis4d_ops._ops.attention import shapes_tensor
+from vis4d_ops._testing.cases import outcome
 from vis4d_ops.nn import MultiScaleDeformableAttention
 from vis4d_ops.nn._attention import _moved
 

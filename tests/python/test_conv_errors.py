@@ -3,22 +3,12 @@ import re
 
 import pytest
 import torch
-from conv_cases import NAMES, legacy, legacy_calls, make, new_targets, public
+from conv_cases import legacy, legacy_calls, make, new_targets, public
 from refusals import mistakes, refusal
 
 import vis4d_ops
 
 pytestmark = pytest.mark.usefixtures("device")
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_every_tensor_of_the_function(name):
-    conv = make()
-    for wrong, quoted in mistakes(getattr(conv, name)):
-        tensors = conv.changed(lambda _, wrong=wrong: wrong, [name]).tensors
-        with pytest.raises(RuntimeError, match=rf"^deform_conv2d: .*\b{name}\b") as error:
-            vis4d_ops.deform_conv2d(*tensors[:4], *conv.geometry, tensors[4])
-        assert quoted in str(error.value)
 
 
 @pytest.mark.parametrize("mask", [False, True])

@@ -2,26 +2,25 @@
 
 import pytest
 import torch
-from calls import ALL, outcome
+from calls import ALL, has_fixed_size
 from inputs import attention_inputs, rectangles
 
 import vis4d_cuda_ops
 import vis4d_ops
 from vis4d_ops._cli.main import main
 from vis4d_ops._runtime import cuda
+from vis4d_ops._testing.cases import outcome
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
-
-OF_FIXED_SIZE = [name for name in ALL if "nms" not in name and "pairs" not in name]
 
 
 def on_gpu(tensors, device="cuda"):
     return [t.detach().to(device).requires_grad_(t.requires_grad) for t in tensors]
 
 
-def assert_as_on_cpu(results, call):
+def assert_as_on_cpu(results, case):
     assert all(result.is_cuda for result in results)
-    expected = outcome(call.function, call.leaves())
+    expected = outcome(case.call, case.leaves())
     torch.testing.assert_close(results, expected, rtol=1e-5, atol=1e-4, check_device=False)
 
 
@@ -38,51 +37,53 @@ def kernels(monkeypatch):
 def test_with_kernels_and_without(name, setting, monkeypatch):
     monkeypatch.setenv("VIS4D_OPS_CUDA", setting)
     with torch.autocast("cuda"):
-        results = outcome(ALL[name].function, on_gpu(ALL[name].leaves()))
+        results = outcome(ALL[name].call, on_gpu(ALL[name].leaves()))
     assert_as_on_cpu(results, ALL[name])
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_work_follows_the_current_stream(name):
-    call, stream = ALL[name], torch.cuda.Stream()
-    real = on_gpu(call.make(0))
+    case, stream = ALL[name], torch.cuda.Stream()
+    real = on_gpu(case.make(0))
     late = [torch.zeros_like(tensor) for tensor in real]
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(20_000_000)  # A kernel on another stream would see the zeros.
         for to, source in zip(late, real, strict=True):
-            to.copy_(source).requires_grad_(call.differentiable and to.is_floating_point())
-        results = outcome(call.function, late)
+            to.copy_(source).requires_grad_(case.derivatives > 0 and to.is_floating_point())
+        results = outcome(case.call, late)
     stream.synchronize()
-    assert_as_on_cpu(results, call)
+    assert_as_on_cpu(results, case)
 
 
-@pytest.mark.parametrize("name", OF_FIXED_SIZE)
+@pytest.mark.parametrize("name", ALL)
 def test_a_graph_captures_forward_and_backward(name):
-    call, stream, graph = ALL[name], torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    tensors = on_gpu(call.leaves())
+    case, stream, graph = ALL[name], torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    if not has_fixed_size(case):
+        pytest.skip("the size of its result depends on the data")
+    tensors = on_gpu(case.leaves())
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
-        outcome(call.function, tensors)
+        outcome(case.call, tensors)
     with torch.cuda.graph(graph, stream=stream):
-        results = outcome(call.function, tensors)
+        results = outcome(case.call, tensors)
     for _ in range(2):
         for result in results:
             result.fill_(torch.nan)
         graph.replay()
-    assert_as_on_cpu(results, call)
+    assert_as_on_cpu(results, case)
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_compiled(name, fresh_compiler):
-    compiled = torch.compile(ALL[name].function, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(ALL[name].call, backend="aot_eager", fullgraph=True)
     assert_as_on_cpu(outcome(compiled, on_gpu(ALL[name].leaves())), ALL[name])
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="one GPU")
 @pytest.mark.parametrize("name", ALL)
 def test_a_device_that_is_not_the_current_one(name):
-    assert_as_on_cpu(outcome(ALL[name].function, on_gpu(ALL[name].leaves(), "cuda:1")), ALL[name])
+    assert_as_on_cpu(outcome(ALL[name].call, on_gpu(ALL[name].leaves(), "cuda:1")), ALL[name])
     assert torch.cuda.current_device() == 0
 
 

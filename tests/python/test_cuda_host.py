@@ -1,5 +1,6 @@
 """The package's side of a CUDA call, with no GPU: on the emulated kernels, and on none."""
 
+import functools
 import re
 import shlex
 import warnings
@@ -9,7 +10,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from calls import ALL, outcome
+from calls import ALL
 from conv_cases import legacy_calls, make, new_targets
 from devices import CUDA_KEYS, EMULATED, as_if_on_a_gpu, operators_on
 from inputs import rectangles, run_python
@@ -19,17 +20,9 @@ from vis4d_ops._cli.main import main
 from vis4d_ops._runtime import cuda, cuda_library
 from vis4d_ops._runtime.shared_libraries import Status
 from vis4d_ops._testing import self_check
+from vis4d_ops._testing.cases import CASES, outcome
 
 needs_emulation = pytest.mark.skipif(not EMULATED.exists(), reason="`make test-c` builds it")
-USING_ATOMICS = {
-    "box_iou_rotated",
-    "box_iou_3d",
-    "ms_deform_attn",
-    "ms_deform_attn_forward",
-    "ms_deform_attn_backward",
-    "deform_conv2d",
-    "modulated_deform_conv",
-}
 
 
 @pytest.fixture
@@ -41,18 +34,16 @@ def deterministic():
 @needs_emulation
 @pytest.mark.parametrize("name", ALL)
 def test_every_function_is_right_and_is_repeatable_or_says_so(name, deterministic):
-    call = ALL[name]
-    expected = outcome(call.function, call.leaves())
+    case = ALL[name]
+    expected = outcome(case.call, case.leaves())
     complaint = "does not have a deterministic implementation"
     with operators_on("emulated"), torch.autocast("cpu"):
         deterministic(True)
-        with (
-            pytest.raises(RuntimeError, match=complaint) if name in USING_ATOMICS else nullcontext()
-        ):
-            outcome(call.function, call.leaves())
+        with pytest.raises(RuntimeError, match=complaint) if case.atomics else nullcontext():
+            outcome(case.call, case.leaves())
         deterministic(True, warn_only=True)
-        with pytest.warns(UserWarning, match=complaint) if name in USING_ATOMICS else nullcontext():
-            results = outcome(call.function, call.leaves())
+        with pytest.warns(UserWarning, match=complaint) if case.atomics else nullcontext():
+            results = outcome(case.call, case.leaves())
     torch.testing.assert_close(results, expected, rtol=1e-5, atol=1e-4)
 
 
@@ -74,20 +65,24 @@ def test_torchs_own_error_comes_through(service, monkeypatch):
 @pytest.mark.once
 def test_the_self_check_passes_what_is_right_and_fails_what_is_not(monkeypatch, capsys):
     run = self_check._outcome
+    on_cpu = functools.cache(run)
+    count = sum(len(case.dtypes) for case in CASES.values())
 
-    def emulated(case, device):
-        with operators_on("cpu" if device == "cpu" else "emulated"):
-            return run(case, "cpu")
+    def emulated(case, dtype, device):
+        if device == "cpu":
+            return on_cpu(case, dtype, "cpu")
+        with operators_on("emulated"):
+            return run(case, dtype, "cpu")
 
-    def spoilt(case, device):
-        *rest, last = run(case, "cpu")
+    def spoilt(case, dtype, device):
+        *rest, last = on_cpu(case, dtype, "cpu")
         return [*rest, last if device == "cpu" else last.flip(0)]
 
     monkeypatch.setattr(cuda_library, "obstacle", lambda: None)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
     for stand_in, status, words in [
-        (emulated, 0, "31 of 31 agree"),
-        (spoilt, 1, "\n0 of 31 agree"),
+        (emulated, 0, f"{count} of {count} agree"),
+        (spoilt, 1, f"\n0 of {count} agree"),
     ]:
         monkeypatch.setattr(self_check, "_outcome", stand_in)
         assert main(["info", "--check"]) == status

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from calls import PUBLIC
+from calls import LEGACY, PUBLIC
 from inputs import attention_inputs, cuboids, rectangles
 from refusals import mistakes, refusal
 
@@ -11,33 +11,21 @@ import vis4d_ops
 
 pytestmark = pytest.mark.usefixtures("device")
 
-ATTENTION = ["value", "spatial_shapes", "level_start_index", "sampling_loc", "attn_weight"]
-
-# Each function, with its tensors' names, good values for them, and its other arguments.
-FUNCTIONS = [
-    (vis4d_ops.box_iou_rotated, ["boxes1", "boxes2"], [rectangles(3)] * 2, []),
-    (vis4d_ops.box_iou_3d, ["boxes1", "boxes2"], [cuboids(3)] * 2, []),
-    (vis4d_ops.nms_rotated, ["boxes", "scores"], [rectangles(3), torch.ones(3)], [0.5]),
-    (
-        vis4d_ops.ms_deform_attn,
-        ["value", "spatial_shapes", "sampling_locations", "attention_weights"],
-        PUBLIC["ms_deform_attn"].make(0),
-        [],
-    ),
-    (legacy.box_iou_rotated, ["boxes1", "boxes2"], [rectangles(3)] * 2, []),
-    (legacy.iou_box3d, ["boxes1", "boxes2"], [cuboids(3)] * 2, []),
-    (legacy.nms_rotated, ["dets", "scores"], [rectangles(3), torch.ones(3)], [0.5]),
-    (legacy.ms_deform_attn_forward, ATTENTION, attention_inputs()[:5], [64]),
-    (legacy.ms_deform_attn_backward, [*ATTENTION, "grad_output"], attention_inputs(), [64]),
-]
+CHECKED = PUBLIC | LEGACY
+LEVEL_TABLES = ("spatial_shapes", "level_start_index")
 
 
-@pytest.mark.parametrize(("function", "names", "tensors", "rest"), FUNCTIONS)
-def test_every_tensor_of_every_function(function, names, tensors, rest):
-    for index, name in enumerate(names):
-        for wrong, quoted in mistakes(tensors[index]):
-            with pytest.raises(RuntimeError, match=rf"^{function.__name__}: .*\b{name}\b") as error:
-                function(*tensors[:index], wrong, *tensors[index + 1 :], *rest)
+@pytest.mark.parametrize("case", CHECKED.values(), ids=CHECKED)
+def test_every_tensor_of_every_function(case):
+    tensors, function = case.make(), case.function.__name__
+    for index, (name, tensor) in enumerate(zip(case.names, tensors, strict=True)):
+        takes_bytes = not tensor.is_floating_point() and name not in LEVEL_TABLES
+        for wrong, quoted in mistakes(tensor):
+            is_batch = case.broadcasts and wrong.dim() > tensor.dim()
+            if is_batch or (takes_bytes and wrong.dtype == torch.uint8):
+                continue
+            with pytest.raises(RuntimeError, match=rf"^{function}: .*\b{name}\b") as error:
+                case.call(*tensors[:index], wrong, *tensors[index + 1 :])
             assert quoted in str(error.value)
 
 
@@ -104,7 +92,7 @@ def test_attention_sizes_must_agree(index):
     inputs = attention_inputs()
     for axis in range(inputs[index].dim()):
         wrong = [t.narrow(axis, 0, 1) if i == index else t for i, t in enumerate(inputs)]
-        with pytest.raises(RuntimeError, match=[*ATTENTION, "grad_output"][index]):
+        with pytest.raises(RuntimeError, match=LEGACY["ms_deform_attn_backward"].names[index]):
             legacy.ms_deform_attn_backward(*wrong, 64)
 
 

@@ -5,12 +5,13 @@ import sys
 
 import pytest
 import torch
-from calls import ALL, assert_same, outcome
+from calls import ALL, assert_same
 from conv_cases import make, public
 from inputs import attention_inputs, cuboids, rectangles
 
 import vis4d_cuda_ops
 import vis4d_ops
+from vis4d_ops._testing.cases import outcome
 from vis4d_ops._testing.families import CUBE
 
 pytestmark = [
@@ -40,7 +41,7 @@ def stretched(tensor, axis):
 
 @pytest.mark.parametrize("name", ALL)
 def test_each_axis_of_each_input_may_reach_that_far(name):
-    function, tensors = ALL[name].function, ALL[name].leaves()
+    function, tensors = ALL[name].call, ALL[name].leaves()
     expected = outcome(function, tensors)
     for index, tensor in enumerate(tensors):
         for axis in range(tensor.dim()):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from calls import assert_same
+from calls import assert_same, operator_calls, run_operator
 from inputs import run_python
-from test_operators import ARGUMENTS
 
 import vis4d_ops
 from vis4d_ops._runtime import libtorch
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
 from vis4d_ops._runtime.operators import torch_free_kernels
 
 needs_extension = pytest.mark.skipif(not libtorch.in_use(), reason=libtorch.explain())
@@ -26,24 +26,28 @@ print(vis4d_ops._cli.info.summary())
 
 @needs_extension
 def test_it_supplies_every_operator():
-    assert len(torch_free_kernels) == len(ARGUMENTS) + 4
+    assert len(torch_free_kernels) == len(DESCRIPTIONS)
     for operator in torch_free_kernels:
         table = torch._C._dispatch_dump(operator.name()).splitlines()
         assert "operators.cpp" in next(line for line in table if line.startswith("CPU:"))
 
 
 @needs_extension
-@pytest.mark.parametrize("name", ARGUMENTS)
+@pytest.mark.parametrize("name", DESCRIPTIONS)
 def test_both_give_the_same_bits(name):
     operator = getattr(torch.ops.vis4d, name).default
-    assert_same(operator(*ARGUMENTS[name]), torch_free_kernels[operator](*ARGUMENTS[name]))
+    for arguments in operator_calls()[name]:
+        expected = run_operator(torch_free_kernels[operator], arguments)
+        assert_same(run_operator(operator, arguments), expected)
 
 
 @needs_extension
 def test_scratch_comes_from_torchs_allocator_and_is_kept():
+    arguments = operator_calls()["box_iou_3d"][0]
+
     def allocations():
         with torch.profiler.profile(profile_memory=True) as profile:
-            result = torch.ops.vis4d.box_iou_3d(*ARGUMENTS["box_iou_3d"])
+            result = torch.ops.vis4d.box_iou_3d(*arguments)
         return sum(event.self_cpu_memory_usage for event in profile.events()) - result.nbytes
 
     libtorch.free_idle_memory()

@@ -4,7 +4,7 @@ import io
 
 import pytest
 import torch
-from calls import ALL, DIFFERENTIABLE, LEGACY, PUBLIC, assert_same, outcome
+from calls import ALL, DIFFERENTIABLE, LEGACY, PUBLIC, assert_same, has_fixed_size
 from conv_cases import legacy, make, new_targets
 from inputs import attention_inputs
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -12,8 +12,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import vis4d_ops
+from vis4d_ops._testing.cases import outcome
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
+# A case's threshold is a variable. The compiler would try it as a symbol, and then start again.
+constant_floats = torch._dynamo.config.patch(specialize_float=True)
 
 
 class Wrapped(torch.nn.Module):
@@ -26,25 +29,30 @@ class Wrapped(torch.nn.Module):
 
 
 @pytest.mark.parametrize("name", ALL)
+@constant_floats
 def test_one_compiled_graph_serves_every_size(name):
-    call, backend = ALL[name], CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(call.function, backend=backend, fullgraph=True, dynamic=True)
+    case, backend = ALL[name], CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(case.call, backend=backend, fullgraph=True, dynamic=True)
     for size in (30, 41, 55):
-        assert_same(outcome(compiled, call.leaves(size)), outcome(call.function, call.leaves(size)))
+        leaves = case.leaves(size)
+        assert_same(outcome(compiled, leaves), outcome(case.call, leaves))
     assert backend.frame_count == 1
 
 
 @pytest.mark.once
+@constant_floats
 def test_inductor_with_strides_of_its_own_choosing():
+    functions = [case.call for case in ALL.values()]
+
     def everything(inputs):
         results = []
-        for call, tensors in zip(ALL.values(), inputs, strict=True):
-            result = call.function(*(t * 1 for t in tensors))
+        for function, tensors in zip(functions, inputs, strict=True):
+            result = function(*(t * 1 for t in tensors))
             results += result if isinstance(result, tuple) else [result]
         return [result * 2 for result in results]
 
     def run(function, size):
-        inputs = [call.leaves(size) for call in ALL.values()]
+        inputs = [case.leaves(size) for case in ALL.values()]
         conv = inputs[list(ALL).index("deform_conv2d")]
         conv[0] = conv[0].detach().contiguous(memory_format=torch.channels_last).requires_grad_()
         results = function(inputs)
@@ -78,44 +86,44 @@ def test_a_list_of_sizes_stays_dynamic(tracer, request):
 
 @pytest.mark.parametrize("name", ALL)
 def test_an_exported_program_is_saved_loaded_and_run(name):
-    call, stored = ALL[name], io.BytesIO()
-    torch.export.save(torch.export.export(Wrapped(call.function), tuple(call.make(0))), stored)
+    case, stored = ALL[name], io.BytesIO()
+    torch.export.save(torch.export.export(Wrapped(case.call), tuple(case.make(0))), stored)
     stored.seek(0)
     program = torch.export.load(stored)
     assert "vis4d." in str(program)
-    assert_same(outcome(program.module(), call.leaves()), outcome(call.function, call.leaves()))
+    assert_same(outcome(program.module(), case.leaves()), outcome(case.call, case.leaves()))
 
 
 @pytest.mark.skipif(not hasattr(torch.export.Dim, "AUTO"), reason="this torch has no Dim.AUTO")
 @pytest.mark.parametrize("name", PUBLIC | LEGACY)
 def test_an_export_with_dynamic_sizes(name):
-    call = ALL[name]
-    small, large = call.make(30), call.make(41)
+    case = ALL[name]
+    small, large = case.make(30), case.make(41)
     dynamic = tuple(
         {axis: torch.export.Dim.AUTO for axis in range(a.dim()) if a.shape[axis] != b.shape[axis]}
         for a, b in zip(small, large, strict=True)
     )
-    program = torch.export.export(Wrapped(call.function), tuple(small), dynamic_shapes=(dynamic,))
-    assert_same(program.module()(*large), call.function(*large))
+    program = torch.export.export(Wrapped(case.call), tuple(small), dynamic_shapes=(dynamic,))
+    assert_same(program.module()(*large), case.call(*large))
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_a_trace_holds_the_operator_and_not_its_result(name, jit_trace):
-    call = ALL[name]
-    traced = jit_trace(Wrapped(call.function), tuple(call.make(0)))
+    case = ALL[name]
+    traced = jit_trace(Wrapped(case.call), tuple(case.make(0)))
     assert "vis4d::" in str(traced.graph)
-    assert_same(outcome(traced, call.leaves(3)), outcome(call.function, call.leaves(3)))
+    assert_same(outcome(traced, case.leaves(3)), outcome(case.call, case.leaves(3)))
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_meta_tensors(name):
-    call = ALL[name]
-    tensors = [t.detach().to("meta").requires_grad_(t.requires_grad) for t in call.leaves()]
-    if "nms" in name or "pairs" in name:
+    case = ALL[name]
+    tensors = [t.detach().to("meta").requires_grad_(t.requires_grad) for t in case.leaves()]
+    if not has_fixed_size(case):
         with pytest.raises(RuntimeError, match="size depends on the data"):
-            call.function(*tensors)
+            case.call(*tensors)
         return
-    results, expected = outcome(call.function, tensors), outcome(call.function, call.leaves())
+    results, expected = outcome(case.call, tensors), outcome(case.call, case.leaves())
     for result, real in zip(results, expected, strict=True):
         assert result.is_meta
         assert (result.shape, result.stride(), result.dtype) == (
@@ -127,35 +135,35 @@ def test_meta_tensors(name):
 
 @pytest.mark.parametrize("name", ALL)
 def test_autocast_lowers_nothing(name):
-    call = ALL[name]
+    case = ALL[name]
     with torch.autocast("cpu", torch.bfloat16):
-        results = outcome(call.function, call.leaves())
-    assert_same(results, outcome(call.function, call.leaves()))
+        results = outcome(case.call, case.leaves())
+    assert_same(results, outcome(case.call, case.leaves()))
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_inference_mode(name):
-    call = ALL[name]
-    expected, outside = outcome(call.function, call.make(0)), call.leaves()
+    case = ALL[name]
+    expected, outside = outcome(case.call, case.make(0)), case.leaves()
     with torch.inference_mode():
-        assert_same(outcome(call.function, call.make(0)), expected)
-        assert_same(outcome(call.function, outside), expected)
+        assert_same(outcome(case.call, case.make(0)), expected)
+        assert_same(outcome(case.call, outside), expected)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_activation_checkpointing(name, reentrant):
-    call = ALL[name]
-    plain, recomputed = call.leaves(), call.leaves()
-    call.function(*plain).square().sum().backward()
-    checkpoint(call.function, *recomputed, use_reentrant=reentrant).square().sum().backward()
+    case = ALL[name]
+    plain, recomputed = case.leaves(), case.leaves()
+    case.call(*plain).square().sum().backward()
+    checkpoint(case.call, *recomputed, use_reentrant=reentrant).square().sum().backward()
     assert_same([leaf.grad for leaf in recomputed], [leaf.grad for leaf in plain])
 
 
-@pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if "deform" not in name])
+@pytest.mark.parametrize("name", [name for name in ALL if ALL[name].derivatives == 1])
 def test_a_second_derivative_of_boxes_is_refused(name):
     leaves = ALL[name].leaves()
-    output = ALL[name].function(*leaves)
+    output = ALL[name].call(*leaves)
     (gradient,) = torch.autograd.grad(output.square().sum(), leaves[0], create_graph=True)
     with pytest.raises(RuntimeError, match="a second derivative is not supported"):
         gradient.sum().backward()

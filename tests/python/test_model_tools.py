@@ -7,13 +7,14 @@ import pickle
 
 import pytest
 import torch
-from calls import LEGACY, PUBLIC, assert_same, outcome
+from calls import LEGACY, PUBLIC, assert_same
 from conv_cases import legacy, make, public
 from inputs import attention_inputs, run_python
 from refusals import refusal
 from torch.utils.flop_counter import FlopCounterMode
 
 import vis4d_ops
+from vis4d_ops._testing.cases import outcome
 
 
 class Calling(torch.nn.Module):
@@ -27,10 +28,10 @@ class Calling(torch.nn.Module):
 
 @pytest.mark.parametrize("name", PUBLIC | LEGACY)
 def test_every_function_traces_with_fx(name):
-    call = (PUBLIC | LEGACY)[name]
-    traced = copy.deepcopy(torch.fx.symbolic_trace(Calling(call.function, len(call.make(0)))))
+    case = (PUBLIC | LEGACY)[name]
+    traced = copy.deepcopy(torch.fx.symbolic_trace(Calling(case.call, len(case.make(0)))))
     assert_same(
-        outcome(lambda *each: traced(each), call.leaves(3)), outcome(call.function, call.leaves(3))
+        outcome(lambda *each: traced(each), case.leaves(3)), outcome(case.call, case.leaves(3))
     )
 
 
@@ -130,11 +131,11 @@ def test_a_convolution_counts_as_a_plain_one_and_its_samples():
 
 
 def test_attention_counts_four_pixels_for_each_channel_of_a_sample():
-    call = PUBLIC["ms_deform_attn"]
-    value, _, _, weights = call.make(0)
+    case = PUBLIC["ms_deform_attn"]
+    value, _, _, weights = case.make(0)
     forward = 8 * weights.numel() * value.shape[3]
-    assert flops(call.function, *call.make(0)) == forward
-    assert flops(outcome, call.function, call.leaves()) == 3 * forward
+    assert flops(case.call, *case.make(0)) == forward
+    assert flops(outcome, case.call, case.leaves()) == 3 * forward
 
 
 @pytest.mark.once

@@ -63,7 +63,7 @@ def test_many_boxes_of_very_different_sizes():
     boxes = np.hstack([rng.uniform(0, 1500, (count, 2)), sizes, rng.uniform(0, 360, (count, 1))])
     boxes[:3] = [[700, 700, 3000, 3000, 0], [1e30, 0, 1, 1, 0], [np.nan, 0, 1, 1, 0]]
     boxes, scores = torch.from_numpy(boxes), torch.from_numpy(rng.normal(size=count))
-    assert nms(boxes, scores, 0.1) == plain_boxes.nms_rotated(boxes, scores, 0.1).tolist()
+    assert nms(boxes, scores, 0.1) == plain_boxes.nms(boxes, scores, 0.1).tolist()
 
 
 @pytest.mark.parametrize("angle", [0, 30, 45, 77.7, 200])

@@ -4,18 +4,18 @@ from unittest import mock
 
 import pytest
 import torch
-from calls import GEOMETRY
 from conv_cases import make
 from inputs import attention_inputs
 from onnx_models import (
-    BOXES,
     CALLS,
+    CUSTOM_ONLY,
     SAMPLING,
     Head,
     Several,
     head_inputs,
     inputs_of,
     legacy_convolutions,
+    onnx_names,
     remaining_box_calls,
     remaining_box_inputs,
 )
@@ -24,6 +24,8 @@ from torch.utils._pytree import tree_map
 
 import vis4d_cuda_ops
 import vis4d_ops
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
+from vis4d_ops._testing.cases import GEOMETRY
 
 exporter = pytest.importorskip("vis4d_ops.onnx", exc_type=ImportError)
 onnx = pytest.importorskip("onnx")
@@ -59,13 +61,24 @@ def assert_same_bits(results, expected):
     assert_close(results, expected, rtol=0, atol=0, equal_nan=True)
 
 
+def assert_custom_operators(session, names):
+    expected = {("vis4d", each) for name in names for each in onnx_names(CALLS[name])}
+    assert {each for each in operators(session) if each[0] == "vis4d"} == expected
+
+
+def test_every_operator_with_an_onnx_name_is_exported_by_a_case():
+    exported = {each for case in CALLS.values() for each in onnx_names(case)}
+    assert exported == {each.onnx_name for each in DESCRIPTIONS.values()} - {None}
+
+
 def test_box_operators_at_other_sizes_and_with_no_boxes(export):
-    model = Several(BOXES).eval()
-    session = export(model, inputs_of(BOXES, 0))
+    model, example = Several(CUSTOM_ONLY).eval(), inputs_of(CUSTOM_ONLY, 0)
+    session = export(model, example)
+    assert_custom_operators(session, CUSTOM_ONLY)
     for size in (0, 5):
-        assert_same_bits(session(inputs_of(BOXES, size)), model(inputs_of(BOXES, size)))
+        assert_same_bits(session(inputs_of(CUSTOM_ONLY, size)), model(inputs_of(CUSTOM_ONLY, size)))
     for count in (0, 1):
-        few = tree_map(lambda t, n=count: t[:, :n] if t.dim() == 4 else t[:n], inputs_of(BOXES, 0))
+        few = tree_map(lambda t, n=count: t[:, :n] if t.dim() == 4 else t[:n], example)
         assert_same_bits(session(few), model(few))
     assert {opset.domain: opset.version for opset in onnx.load(session.path).opset_import} == {
         "": 20,
@@ -99,8 +112,7 @@ def test_sampling_at_other_sizes_and_wild_positions(export, custom_ops):
     shapes[1] = [{0: d[0], 2: d[2], 3: d[3]} if len(d) == 4 else {} for d in shapes[1]]
     shapes[1][2] = {}
     session = export(model, example, custom_ops=custom_ops, dynamic_shapes=[shapes])
-    domains = {domain for domain, _ in operators(session)}
-    assert custom_ops == ("vis4d" in domains)
+    assert_custom_operators(session, SAMPLING if custom_ops else [])
     assert custom_ops != ({("", "GridSample"), ("", "DeformConv")} <= operators(session))
 
     inputs = inputs_of(SAMPLING, 3)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from conv_cases import legacy
+from conv_cases import legacy, make
 from inputs import attention_inputs, run_python
-from threaded_calls import CONV, RECTANGLES, everything
+from threaded_calls import RECTANGLES, everything
 
 import vis4d_cuda_ops
 from vis4d_ops import _native
@@ -54,9 +54,11 @@ def test_calls_from_many_python_threads(expected):
 
 @linux_only
 def test_a_steady_loop_does_not_grow():
+    conv = make(channels=40, size=(16, 24), dtype=torch.float32)
+
     def pages_after(calls):
         for _ in range(calls):
-            legacy(CONV)
+            legacy(conv)
         return int(Path("/proc/self/statm").read_text().split()[1])
 
     # A call's scratch is some 200 pages. A leak shows in every stretch; malloc settles in a few.

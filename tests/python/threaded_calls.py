@@ -1,31 +1,24 @@
-"""Calls that are large enough to be threaded, with no threaded operator of torch's own."""
+"""Every operator at a size that is threaded, with no threaded operator of torch's own."""
 
 import torch
-from conv_cases import legacy, make
-from inputs import attention_inputs, cuboids, rectangles
+from calls import ALL, record, run_operator
+from inputs import rectangles
+from torch.utils._pytree import tree_leaves
 
-import vis4d_cuda_ops as ops
-import vis4d_ops
+import vis4d_cuda_ops
 
-RECTANGLES, CUBOIDS = rectangles(1500), cuboids(60)
-SLOPES = torch.ones(60, 60)
-ATTENTION = attention_inputs(queries=700, channels=32)
-CONV = make(channels=40, size=(16, 24), dtype=torch.float32)
+RECTANGLES = rectangles(1500)
+CALLS = [call for case in ALL.values() for call in record(case, case.leaves(case.large))]
 
 
 def some_boxes():
-    return ops.box_iou_rotated(RECTANGLES, RECTANGLES[:100])
+    return vis4d_cuda_ops.box_iou_rotated(RECTANGLES, RECTANGLES[:100])
 
 
 def everything(_=None):
-    results = [
-        some_boxes(),
-        *ops.iou_box3d(CUBOIDS, CUBOIDS),
-        ops.nms_rotated(RECTANGLES, RECTANGLES[:, 0], 0.6),
-        ops.ms_deform_attn_forward(*ATTENTION[:5], 1),
-        *ops.ms_deform_attn_backward(*ATTENTION, 1),
-        *legacy(CONV),
-        *vis4d_ops.overlapping_pairs_rotated(RECTANGLES, RECTANGLES[:100]),
-        *torch.ops.vis4d.box_iou_3d_backward(SLOPES, CUBOIDS, CUBOIDS, False, 0, True, True),
-    ]
+    """The bytes of each call's results and of the tensors that it writes to."""
+    results = [some_boxes()]
+    for name, arguments in CALLS:
+        returned, tensors = run_operator(getattr(torch.ops.vis4d, name), arguments)
+        results += tensors if returned is None else tree_leaves(returned)
     return b"".join(result.numpy().tobytes() for result in results)

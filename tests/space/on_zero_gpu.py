@@ -40,8 +40,8 @@ def small_segmenter():
 
 
 torch.set_grad_enabled(False)
-for call in ALL.values():
-    assert_same_there(call.function, *call.make(0))
+for case in ALL.values():
+    assert_same_there(case.call, *case.make(0))
 
 value, table, *samples = ALL["ms_deform_attn"].make(0)
 layer = vis4d_ops.nn.MultiScaleDeformableAttention(8, 2, 2, 3)

@@ -1,6 +1,7 @@
 """Seeded pairs of boxes, of the kinds on which overlap kernels go wrong.
 
-Each family takes a generator and returns two boxes in float64.
+Each family takes a generator and returns two boxes in float64. Its name is part of its seed, so
+renaming a family changes its boxes, and with them the published figures of accuracy.
 """
 
 import zlib
@@ -127,6 +128,15 @@ def cuboid(rng: Generator, axes: Array | None = None) -> Array:
     return np.asarray((CUBE - 0.5) * rng.uniform(1, 4, 3) @ axes + rng.uniform(-1, 1, 3))
 
 
+def random_cuboids(rng: Generator, count: int, spread: float) -> Array:
+    """Edges of 1 to 4 at any rotation. With a spread of 0.25, all contain the origin."""
+    axes, triangle = np.linalg.qr(rng.normal(size=(count, 3, 3)))
+    axes *= np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, None]
+    axes *= np.linalg.det(axes)[:, None, None]
+    corners = (CUBE - 0.5) * rng.uniform(1, 4, (count, 1, 3)) @ axes
+    return np.asarray(corners + rng.uniform(-spread, spread, (count, 1, 3)))
+
+
 def frustum(rng: Generator) -> Array:
     corners = CUBE - 0.5
     corners[4:, :2] *= rng.choice([0, 0.3, 0.9, 0.999, 3])
@@ -242,7 +252,7 @@ def members(group: type) -> list[Family]:
 
 
 def tolerance_3d(box1: Array, box2: Array) -> float:
-    """1e-5, or 4 ulp of the largest coordinate over the shortest edge of a box that is bent."""
+    """1e-5, or 4 ulp of the largest coordinate over the shortest edge, if rounding bent a box."""
     allowed = 1e-5
     for box in (box1, box2):
         wide = box.astype(np.float64)

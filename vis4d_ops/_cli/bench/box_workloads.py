@@ -1,102 +1,83 @@
 """The named workloads of the box operators."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from vis4d_ops._testing.families import CUBE
+from vis4d_ops._testing.families import CUBE, Array, random_cuboids
 
-from .cases import Array, Case, Workload, both_ways, iou_case, nms_case, to_tensor
+from .cases import Case, Workload, both_ways, iou_case, nms_case, to_tensor
 from .remote.contenders import MMCV, TORCHVISION, UPRIGHT_NMS
 from .sampled_cases import aligned_case, join_case, matrix_case, nms_3d_case, one_against_many_case
 
 _CUBE = CUBE - 0.5
 _ALIGNED_PAIRS = 100_000
+_Draw = Callable[[np.random.Generator, int], Array]
 
 
-def _draw_cuboids(rng: np.random.Generator, count: int, spread: float) -> Array:
-    """Edges of 1 to 4 at any rotation. With a spread of 0.25, all hold the origin."""
-    axes, triangle = np.linalg.qr(rng.normal(size=(count, 3, 3)))
-    axes *= np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, None]
-    axes *= np.linalg.det(axes)[:, None, None]
-    corners = _CUBE * rng.uniform(1, 4, (count, 1, 3)) @ axes
-    return np.asarray(corners + rng.uniform(-spread, spread, (count, 1, 3)))
-
-
-def _cuboids(counts: tuple[int, int], spread: float, dtype: torch.dtype) -> Case:
-    rng = np.random.default_rng(0)
-    first, second = (to_tensor(_draw_cuboids(rng, count, spread), dtype) for count in counts)
-    return iou_case([(first, second)])
-
-
-def _dense_cuboids(count: int, dtype: torch.dtype) -> Case:
-    rng = np.random.default_rng(0)
-    return matrix_case(*(to_tensor(_draw_cuboids(rng, count, 0.25), dtype) for _ in range(2)))
-
-
-def _draw_rectangles(rng: np.random.Generator, count: int, field: float) -> Array:
-    """Sides of 20 to 80 at any angle. In a field of 14, all hold its middle."""
+def _random_rectangles(rng: np.random.Generator, count: int, field: float) -> Array:
+    """Sides of 20 to 80 at any angle. In a field of 14, all contain its centre."""
     return rng.uniform([0, 0, 20, 20, -180], [field, field, 80, 80, 180], (count, 5))
 
 
-def _rectangles(counts: tuple[int, int], field: float, dtype: torch.dtype) -> Case:
+def _two_sets(draw: _Draw, counts: Sequence[int], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     rng = np.random.default_rng(0)
-    first, second = (to_tensor(_draw_rectangles(rng, count, field), dtype) for count in counts)
-    return iou_case([(first, second)])
+    return to_tensor(draw(rng, counts[0]), dtype), to_tensor(draw(rng, counts[1]), dtype)
 
 
-def _one_against_many(
-    draw: Callable[[np.random.Generator, int], Array], counts: tuple[int, int], dtype: torch.dtype
-) -> Case:
-    rng = np.random.default_rng(0)
-    sets = {count: to_tensor(draw(rng, count), dtype) for count in sorted(counts)}
-    return one_against_many_case(sets[counts[0]], sets[counts[1]])
+def _matrix(draw: _Draw, counts: tuple[int, int], dtype: torch.dtype) -> Case:
+    return iou_case([_two_sets(draw, counts, dtype)])
 
 
-def _draw_clusters(rng: np.random.Generator, count: int) -> Array:
+def _sampled_matrix(draw: _Draw, counts: tuple[int, int], dtype: torch.dtype) -> Case:
+    return matrix_case(*_two_sets(draw, counts, dtype))
+
+
+def _one_against_many(draw: _Draw, counts: tuple[int, int], dtype: torch.dtype) -> Case:
+    one, many = _two_sets(draw, sorted(counts), dtype)
+    return one_against_many_case(*((one, many) if counts[0] == 1 else (many, one)))
+
+
+def _random_clusters(rng: np.random.Generator, count: int) -> Array:
     """Twenty detections of each object, with 100 objects to a field of 1000."""
-    objects = _draw_rectangles(rng, count // 20, 1000 * math.sqrt(count / 2000))
+    objects = _random_rectangles(rng, count // 20, 1000 * math.sqrt(count / 2000))
     boxes = rng.permutation(objects.repeat(20, 0))
     boxes[:, [0, 1, 4]] += rng.normal(size=(count, 3)) * [3, 3, 5]
     boxes[:, 2:4] *= rng.uniform(0.85, 1.15, (count, 2))
     return boxes
 
 
-def _clusters(count: int, dtype: torch.dtype) -> Case:
+def _clusters(count: int, dtype: torch.dtype, giant: bool = False) -> Case:
+    """A giant box ranks first, so it is compared with every box, and suppresses none."""
     rng = np.random.default_rng(0)
-    boxes, scores = _draw_clusters(rng, count), rng.permutation(count) / count
-    return nms_case([(to_tensor(boxes, dtype), to_tensor(scores, dtype), 0.5)])
-
-
-def _clusters_under_a_giant(count: int, dtype: torch.dtype) -> Case:
-    """The giant ranks first, so it is measured against every box, and drops none."""
-    rng = np.random.default_rng(0)
-    boxes, scores = _draw_clusters(rng, count), rng.permutation(count) / count
-    field = boxes[:, :2].max()
-    boxes[scores.argmax()] = field / 2, field / 2, 2 * field, 2 * field, 30
+    boxes, scores = _random_clusters(rng, count), rng.permutation(count) / count
+    if giant:
+        field = boxes[:, :2].max()
+        boxes[scores.argmax()] = field / 2, field / 2, 2 * field, 2 * field, 30
     return nms_case([(to_tensor(boxes, dtype), to_tensor(scores, dtype), 0.5)])
 
 
 def _copies(count: int, dtype: torch.dtype) -> Case:
     rng = np.random.default_rng(0)
-    boxes = to_tensor(_draw_rectangles(rng, 1, 1000).repeat(count, 0), dtype)
+    boxes = to_tensor(_random_rectangles(rng, 1, 1000).repeat(count, 0), dtype)
     scores = to_tensor(rng.permutation(count) / count, dtype)
     return nms_case([(boxes, scores, 0.5)], known=scores.argmax()[None].numpy())
 
 
 def _lattice(count: int, dtype: torch.dtype) -> Case:
-    """The places are further apart than a box's diagonal can be long."""
+    """The centres are further apart than the longest diagonal, so no boxes overlap."""
     rng = np.random.default_rng(0)
-    boxes, scores = _draw_rectangles(rng, count, 0), rng.permutation(count) / count
+    boxes, scores = _random_rectangles(rng, count, 0), rng.permutation(count) / count
     boxes[:, :2] = 128 * np.stack(np.divmod(rng.permutation(count), math.isqrt(count)), 1)
     return nms_case([(to_tensor(boxes, dtype), to_tensor(scores, dtype), 0.5)])
 
 
-def _stood_up(rng: np.random.Generator, rectangles: Array) -> Array:
-    """Upright 3D boxes on these footprints, 40 to 50 high, with their middles up to 5 above 0."""
+def _extrude(rng: np.random.Generator, rectangles: Array) -> Array:
+    """Upright 3D boxes on these footprints, 40 to 50 high, with their centres up to 5 above 0."""
     x, y, width, length, degrees = rectangles.T[:, :, None]
     ground = (_CUBE[:, 0] * width + 1j * _CUBE[:, 1] * length) * np.exp(-1j * np.radians(degrees))
     heights = rng.uniform(0, 5, x.shape) + _CUBE[:, 2] * rng.uniform(40, 50, x.shape)
@@ -105,20 +86,18 @@ def _stood_up(rng: np.random.Generator, rectangles: Array) -> Array:
 
 def _clusters_3d(count: int, dtype: torch.dtype) -> Case:
     rng = np.random.default_rng(0)
-    boxes, scores = _draw_clusters(rng, count), rng.permutation(count) / count
-    return nms_3d_case(to_tensor(_stood_up(rng, boxes), dtype), to_tensor(scores, dtype), 0.5)
+    boxes, scores = _random_clusters(rng, count), rng.permutation(count) / count
+    return nms_3d_case(to_tensor(_extrude(rng, boxes), dtype), to_tensor(scores, dtype), 0.5)
 
 
 def _scenes(count: int, dtype: torch.dtype) -> Case:
-    """A box meets about one of the other set."""
+    """A box overlaps about one box of the other set."""
     rng = np.random.default_rng(0)
-    sets = (_stood_up(rng, _draw_rectangles(rng, count, 100 * math.sqrt(count))) for _ in range(2))
+    sets = (_extrude(rng, _random_rectangles(rng, count, 100 * math.sqrt(count))) for _ in range(2))
     return join_case(*(to_tensor(boxes, dtype) for boxes in sets))
 
 
-def _aligned(
-    draw: Callable[[np.random.Generator, int], Array], backward: bool, dtype: torch.dtype
-) -> Case:
+def _aligned(draw: _Draw, backward: bool, dtype: torch.dtype) -> Case:
     rng = np.random.default_rng(0)
     arrays = [draw(rng, _ALIGNED_PAIRS), draw(rng, _ALIGNED_PAIRS)]
     arrays += [rng.uniform(0.5, 2, _ALIGNED_PAIRS)] if backward else []
@@ -130,7 +109,7 @@ BOX_WORKLOADS = [
         "iou3d-overlapping",
         "box_iou_3d",
         "60x60, all overlapping, any rotation",
-        partial(_cuboids, (60, 60), 0.25),
+        partial(_matrix, partial(random_cuboids, spread=0.25), (60, 60)),
         quick=True,
         any_rotation=True,
     ),
@@ -138,27 +117,27 @@ BOX_WORKLOADS = [
         "iou3d-apart",
         "box_iou_3d",
         "300x200, mostly apart",
-        partial(_cuboids, (300, 200), 10),
+        partial(_matrix, partial(random_cuboids, spread=10), (300, 200)),
         any_rotation=True,
     ),
     Workload(
         "rotated-overlapping",
         "box_iou_rotated",
         "500x500, all overlapping",
-        partial(_rectangles, (500, 500), 14),
+        partial(_matrix, partial(_random_rectangles, field=14), (500, 500)),
         quick=True,
     ),
     Workload(
         "rotated-apart",
         "box_iou_rotated",
         "20,000x100, mostly apart",
-        partial(_rectangles, (20_000, 100), 1000),
+        partial(_matrix, partial(_random_rectangles, field=1000), (20_000, 100)),
     ),
     Workload(
         "iou3d-dense",
         "box_iou_3d",
         "2,000x2,000, all overlapping, any rotation",
-        partial(_dense_cuboids, 2000),
+        partial(_sampled_matrix, partial(random_cuboids, spread=0.25), (2000, 2000)),
         peers=(),
         any_rotation=True,
     ),
@@ -172,8 +151,8 @@ BOX_WORKLOADS = [
             any_rotation=operator == "box_iou_3d",
         )
         for prefix, operator, draw in [
-            ("iou3d", "box_iou_3d", partial(_draw_cuboids, spread=8)),
-            ("rotated", "box_iou_rotated", partial(_draw_rectangles, field=600)),
+            ("iou3d", "box_iou_3d", partial(random_cuboids, spread=8)),
+            ("rotated", "box_iou_rotated", partial(_random_rectangles, field=600)),
         ]
         for name, counts in [("row", (1, 1_000_000)), ("column", (1_000_000, 1))]
     ),
@@ -206,7 +185,7 @@ BOX_WORKLOADS = [
         "nms-giant",
         "nms_rotated",
         "20,000 boxes in 1,000 clusters, the best one covering all, threshold 0.5",
-        partial(_clusters_under_a_giant, 20_000),
+        partial(_clusters, 20_000, giant=True),
         peers=(UPRIGHT_NMS,),
     ),
     *(
@@ -222,7 +201,7 @@ BOX_WORKLOADS = [
         "aligned-general",
         "aligned_iou_3d",
         f"{_ALIGNED_PAIRS:,} overlapping pairs, any rotation",
-        partial(_aligned, partial(_draw_cuboids, spread=0.25)),
+        partial(_aligned, partial(random_cuboids, spread=0.25)),
         peers=(),
         any_rotation=True,
     ),
@@ -230,13 +209,13 @@ BOX_WORKLOADS = [
         "aligned-upright",
         "aligned_iou_3d",
         f"{_ALIGNED_PAIRS:,} overlapping pairs, upright",
-        partial(_aligned, lambda rng, count: _stood_up(rng, _draw_rectangles(rng, count, 14))),
+        partial(_aligned, lambda rng, count: _extrude(rng, _random_rectangles(rng, count, 14))),
     ),
     *both_ways(
         "aligned-rotated",
         "aligned_iou_rotated",
         f"{_ALIGNED_PAIRS:,} overlapping pairs",
-        partial(_aligned, partial(_draw_rectangles, field=14)),
+        partial(_aligned, partial(_random_rectangles, field=14)),
     ),
     *(
         Workload(

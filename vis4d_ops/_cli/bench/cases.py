@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from vis4d_ops._ops.plain import attention, conv
 from vis4d_ops._testing import plain_boxes
+from vis4d_ops._testing.cases import CASES
+from vis4d_ops._testing.families import Array as Array
 
 from .remote import model_contenders
-
-Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,11 @@ class Verdict:
 
 
 class PlainAnswer:
-    """A right answer that the contender "plain PyTorch" computes too, with the same code."""
+    """An expected result that the contender "plain PyTorch" also computes, with the same code."""
 
     def __init__(self, function: Callable[..., Tensor], calls: Sequence[tuple[Any, ...]]) -> None:
         self._function, self._calls = function, calls
-        #: Given that contender's result, it need not be computed again.
+        #: Set this to that contender's result, to save computing it again.
         self.known: Array | None = None
 
     def get(self) -> Array:
@@ -45,9 +44,9 @@ class Case:
     calls: list[tuple[Any, ...]]
     #: Takes each of the operator's results, flattened and joined over the calls.
     judge: Callable[[Sequence[Array]], Verdict]
-    #: Follows the workload's description.
+    #: Text to append to the workload's description.
     remark: str = ""
-    #: What `judge` compares with, if it is of this kind.
+    #: The expected result that `judge` uses, if plain PyTorch computes it.
     plain_answer: PlainAnswer | None = None
 
 
@@ -58,13 +57,13 @@ class Workload:
     description: str
     make: Callable[[torch.dtype], Case]
     backward: bool = False
-    #: The only other contenders to run, where the rest would take long and tell nothing new.
+    #: If given, the only other contenders to run. The rest would be slow and show nothing new.
     peers: tuple[str, ...] | None = None
     quick: bool = False
-    #: False for one that runs only if it or its operator is named.
+    #: If False, it runs only when it or its operator is named on the command line.
     by_default: bool = True
     dtype: torch.dtype = torch.float32
-    #: Of 3D boxes: no two have a common vertical, so every pair takes the long formula.
+    #: No two of its 3D boxes share an axis, so every pair needs the general, slower formula.
     any_rotation: bool = False
 
     @property
@@ -110,7 +109,7 @@ def compare(result: Array, expected: Array, tolerance: Array | float) -> Verdict
 
 
 def iou_tolerance(boxes: Tensor) -> Array:
-    """The accuracy that is promised for each box, or for a needle what float64 can vouch for."""
+    """Each box's documented accuracy, or for a very thin one the float64 reference's own error."""
     if boxes.dim() == 2:
         sides = boxes[:, 2:4].double().abs()
         aspect = (sides.amax(1) / sides.amin(1)).nan_to_num(nan=1, posinf=1)
@@ -140,11 +139,11 @@ def iou_case(calls: list[tuple[Tensor, Tensor]], exact: tuple[Array, Array] | No
 
 def nms_case(calls: list[tuple[Tensor, Tensor, float]], known: Array | None = None) -> Case:
     """`known` is the indices to keep. Without it, plain PyTorch supplies the truth."""
-    answer = PlainAnswer(plain_boxes.nms_rotated, calls)
+    answer = PlainAnswer(plain_boxes.nms, calls)
     answer.known = known
 
     def judge(results: Sequence[Array]) -> Verdict:
-        """Right up to the first index that is out of place."""
+        """Every index from the first mismatch onward counts as wrong."""
         keep, expected = results[0], answer.get()
         common = min(len(keep), len(expected))
         agreed = int(np.logical_and.accumulate(keep[:common] == expected[:common]).sum())
@@ -154,16 +153,18 @@ def nms_case(calls: list[tuple[Tensor, Tensor, float]], known: Array | None = No
     return Case(list(calls), judge, plain_answer=answer)
 
 
-def _relative_case(call: tuple[Any, ...], truth: list[Tensor], pixels: Tensor | None) -> Case:
-    """Errors count relative to each result's largest entry.
+def _relative_case(
+    call: tuple[Any, ...], truth: list[Tensor], pixels: Tensor | None, in_float64: float = 1e-10
+) -> Case:
+    """Errors are relative to each result's largest entry. Indices must be exact.
 
     A third result holds the gradients of `pixels`, the samples' positions. Those near a grid line
     don't count, because the gradient jumps there and rounding decides the side.
     """
     dtype = next(argument.dtype for argument in call if isinstance(argument, Tensor))
-    # Positions that have been rounded to float32 are no better than this on a map of 200 pixels.
-    tolerance = 1e-10 if dtype == torch.float64 else max(1e-4, torch.finfo(dtype).eps)
-    scales = [float(tensor.abs().max()) for tensor in truth]
+    # Rounding positions to float32 causes errors of 1e-4 on a map of 200 pixels.
+    tolerance = in_float64 if dtype == torch.float64 else max(1e-4, torch.finfo(dtype).eps)
+    scales = [float(t.abs().max()) if t.is_floating_point() else 0 for t in truth]
     expected = [tensor.numpy().ravel() for tensor in truth]
     counted: list[Array | slice] = [slice(None)] * len(truth)
     if pixels is not None and len(truth) > 2:
@@ -187,6 +188,12 @@ def _relative_case(call: tuple[Any, ...], truth: list[Tensor], pixels: Tensor | 
     return Case([call], judge)
 
 
+def listed_case(name: str, dtype: torch.dtype) -> Case:
+    """An entry of the tests' list of cases. The plain box operators are accurate to 1e-6."""
+    tensors = CASES[name].make(CASES[name].large, dtype)
+    return _relative_case((name, *tensors), CASES[name].expected(tensors), None, in_float64=1e-6)
+
+
 def _attention_truth(value: Tensor, shapes: Tensor, *others: Tensor) -> list[Tensor]:
     locations, weights, *grad_output = others
     inputs = (value.double(), attention.list_levels(shapes), locations.double(), weights.double())
@@ -199,7 +206,7 @@ def attention_case(
 ) -> Case:
     """Judged against float64 grid_sample."""
     others = locations, weights, *grad_output
-    # One image at a time is quicker, since the temporaries then fit in memory that is used again.
+    # One image at a time is quicker, because the allocator can then reuse the temporaries' memory.
     images = zip(*(tensor.split(1) for tensor in (value, *others)), strict=True)
     parts = [_attention_truth(image[0], shapes, *image[1:]) for image in images]
     truth = [torch.cat(part) for part in zip(*parts, strict=True)]
@@ -221,7 +228,7 @@ def conv_case(
 
 
 def model_case(model: Any, images: Tensor, remark: str) -> Case:
-    """Judged against the model as it comes, in the same dtype: float64 would rank other queries."""
+    """Judged against the unchanged model in the same dtype, as float64 would pick other queries."""
     call = (type(model).__name__, model.config.to_json_string(), model.state_dict(), images)
     truth = [result.double() for result in model_contenders.detect(model.to(images.dtype), images)]
     return replace(_relative_case(call, truth, None), remark=remark)

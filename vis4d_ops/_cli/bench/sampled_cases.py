@@ -1,4 +1,4 @@
-"""Cases that are too large to check whole. Plain PyTorch checks a part that it picks."""
+"""Workloads that are too large to check in full. Plain PyTorch checks a sample of each result."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from vis4d_ops._testing import plain_boxes
+from vis4d_ops._testing.families import Array
 
-from .cases import Array, Case, Verdict, attention_case, compare, iou_tolerance
+from .cases import Case, Verdict, attention_case, compare, iou_tolerance
 
 _SAMPLE = 2000
 _STEP = 1e-4
@@ -24,7 +25,7 @@ def _affine_motion(boxes: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def aligned_case(boxes1: Tensor, boxes2: Tensor, *grad_result: Tensor) -> Case:
-    """Gradients are judged by differences along a random motion of both boxes."""
+    """Gradients are judged by finite differences along a random motion of both boxes."""
     picked = torch.arange(0, len(boxes1), max(len(boxes1) // _SAMPLE, 1))
     sample = boxes1[picked].double(), boxes2[picked].double()
     expected = plain_boxes.aligned_iou(*sample).numpy()
@@ -34,28 +35,20 @@ def aligned_case(boxes1: Tensor, boxes2: Tensor, *grad_result: Tensor) -> Case:
 
     generator = torch.Generator().manual_seed(0)
     moves = [_affine_motion(boxes, generator) for boxes in sample]
-    sides = [
-        (
-            plain_boxes.aligned_iou(sample[0] + h * moves[0], sample[1] + h * moves[1]).numpy()
-            - expected
-        )
-        / h
-        for h in (_STEP, -_STEP)
-    ]
+    moved = {h: (sample[0] + h * moves[0], sample[1] + h * moves[1]) for h in (_STEP, -_STEP)}
+    sides = [(plain_boxes.aligned_iou(*both).numpy() - expected) / h for h, both in moved.items()]
     slack = np.full(len(picked), 1e-3 + 30 * torch.finfo(boxes1.dtype).eps)
 
     def judge(results: Sequence[Array]) -> Verdict:
-        slope = (
-            sum(
-                (gradient.reshape(len(boxes1), -1)[picked] * move.flatten(1).numpy()).sum(1)
-                for gradient, move in zip(results[1:], moves, strict=True)
-            )
-            / grad_result[0][picked].double().numpy()
+        changes = (
+            (gradient.reshape(len(boxes1), -1)[picked] * move.flatten(1).numpy()).sum(1)
+            for gradient, move in zip(results[1:], moves, strict=True)
         )
-        # Across a kink the two sides differ, and anything between them is right.
-        nearest = np.fmin(np.fmax(slope, np.minimum(*sides)), np.maximum(*sides))
+        derivative = sum(changes) / grad_result[0][picked].double().numpy()
+        # At a kink the one-sided derivatives differ, and anything between them is right.
+        nearest = np.fmin(np.fmax(derivative, np.minimum(*sides)), np.maximum(*sides))
         return compare(
-            np.concatenate([results[0][picked], slope]),
+            np.concatenate([results[0][picked], derivative]),
             np.concatenate([expected, nearest]),
             np.concatenate([tolerance, slack]),
         )
@@ -64,7 +57,7 @@ def aligned_case(boxes1: Tensor, boxes2: Tensor, *grad_result: Tensor) -> Case:
 
 
 def matrix_case(boxes1: Tensor, boxes2: Tensor) -> Case:
-    """One pair of each row, and so of most columns."""
+    """Checks one random pair in each row, which also covers most columns."""
     columns = torch.randint(len(boxes2), (len(boxes1),), generator=torch.Generator().manual_seed(0))
     judge = aligned_case(boxes1, boxes2[columns]).judge
     picked = (torch.arange(len(boxes1)) * len(boxes2) + columns).numpy()
@@ -75,8 +68,8 @@ def one_against_many_case(boxes1: Tensor, boxes2: Tensor) -> Case:
     return Case([(boxes1, boxes2)], aligned_case(*torch.broadcast_tensors(boxes1, boxes2)).judge)
 
 
-def _patch(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-    """Some 3D boxes that lie together, and all of `others` that may meet them."""
+def _neighbourhood(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices of some 3D boxes that are close together, and of `others` that may overlap."""
     middles = boxes[:, 0].double()
     picked = (middles - middles[0]).abs().amax(1).argsort()[: _SAMPLE // 4]
     lower, upper = boxes[picked].amin((0, 1)), boxes[picked].amax((0, 1))
@@ -84,7 +77,7 @@ def _patch(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def join_case(boxes1: Tensor, boxes2: Tensor) -> Case:
-    rows, columns = _patch(boxes1, boxes2)
+    rows, columns = _neighbourhood(boxes1, boxes2)
     expected = plain_boxes.box_iou(boxes1[rows], boxes2[columns]).numpy()
     tolerance = np.maximum.outer(iou_tolerance(boxes1[rows]), iou_tolerance(boxes2[columns]))
 
@@ -93,7 +86,7 @@ def join_case(boxes1: Tensor, boxes2: Tensor) -> Case:
         row_of[rows], column_of[columns] = range(len(rows)), range(len(columns))
         pairs = results[0].reshape(-1, 2)
         ours = row_of[pairs[:, 0]] >= 0
-        # The last column takes the pairs that can't be.
+        # The last column collects pairs that can't overlap, so it must stay zero.
         matrix = np.zeros((len(rows), len(columns) + 1))
         np.add.at(matrix, (row_of[pairs[ours, 0]], column_of[pairs[ours, 1]]), results[1][ours])
         return compare(matrix, *(np.pad(each, [(0, 0), (0, 1)]) for each in (expected, tolerance)))
@@ -103,7 +96,7 @@ def join_case(boxes1: Tensor, boxes2: Tensor) -> Case:
 
 def nms_3d_case(boxes: Tensor, scores: Tensor, threshold: float) -> Case:
     """Greedy NMS drops a box exactly if a kept one that ranks before it overlaps it enough."""
-    picked, near = _patch(boxes, boxes)
+    picked, near = _neighbourhood(boxes, boxes)
     ranks = scores.sort(descending=True, stable=True).indices.argsort()
 
     def judge(results: Sequence[Array]) -> Verdict:
@@ -123,7 +116,7 @@ def nms_3d_case(boxes: Tensor, scores: Tensor, threshold: float) -> Case:
 def large_attention_case(
     value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor, *grad_output: Tensor
 ) -> Case:
-    """Each head in one of the images. They make a batch with one head, which is checked whole."""
+    """Checks each head in one of the images, by treating those as a batch with a single head."""
     batch, _, heads, _ = value.shape
     picked = np.arange(heads) % batch, slice(None), np.arange(heads)
     output_shape = (*weights.shape[:3], -1)

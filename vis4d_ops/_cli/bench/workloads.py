@@ -9,10 +9,12 @@ from importlib.util import find_spec
 import numpy as np
 import torch
 
+from vis4d_ops._testing.cases import CASES
+
 from .box_workloads import BOX_WORKLOADS
-from .cases import Case, Workload, attention_case, both_ways, conv_case, to_tensor
+from .cases import Case, Workload, attention_case, both_ways, conv_case, listed_case, to_tensor
 from .remote import onnx_contenders
-from .remote.contenders import CONV2D, TORCH_MS_DEFORM_ATTN
+from .remote.contenders import CONV2D, TEST_CASE, TORCH_MS_DEFORM_ATTN
 from .sampled_cases import large_attention_case
 
 _ENCODER_LEVELS = [(100, 167), (50, 84), (25, 42), (13, 21)]
@@ -29,7 +31,7 @@ def _attention(
     dtype: torch.dtype,
     channels: int = _CHANNELS,
 ) -> Case:
-    """Queries lie anywhere, or with None, one on each pixel."""
+    """The queries are at random positions. If their number is None, each pixel has one."""
     rng = np.random.default_rng(0)
     pixel_centres = [
         ((x + 0.5) / w, (y + 0.5) / h)
@@ -53,7 +55,7 @@ def _attention(
 
 
 def _bevformer(backward: bool, dtype: torch.dtype) -> Case:
-    """Six cameras see pillars, each sampled twice at four heights. Near ones pass the image."""
+    """Six cameras see pillars, each sampled twice at four heights. Near ones exceed the image."""
     generator = torch.Generator().manual_seed(0)
     normal, uniform = (partial(draw, generator=generator) for draw in (torch.randn, torch.rand))
     levels = torch.tensor(_BEVFORMER_LEVELS)
@@ -176,4 +178,16 @@ WORKLOADS = [
         partial(_convolution, (1, 256, 50, 84), 1, layout=torch.channels_last),
         peers=(CONV2D,),
     ),
+]
+WORKLOADS += [
+    Workload(
+        name,
+        TEST_CASE,
+        "the tests' inputs; forward",
+        partial(listed_case, name),
+        by_default=False,
+        dtype=case.dtypes[0],
+    )
+    for name, case in CASES.items()
+    if name not in {workload.operator for workload in WORKLOADS}
 ]

@@ -30,6 +30,8 @@ TORCHVISION, MMCV, TORCH_MS_DEFORM_ATTN = "torchvision", "mmcv", "torch-ms-defor
 CONV2D, UPRIGHT_NMS = BASELINES = "conv2d", "upright nms"
 # `--accuracy` prefers these entries: a peer's public function, on input in its own convention.
 CHECKED_3D, IN_RADIANS = "box_iou_3d, checked", "box_iou_rotated, in radians"
+# The entry for any case in vis4d_ops._testing.cases. Its first argument is the case's name.
+TEST_CASE = "test_case"
 
 
 class Contender(NamedTuple):
@@ -59,6 +61,7 @@ def _vis4d_cuda_ops_entries(module: Any) -> Entries:
 def _ours() -> Contender:
     import vis4d_cuda_ops
     import vis4d_ops
+    from vis4d_ops._testing.cases import CASES
 
     if not hasattr(vis4d_cuda_ops, "vis4d_ops"):
         raise ImportError(vis4d_ops._stand_ins.drop_in.explain())
@@ -70,6 +73,7 @@ def _ours() -> Contender:
     aligned = partial(direct, aligned=True)
     operators: Entries = {
         model_contenders.ENTRY: accelerated,
+        TEST_CASE: lambda name, *tensors: partial(CASES[name].call, *tensors),
         **_vis4d_cuda_ops_entries(vis4d_cuda_ops),
         **both_passes("aligned_iou_3d", aligned(vis4d_ops.box_iou_3d), [0, 1]),
         **both_passes("aligned_iou_rotated", aligned(vis4d_ops.box_iou_rotated), [0, 1]),
@@ -110,7 +114,7 @@ def _plain() -> Contender:
     operators = {
         "box_iou_3d": direct(plain_boxes.box_iou),
         "box_iou_rotated": direct(plain_boxes.box_iou),
-        "nms_rotated": direct(plain_boxes.nms_rotated),
+        "nms_rotated": direct(plain_boxes.nms),
         **_attention(direct(forward)),
         **conv_contenders.differentiable(convolve),
     }

@@ -1,0 +1,228 @@
+"""The one list of cases, which the tests, `info --check` and `bench` read.
+
+A new operator needs an entry in `CASES`. A test fails until some entry reaches it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+import vis4d_ops as ops
+from vis4d_ops._ops.conv import backward_into
+from vis4d_ops._ops.overlap import box_iou_rotated_detached, box_volume_iou_3d
+from vis4d_ops._ops.plain import attention, conv
+
+from . import plain_boxes as plain
+from .families import Array, random_cuboids
+
+Inputs = dict[str, Array]
+Boxes = Callable[[Generator, int, float], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    function: Callable[..., Any]
+    #: The function's tensors by name, at a size. Each axis that may vary grows with the size.
+    draw: Callable[[Generator, int], Inputs]
+    #: Takes the function's arguments in float64, and gives its results without the kernels.
+    truth: Callable[..., Any]
+    #: The function's other arguments.
+    settings: dict[str, Any] = field(default_factory=dict)
+    #: Tells two cases of one function apart.
+    suffix: str = ""
+    #: A size at which the call takes several threads, or several blocks on a GPU.
+    large: int = 60
+    #: The float dtypes that select different kernels. The first is the default.
+    dtypes: Sequence[torch.dtype] = (torch.float32, torch.float64)
+    #: How many times the function can be differentiated.
+    derivatives: int = 0
+    #: Its gradients are summed by atomic additions on a GPU, in no fixed order.
+    atomics: bool = False
+    #: Its tensors may have further leading dimensions.
+    broadcasts: bool = False
+    #: It only reaches another path in the kernels, so the tests of compilers and the like skip it.
+    variant: bool = False
+
+    @property
+    def name(self) -> str:
+        function = self.function.__name__.removesuffix(".default").lstrip("_")
+        return f"{function}-{self.suffix}" if self.suffix else function
+
+    def make(self, size: int = 0, dtype: torch.dtype | None = None) -> list[Tensor]:
+        tensors = map(torch.tensor, self.draw(np.random.default_rng(0), size).values())
+        return [t.to(dtype or self.dtypes[0]) if t.is_floating_point() else t for t in tensors]
+
+    def leaves(self, size: int = 0, dtype: torch.dtype | None = None) -> list[Tensor]:
+        wanted = self.derivatives > 0
+        return [t.requires_grad_(wanted and t.is_floating_point()) for t in self.make(size, dtype)]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self.draw(np.random.default_rng(0), 0))
+
+    @cached_property
+    def call(self) -> Callable[..., Any]:
+        """The function with its settings, taking the tensors by position."""
+        function, names, settings = self.function, self.names, self.settings
+        return lambda *tensors: function(**{n: tensors[i] for i, n in enumerate(names)}, **settings)
+
+    def expected(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        wide = (t.double() if t.is_floating_point() else t for t in tensors)
+        results = self.truth(**dict(zip(self.names, wide, strict=True)), **self.settings)
+        return list(results) if isinstance(results, tuple) else [results]
+
+
+def outcome(function: Callable[..., Any], tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The function's results, followed by the gradients of the tensors that require one."""
+    results = function(*tensors)
+    results = list(results) if isinstance(results, tuple) else [results]
+    if not getattr(first := results[0], "requires_grad", False):
+        return results
+    grad_output = torch.arange(first.numel(), device=first.device).cos().view(first.shape)
+    leaves = [tensor for tensor in tensors if tensor.requires_grad]
+    return [first.detach(), *torch.autograd.grad(first, leaves, grad_output.to(first))]
+
+
+def _rectangles(rng: Generator, count: int, extent: float) -> Array:
+    return rng.uniform([0, 0, 1, 1, -180], [extent, extent, 4, 4, 180], (count, 5))
+
+
+def _solids(rng: Generator, count: int, extent: float) -> Array:
+    """Cuboids, of which every tenth is warped so that the kernels must take its convex hull."""
+    corners = random_cuboids(rng, count, extent / 2)
+    corners[::10] += rng.uniform(-0.2, 0.2, corners[::10].shape)
+    return corners
+
+
+def _two_sets(boxes: Boxes, rng: Generator, size: int) -> Inputs:
+    return {"boxes1": boxes(rng, 7 + size, 3), "boxes2": boxes(rng, 11 + 2 * size, 3)}
+
+
+def _needles(rng: Generator, size: int) -> Inputs:
+    """So thin that the kernels need twice float64's precision to place one relative to another."""
+    low, high = [0, 0, 0.5, 5e-9, 30], [2e-8, 2e-8, 1.5, 15e-9, 30 + 2e-6]
+    return _two_sets(lambda _, count, __: rng.uniform(low, high, (count, 5)), rng, size)
+
+
+def _aligned_sets(boxes: Boxes, rng: Generator, size: int) -> Inputs:
+    return {"boxes1": boxes(rng, 13 + size, 2), "boxes2": boxes(rng, 13 + size, 2)}
+
+
+def _broadcast_sets(rng: Generator, size: int) -> Inputs:
+    first = _solids(rng, 2 * (13 + size), 2).reshape(2, -1, 8, 3)
+    return {"boxes1": first, "boxes2": _solids(rng, 13 + size, 2)}
+
+
+def _framed_sets(boxes: Boxes, rng: Generator, size: int) -> Inputs:
+    frames = {"frames1": np.arange(7 + size) % 3, "frames2": np.arange(11 + 2 * size) % 3}
+    return _two_sets(boxes, rng, size) | frames
+
+
+def _detections(boxes: Boxes, dimensions: int, rng: Generator, size: int) -> Inputs:
+    """The scene grows with the count, so that each box overlaps a few others."""
+    count = 30 + 9 * size
+    scene = boxes(rng, count, 1.8 * count ** (1 / dimensions))
+    return {"boxes": scene, "scores": rng.random(count), "labels": np.arange(count) % 2}
+
+
+def _poses(rotation: str, shape: Sequence[int], rng: Generator, size: int) -> Inputs:
+    shapes = {"centers": [3], "sizes": [3], rotation: shape}
+    return {name: rng.random((13 + size, *item)) for name, item in shapes.items()}
+
+
+def _attention(channels: int, rng: Generator, size: int) -> Inputs:
+    levels = np.array([(5 + size, 7), (3, 2 + size)])
+    batch, _, heads, _, _ = samples = (4 + size, 9 + 3 * size, 3, len(levels), 2)
+    return {
+        "value": rng.uniform(-1, 1, (batch, levels.prod(1).sum(), heads, channels)),
+        "spatial_shapes": levels,
+        "sampling_locations": rng.uniform(-0.3, 1.3, (*samples, 2)),
+        "attention_weights": rng.uniform(-1, 1, samples),
+    }
+
+
+def _plain_attention(value: Tensor, spatial_shapes: Tensor, **samples: Tensor) -> Tensor:
+    return attention.forward(value, attention.list_levels(spatial_shapes), *samples.values())
+
+
+def _levels_on_the_cpu(spatial_shapes: Tensor, **others: Tensor) -> Tensor:
+    return ops.ms_deform_attn(spatial_shapes=spatial_shapes.tolist(), **others)
+
+
+GEOMETRY = {"stride": (1, 2), "padding": (2, 1), "dilation": (2, 1)}
+
+
+def _convolution(channels: int, rng: Generator, size: int) -> Inputs:
+    """A 3x2 kernel with `GEOMETRY`, in two groups and two offset groups of so many channels."""
+    batch, output = 5 + size, (7 + size, 8 + size)
+    return {
+        "input": rng.normal(size=(batch, 2 * channels, 7 + size, 15 + 2 * size)),
+        "offset": 2 * rng.normal(size=(batch, 24, *output)),
+        "weight": rng.normal(size=(8, channels, 3, 2)),
+        "bias": rng.normal(size=8),
+        "mask": rng.normal(size=(batch, 12, *output)),
+    }
+
+
+def _plain_conv(**arguments: Any) -> Tensor:
+    geometry = conv.Geometry(*map(arguments.pop, GEOMETRY))
+    return conv.forward(**arguments, geometry=geometry)
+
+
+def _add_to_gradient(input: Tensor, offset: Tensor, weight: Tensor, **_: Tensor) -> Tensor:
+    """Adds half of the weight's gradient to a copy of the weight. Some offsets are grad_output."""
+    total = weight.clone()
+    gradients = (None, None, total, None, None, 0.5, offset[:, :8])
+    backward_into(*gradients, input, offset, total, None, None, *GEOMETRY.values(), (3, 2), 2, 2)
+    return total
+
+
+def _plain_add_to_gradient(input: Tensor, offset: Tensor, weight: Tensor, **_: Tensor) -> Tensor:
+    inputs = (input, offset, weight, None, None, conv.Geometry(**GEOMETRY))
+    return weight + 0.5 * conv.backward(*inputs, offset[:, :8])["weight"]
+
+
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_variant = partial(Case, variant=True)
+_pairwise = partial(Case, truth=plain.box_iou, derivatives=1, atomics=True)
+_batched = partial(Case, large=2100, derivatives=1, broadcasts=True)
+_loss = partial(_batched, truth=plain.iou_loss, settings={"mode": "diou"})
+_corners = partial(_batched, ops.box_corners, truth=plain.box_corners)
+_join = partial(Case, truth=plain.overlapping_pairs, settings={"min_iou": 0.01})
+# At the large size there are more boxes than the 4,096 that a GPU takes at a time.
+_nms = partial(Case, truth=plain.nms, settings={"iou_threshold": 0.1}, large=464)
+_sampling = partial(Case, large=2, dtypes=_FLOATS, derivatives=2, atomics=True)
+_attend = partial(_sampling, ops.ms_deform_attn, truth=_plain_attention)
+_convolve = partial(_sampling, ops.deform_conv2d, truth=_plain_conv, settings=GEOMETRY)
+
+_LIST = [
+    _pairwise(ops.box_iou_rotated, partial(_two_sets, _rectangles)),
+    _pairwise(ops.box_iou_3d, partial(_two_sets, _solids)),
+    _batched(ops.box_iou_3d, _broadcast_sets, plain.iof, {"aligned": True, "mode": "iof"}, "iof"),
+    _loss(ops.iou_loss_rotated, partial(_aligned_sets, _rectangles)),
+    _loss(ops.iou_loss_3d, partial(_aligned_sets, _solids), variant=True),
+    _corners(partial(_poses, "quaternion", [4])),
+    _corners(partial(_poses, "yaw", []), settings={"axis": "z"}, suffix="yaw", variant=True),
+    _nms(ops.nms_rotated, partial(_detections, _rectangles, 2)),
+    _nms(ops.nms_3d, partial(_detections, _solids, 3)),
+    _join(ops.overlapping_pairs_rotated, partial(_framed_sets, _rectangles)),
+    _join(ops.overlapping_pairs_3d, partial(_framed_sets, _solids)),
+    _attend(partial(_attention, 8), large=18, dtypes=_FLOATS[:2]),
+    # A GPU loads 16 bytes of channels at a time, if their number allows it.
+    _attend(partial(_attention, 32), suffix="32", variant=True),
+    _attend(partial(_attention, 3), suffix="3", variant=True),
+    _sampling(_levels_on_the_cpu, partial(_attention, 3), _plain_attention, variant=True),
+    _convolve(partial(_convolution, 3)),
+    _convolve(partial(_convolution, 32), suffix="32", variant=True),
+    # Only vis4d_cuda_ops calls these operators.
+    _variant(box_volume_iou_3d, partial(_two_sets, _solids), plain.volume_and_iou),
+    _variant(box_iou_rotated_detached, _needles, plain.box_iou, dtypes=[torch.float64]),
+    _variant(_add_to_gradient, partial(_convolution, 3), _plain_add_to_gradient, large=2),
+]
+CASES = {case.name: case for case in _LIST}
