@@ -150,7 +150,7 @@ def test_the_degenerate_nms_workloads_are_as_described():
 
     assert (overlaps(box_workloads._copies)[0] == 1).all()
     assert overlaps(box_workloads._lattice)[0].count_nonzero() == 200
-    iou, best = overlaps(box_workloads._clusters_under_a_giant)
+    iou, best = overlaps(partial(box_workloads._clusters, giant=True))
     assert (iou[best] > 0).all()
     assert (iou[best] > 0.5).sum() == 1
 

@@ -196,7 +196,10 @@ _loss = partial(_batched, truth=plain.iou_loss, settings={"mode": "diou"})
 _corners = partial(_batched, ops.box_corners, truth=plain.box_corners)
 _join = partial(Case, truth=plain.overlapping_pairs, settings={"min_iou": 0.01})
 # At the large size there are more boxes than the 4,096 that a GPU takes at a time.
-_nms = partial(Case, truth=plain.nms, settings={"iou_threshold": 0.1}, large=464)
+_nms = partial(
+    Case, truth=plain.nms, settings={"iou_threshold": 0.1}, large=464, dtypes=_FLOATS[:1]
+)
+_nms64 = partial(_nms, suffix="float64", large=12, dtypes=[torch.float64], variant=True)
 _sampling = partial(Case, large=2, dtypes=_FLOATS, derivatives=2, atomics=True)
 _attend = partial(_sampling, ops.ms_deform_attn, truth=_plain_attention)
 _convolve = partial(_sampling, ops.deform_conv2d, truth=_plain_conv, settings=GEOMETRY)
@@ -211,6 +214,8 @@ _LIST = [
     _corners(partial(_poses, "yaw", []), settings={"axis": "z"}, suffix="yaw", variant=True),
     _nms(ops.nms_rotated, partial(_detections, _rectangles, 2)),
     _nms(ops.nms_3d, partial(_detections, _solids, 3)),
+    _nms64(ops.nms_rotated, partial(_detections, _rectangles, 2)),
+    _nms64(ops.nms_3d, partial(_detections, _solids, 3)),
     _join(ops.overlapping_pairs_rotated, partial(_framed_sets, _rectangles)),
     _join(ops.overlapping_pairs_3d, partial(_framed_sets, _solids)),
     _attend(partial(_attention, 8), large=18, dtypes=_FLOATS[:2]),
@@ -219,7 +224,7 @@ _LIST = [
     _attend(partial(_attention, 3), suffix="3", variant=True),
     _sampling(_levels_on_the_cpu, partial(_attention, 3), _plain_attention, variant=True),
     _convolve(partial(_convolution, 3)),
-    _convolve(partial(_convolution, 32), suffix="32", variant=True),
+    _convolve(partial(_convolution, 32), suffix="32", large=0, variant=True),
     # Only vis4d_cuda_ops calls these operators.
     _variant(box_volume_iou_3d, partial(_two_sets, _solids), plain.volume_and_iou),
     _variant(box_iou_rotated_detached, _needles, plain.box_iou, dtypes=[torch.float64]),
