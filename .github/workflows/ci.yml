@@ -46,6 +46,8 @@ jobs:
         include:
           - command: make test-neon
             packages: g++-aarch64-linux-gnu qemu-user googletest
+          - command: make test-shipped
+            packages: libgtest-dev
           - command: make test-races
             packages: libgtest-dev
     steps:

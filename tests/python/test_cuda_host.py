@@ -22,7 +22,9 @@ from vis4d_ops._runtime.shared_libraries import Status
 from vis4d_ops._testing import self_check
 from vis4d_ops._testing.cases import CASES, outcome
 
-needs_emulation = pytest.mark.skipif(not EMULATED.exists(), reason="`make test-c` builds it")
+BY_NVCC = EMULATED.parents[2] / "csrc/runtime/cuda/libvis4d_ops_cuda.so"
+
+needs_emulation = pytest.mark.skipif(not EMULATED.exists(), reason="`make libraries` builds it")
 
 
 @pytest.fixture
@@ -135,10 +137,10 @@ def warnings_of_two_calls(library):
         (Path(__file__), "their library doesn't load"),
         (Path(_native.__file__), "their library doesn't load"),
         pytest.param(
-            cuda_library.PATH,
+            BY_NVCC,
             "they can't run on cuda:0 (CUDA error in finding the device",
             marks=pytest.mark.skipif(
-                torch.cuda.is_available() or not cuda_library.PATH.exists(),
+                torch.cuda.is_available() or not BY_NVCC.exists(),
                 reason="needs the real library, and no GPU",
             ),
         ),

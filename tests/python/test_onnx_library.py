@@ -50,7 +50,7 @@ def test_from_c(model, tmp_path, built_by):
     by_cmake = CHECKOUT / "build/release/csrc/bindings/onnxruntime/libvis4d_ops_onnxruntime.so"
     library = Path(runner.library_path()) if built_by == "pip" else by_cmake
     if not library.exists():
-        pytest.skip("`make test-c` builds it")
+        pytest.skip("`make libraries` builds it")
     source, libraries = CHECKOUT / "examples/onnxruntime/run_nms.c", RUNTIME / "lib"
     linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lonnxruntime"]
     output_of("cc", *C_FLAGS, source, *linking, "-o", tmp_path / "run")
