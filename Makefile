@@ -16,12 +16,12 @@ SOURCES := pyproject.toml setup.py csrc/runtime/cuda/toolkit.py $(C_FILES) $(TOR
 TORCH = $(shell $(BIN)/python -c \
 	'from importlib.util import find_spec; print(*find_spec("torch").submodule_search_locations)')
 
-# Compiling every module of torch takes minutes. Those in use are compiled as they are imported.
+# Byte-compiling all of torch takes minutes, so modules are compiled only when they are imported.
 PIP_INSTALL := $(BIN)/python -m pip install --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
-# If there is an nvcc, it builds for one GPU, as all of them would take minutes.
+# nvcc, if installed, builds for one GPU architecture, because all of them would take minutes.
 TORCH_CUDA_ARCH_LIST ?= $(if $(HAS_GPU),native,9.0)
 export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
@@ -50,7 +50,7 @@ endef
 
 test-c: test-shipped test-sanitized
 
-# Every instruction set, optimised. `make test` leaves that to the Python tests.
+# The C tests, optimised, on every instruction set. `make test` covers that in the Python tests.
 test-shipped: $(BIN)/cmake
 	$(call c-tests,shipped,-DVIS4D_OPS_CUDA=0)
 
@@ -58,7 +58,7 @@ test-shipped: $(BIN)/cmake
 test-sanitized: $(BIN)/cmake
 	$(call c-tests,sanitized,-DV4D_EMULATE_CUDA=ON -DV4D_SANITIZE=ON -DV4D_EMULATE_AVX512=ON -DVIS4D_OPS_CUDA=0)
 
-# Some builds have one instruction set, as the kernels are slow to compile.
+# Some targets build only one instruction set, because the kernels are slow to compile.
 ISA ?= $(if $(filter x86_64,$(shell uname -m)),avx2,neon)
 ONE_ISA = -DV4D_ONLY_ISA=$(ISA) -DVIS4D_OPS_CUDA=0
 
@@ -76,7 +76,7 @@ ASAN_OPTIONS=quarantine_size_mb=16 VIS4D_OPS_ISA=$(ISA) build/$(1)/tests/fuzz/vi
 	-print_final_stats=1 -artifact_prefix=build/$(1)/ $(3)
 endef
 
-# Without optimisation, which would take far longer than the run.
+# Unoptimised, because an optimised build would take far longer than the fuzzing.
 test-fuzz: $(BIN)/cmake
 	$(call run-fuzzer,fuzz-debug,Debug,-seed=1 -runs=3000)
 
@@ -85,7 +85,7 @@ fuzz: $(BIN)/cmake
 	$(call run-fuzzer,fuzz,Release,-max_total_time=$(FUZZ_SECONDS) \
 		-entropic_scale_per_exec_time=1 build/corpus)
 
-# What CMake installs, with nvcc's warnings and spills as errors, and the emulated CUDA kernels.
+# Builds CMake's libraries and the emulated CUDA kernels. nvcc's warnings and spills are errors.
 libraries: $(VENV)/.build $(BIN)/cmake
 	$(BIN)/cmake -S . -B build/release -DV4D_WARNINGS_AS_ERRORS=ON -DV4D_ONLY_ISA=$(ISA) \
 		-DV4D_BUILD_TESTS=OFF -DV4D_EMULATE_CUDA=ON -DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH)
@@ -108,19 +108,19 @@ NARROWEST_ISA = $(shell $(BIN)/python -c \
 
 PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
 
-# Through the libtorch extension, and then through the torch-free module on the narrowest vectors.
+# Tests the libtorch extension, then the torch-free module on the narrowest instruction set.
 test-python: $(VENV)/.tools $(VENV)/.package
 	VIS4D_OPS_LIBTORCH=1 $(PYTEST)
 	VIS4D_OPS_LIBTORCH=0 VIS4D_OPS_ISA=$(NARROWEST_ISA) $(PYTEST) -m kernels
 
-# One at a time, as each may take 10 GB.
+# The tests run one at a time, because each may take 10 GB.
 test-stress: $(VENV)/.tools $(VENV)/.package
 	$(BIN)/pytest -m stress
 
 test-emulated: libraries $(VENV)/.package
 	$(PYTEST) -m kernels --device=emulated
 
-# With torch's own pool, the sanitizer would not see where one tensor ends.
+# With torch's caching allocator, compute-sanitizer would not see where a tensor ends.
 SANITIZE := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --tool
 GPU_WORKLOADS := iou3d-dense rotated-overlapping nms-20k \
 	$(foreach name,attention-encoder conv-256,$(name) $(name)-backward)
@@ -142,7 +142,7 @@ test-gpu:
 		--json build/gpu/results.json || status=1; \
 	exit $$status
 
-# One wheel, built beside the newest torch, in each of these as SOURCE-PYTHON-TORCH. Needs micromamba.
+# test-wheel builds one wheel and tests it in each SOURCE-PYTHON-TORCH here. Needs micromamba.
 TORCHES ?= conda-3.10-2.4 pypi-3.11-2.8 conda-3.12-2.10 pypi-3.13-newest
 
 test-wheel: $(VENV)/.build
@@ -185,7 +185,7 @@ TIDY = xargs -P $(JOBS) -I {} $(BIN)/clang-tidy --quiet $(1) {} -- $(WARNINGS)
 # At full depth the analyser spends minutes on paths through GoogleTest's and torch's headers.
 SHALLOW := -Xclang -analyzer-config -Xclang mode=shallow
 PYTHON_HEADERS = $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
-# The kernels are linted with this machine's own vectors.
+# The kernels are linted for one instruction set of this machine's architecture.
 TIDY_ISA := $(if $(filter x86_64,$(shell uname -m)),-DV4D_ISA=avx2 -DV4D_VECTOR_BYTES=32 -mavx2 \
 	-mfma -mf16c,-DV4D_ISA=neon -DV4D_VECTOR_BYTES=16)
 
@@ -206,7 +206,7 @@ lint: $(VENV)/.tools $(VENV)/.space
 		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function \
 		-Wno-bitwise-instead-of-logical
 
-# What PyPI lacks: actionlint, and ONNX Runtime's headers, with which `make test` checks more.
+# Not on PyPI: actionlint, and ONNX Runtime's headers, without which `make test` skips some tests.
 conda-tools: build/conda/bin/actionlint
 
 build/conda/bin/actionlint:
@@ -266,7 +266,7 @@ $(VENV)/.tools: pyproject.toml $(VENV)/.build
 	$(PIP_INSTALL) --no-deps --group test-bare
 	touch $@
 
-# As a Space does it.
+# Installs the app's requirements as a Hugging Face Space does.
 $(VENV)/.space: space/README.md space/requirements.txt $(VENV)/.package
 	$(PIP_INSTALL) gradio==$$(sed -n 's/^sdk_version: //p' space/README.md) spaces \
 		-r space/requirements.txt

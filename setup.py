@@ -1,5 +1,5 @@
-"""Links the C kernels into vis4d_ops._native and the operators for ONNX Runtime, which needs a C
-compiler and nothing else.
+"""Builds the C kernels into vis4d_ops._native and into the operator library for ONNX Runtime.
+Those two need only a C compiler.
 
 Where the build can see torch 2.10 or later, it also links them into the libtorch extension.
 Where it finds nvcc, it also builds the CUDA kernels.
@@ -30,8 +30,8 @@ from setuptools.errors import CCompilerError
 WINDOWS = sys.platform == "win32"
 INCLUDES = ["csrc", "csrc/include"]
 
-# These come after the user's CFLAGS and win: fast math would break the kernels' exactness.
-# There is no -fopenmp, as the kernels run on the runtime that torch has loaded.
+# These follow the user's CFLAGS and override them, because fast math would break the exactness.
+# There is no -fopenmp, because the kernels use the OpenMP runtime that torch has loaded.
 FLAGS = [
     "-std=c11",
     "-O3",
@@ -84,7 +84,7 @@ class BuildKernels(build_ext):
     """Compiles the folders named cpu once per instruction set, and everything else once."""
 
     def build_extensions(self) -> None:
-        # Fresh objects, and the flags in them, must not be passed over for an older module.
+        # Always rebuild, because setuptools doesn't notice new objects or changed flags.
         self.force = True
         if WINDOWS:
             self.use_zig()
@@ -129,7 +129,7 @@ class BuildKernels(build_ext):
         return ["python3"] if WINDOWS else super().get_libraries(ext)
 
     def remove_earlier(self, ext: Extension) -> None:
-        """If this build makes none, an earlier build's would run with its older kernels."""
+        """Deletes an earlier build's library, which would still load if this build makes none."""
         Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
 
     def try_libtorch(self, ext: Extension, kernels: list[str]) -> None:
@@ -143,7 +143,7 @@ class BuildKernels(build_ext):
         if setting == "0" or not torch:
             return
         flags = [*CXX_FLAGS, "-isystem", str(torch / "include")]
-        # No run path: the libtorch to bind to is the one that is running, not this one.
+        # No run path, so that the extension binds to whichever libtorch is loaded at run time.
         ext.library_dirs, ext.extra_compile_args = [str(torch / "lib")], flags
         jobs = [
             (source, "torch", flags)
@@ -188,7 +188,7 @@ class BuildKernels(build_ext):
             return list(pool.map(lambda job: compile_one(*job), jobs))
 
     def instruction_sets(self) -> dict[str, str]:
-        """Asks the compiler, which may be building for another machine than this."""
+        """The target's instruction sets and flags. Asks the compiler, as it may cross-compile."""
         table: dict[str, dict[str, str]] = json.loads(
             Path("csrc/runtime/instruction_sets.json").read_text()
         )
@@ -209,9 +209,9 @@ class BuildKernels(build_ext):
 
 
 class EditableWheel(editable_wheel):
-    """Also puts a vis4d_cuda_ops package into site-packages, which leads to the checkout's.
+    """Also installs a vis4d_cuda_ops package in site-packages, which forwards to the checkout's.
 
-    Python asks an editable install only after it has searched site-packages, where the original
+    Python looks in an editable install only after it has searched site-packages, where the original
     package's compiled module may be. Within one folder, a package wins over a module.
     """
 
@@ -252,7 +252,7 @@ setup(
             extra_compile_args=FLAGS,
             py_limited_api=True,
         ),
-        # The others are plain libraries. An abi3 name lets one wheel serve every Python.
+        # The rest are shared libraries, not modules. With abi3 names, one wheel serves all Pythons.
         Extension(
             "vis4d_ops._onnxruntime_ops",
             sources=files("bindings/onnxruntime/*.c"),

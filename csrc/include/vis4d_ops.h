@@ -271,8 +271,8 @@ V4D_API v4d_status v4d_deform_conv2d_forward(const v4d_host *host, const v4d_con
                                              DLTensor *output);
 
 /// Each gradient has the shape and dtype of its input, and any strides. A gradient that is NULL is
-/// not computed. The values of the weights are read only to compute the gradients of input, offset
-/// and mask.
+/// not computed. Only the gradients of input, offset and mask depend on the values of the weights,
+/// so a call that wants none of those three doesn't read them.
 typedef struct v4d_conv_gradients {
     DLTensor *input, *offset, *weight, *bias, *mask;
     /// If true, the call adds to the gradients `input`, `bias` and `weight`, and multiplies what it

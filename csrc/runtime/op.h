@@ -1,16 +1,16 @@
 // The description of an operator, as data. The argument checks, the bindings, and the Python
 // package's fake kernels, autograd rules and ONNX export all work from it.
 //
-// A family is the operators that share a kernel, such as a forward and a backward pass. It lists
-// all of their arguments in one table. A row's index is the argument's slot, by which everything
-// else refers to it. Slots start at 1, so that 0 means none and ends a list.
+// A family is a set of operators that share a kernel, such as a forward and a backward pass. One
+// table lists all of their arguments. An argument's index in that table is its "slot", by which
+// everything else refers to it. Slots start at 1, so that 0 means none and ends a list.
 #pragma once
 
 #include "runtime/call.h"
 #include "runtime/instruction_set.h"
 
-/// Sizes of the tables below, each with its closing 0. A description that outgrows one doesn't
-/// compile, and a test finds one that leaves no room for the 0.
+/// The sizes of the arrays below, including the 0 that ends each. A description with too many
+/// entries doesn't compile, and a test catches one that leaves no room for the 0.
 enum { V4D_MAX_SLOTS = 24, V4D_MAX_OUTPUTS = 8 };
 
 struct v4d_request;
@@ -28,7 +28,7 @@ typedef enum v4d_kind {
 typedef enum v4d_dtypes {
     V4D_ANY_FLOAT,      ///< float16, bfloat16, float32 or float64
     V4D_ANY_INTEGER,    ///< of any width, signed or not
-    V4D_INT32_OR_INT64, ///< as sizes and offsets are given
+    V4D_INT32_OR_INT64, ///< for tensors of sizes or offsets
     V4D_INDICES,        ///< int64
     V4D_WIDEST_FLOAT,   ///< float64 if any input is, and otherwise float32
     V4D_SAME_DTYPE,     ///< that of the tensor that `like` names
@@ -38,20 +38,20 @@ typedef struct v4d_shape {
     /// Such as "B, Q, H*C" or "N, 5". A capital letter is a symbol, which takes its value from the
     /// first tensor that has it. In an output, "?" is a number of rows that depends on the data.
     const char *sizes;
-    /// Follows the shape in an error message. By default that names the tensor to match.
+    /// Text after the shape in an error message. The default is "to match <another tensor>".
     const char *meaning;
 } v4d_shape;
 
 typedef struct v4d_argument {
     const char *name;
     v4d_kind kind;
-    /// Checks what the other fields can't say, and fails the call if need be. It runs once this
-    /// row and those before it have passed, so it may set symbols for the later ones.
+    /// An optional check for what the other fields can't express. It runs once this argument and
+    /// the earlier ones have passed their checks, and may set symbols for the later ones.
     void (*check)(struct v4d_request *request);
 
     v4d_dtypes dtypes;
-    /// A tensor has this shape, or the one of `shapes` that the enum or bool in slot `shape_by`
-    /// selects, or else the shape of the tensor in slot `like`.
+    /// A tensor's shape is the first of these that is set: the entry of `shapes` that the enum or
+    /// bool in slot `shape_by` selects, `shape`, or the shape of the tensor in slot `like`.
     v4d_shape shape;
     const v4d_shape *shapes;
     int shape_by;
@@ -60,12 +60,12 @@ typedef struct v4d_argument {
     bool optional;
     /// The kernel writes it. An operator that lists it among its inputs works in place.
     bool written;
-    /// It is written, and need not be contiguous. A new one is channels-last if `like` is.
+    /// An output that need not be contiguous. A newly allocated one is channels-last if `like` is.
     bool any_strides;
     /// A small table, which may stay on the CPU while the other tensors are on a GPU.
     bool may_stay_on_cpu;
-    /// A new output is computed only if this bit of the bool or flags in slot `wanted_by` is set.
-    /// Otherwise it is empty, because a torch operator can't return None.
+    /// The output is computed only if bit `wanted_bit` of the bool or flags in slot `wanted_by` is
+    /// set. Otherwise it is an empty tensor, because a torch operator can't return None.
     int wanted_by, wanted_bit;
 
     const char *const *choices; ///< ends in NULL
@@ -81,8 +81,8 @@ typedef struct v4d_argument {
 /// The fields of an output that is the gradient of the input in this slot.
 #define V4D_GRADIENT_OF(slot) .dtypes = V4D_SAME_DTYPE, .like = (slot), .written = true
 
-/// An operator of the ONNX domain "vis4d". Stored models name it, so it never changes. Floats are
-/// inputs of one float64, because an attribute would round them to float32.
+/// An operator of the ONNX domain "vis4d". Stored models refer to it, so it must never change. A
+/// V4D_FLOAT argument is a float64 scalar input, because an attribute would round it to float32.
 typedef struct v4d_onnx_op {
     const char *name;
     uint8_t inputs[V4D_MAX_SLOTS], attributes[V4D_MAX_SLOTS];
@@ -94,14 +94,14 @@ typedef struct v4d_op {
     const char *name;
     const struct v4d_family *family;
     uint8_t inputs[V4D_MAX_SLOTS], outputs[V4D_MAX_OUTPUTS];
-    /// So many of the last inputs may be left out. They are then 0, false or absent.
+    /// The number of trailing inputs that may be omitted. They are then 0, false or absent.
     int defaults;
     /// By slot, the value of an integer that no input or ONNX attribute sets.
     int8_t presets[V4D_MAX_SLOTS];
-    /// The operator that gives the gradients of this one's inputs, if any. An input of it that has
-    /// the name of one of this operator's outputs gets that output.
+    /// The operator that computes the gradients of this one's inputs, if any. If one of its inputs
+    /// has the same name as an output of this operator, autograd passes that output to it.
     const struct v4d_op *backward;
-    /// An operator exports as `onnx`, or else as `exports_as` does, or not at all.
+    /// ONNX export uses `onnx`, or else `exports_as->onnx`. With neither, there is no export.
     v4d_onnx_op onnx;
     const struct v4d_op *exports_as;
 } v4d_op;
@@ -111,10 +111,10 @@ typedef struct v4d_family {
     /// Arguments are checked in this order.
     v4d_argument arguments[V4D_MAX_SLOTS];
     const v4d_op *ops; ///< ends in one that has no name
-    /// Fills in the family's problem from the checked arguments, and calls `request->kernel`.
+    /// Puts the checked arguments in the family's "problem" struct, and calls `request->kernel`.
     void (*run)(struct v4d_request *request);
     v4d_kernel *cpu[V4D_MAX_INSTRUCTION_SETS];
-    /// The CUDA library has a kernel under this family's name.
+    /// Whether the CUDA library has a kernel under this family's name.
     bool cuda;
 } v4d_family;
 

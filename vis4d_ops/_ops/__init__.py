@@ -1,1 +1,1 @@
-"""A module for each family of operators: its functions and what torch needs to differentiate it."""
+"""One module per family of operators, which registers them and has their public functions."""

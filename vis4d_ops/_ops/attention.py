@@ -34,11 +34,11 @@ def ms_deform_attn(
         attention_weights: (B, Q, heads, L, P), used as given.
 
     Returns:
-        (B, Q, heads * C), of the dtype of `value`. The maps are zero outside.
+        (B, Q, heads * C), with the dtype of `value`. Pixels outside a map count as zero.
     """
     shapes = shapes_tensor(spatial_shapes)
     if isinstance(value, np.ndarray) and isinstance(shapes, Tensor):
-        shapes = shapes.cpu().numpy()  # With a tensor in the call, a reversed array is copied.
+        shapes = shapes.cpu().numpy()  # A tensor would force a copy of any negative-stride array.
     return attention_forward(value, shapes, None, sampling_locations, attention_weights)
 
 
@@ -49,9 +49,9 @@ def attention_forward(value: Array, shapes: Any, starts: Any, *samples: Any) -> 
 
 
 def tables_for(value: Any, shapes: Any, starts: Any) -> tuple[Any, Any]:
-    """Level tables may stay on the CPU, except under ZeroGPU's emulation of CUDA.
+    """Moves the levels' shapes and starts to `value`'s device, under ZeroGPU's emulation only.
 
-    There a tensor is on the CPU but has the device `cuda`, and no call may mix the two.
+    There a CPU tensor may report the device `cuda`, and no call may mix it with ordinary ones.
     """
     if not (isinstance(value, Tensor) and value.is_cpu and value.device.type != "cpu"):
         return shapes, starts
@@ -69,7 +69,7 @@ def shapes_tensor(shapes: Any) -> Any:
         rows = [[_whole_number(height), _whole_number(width)] for height, width in shapes]
         sides = [side for row in rows for side in row]
         if devices := [side.device for side in sides if isinstance(side, Tensor)]:
-            # Where they are: fetching them from a GPU would wait for it.
+            # Stack them on their own device, because copying them from a GPU would synchronise.
             return torch.stack([_scalar(side, devices[0]) for side in sides]).view(-1, 2)
         return torch.tensor(rows, dtype=torch.int64, device="cpu").reshape(len(rows), 2)
     except (TypeError, ValueError, RuntimeError):
@@ -89,7 +89,7 @@ def _whole_number(side: Any) -> Any:
 
 
 def _plain_inputs(value: Tensor, shapes: Tensor, starts: Any, *samples: Tensor) -> tuple[Any, ...]:
-    """The levels can be checked against `value` only once they are on the CPU."""
+    """Copies the levels to the CPU, where they can be checked against `value`, and lists them."""
     shapes, starts = shapes.cpu(), None if starts is None else starts.cpu()
     check(DESCRIPTIONS["ms_deform_attn"], (value, shapes, starts, *samples[:2]))
     return value, plain.list_levels(shapes, starts), *samples

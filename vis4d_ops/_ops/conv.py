@@ -30,7 +30,7 @@ def deform_conv2d(
     dilation: Pair = 1,
     mask: Array | None = None,
 ) -> Array:
-    """A convolution whose kernel points are moved, as torchvision's.
+    """A convolution whose kernel points are moved by `offset`, as in torchvision's function.
 
     Args:
         input: (B, C, H, W).
@@ -41,7 +41,7 @@ def deform_conv2d(
         mask: (B, offset groups * kh * kw, H', W'), a factor for each sample.
 
     Returns:
-        (B, out channels, H', W'), of the dtype of `input`, and channels-last if that is.
+        (B, out channels, H', W'), with the dtype of `input`, and channels-last if `input` is.
     """
     tensors = (input, offset, weight, bias, mask)
     refuse_tangents("deform_conv2d", *tensors)
@@ -53,7 +53,7 @@ def deform_conv2d(
 
 
 def _for_torchscript() -> Any:
-    from . import torchscript  # Only on demand, as newer torches are dropping TorchScript.
+    from . import torchscript  # Imported late, because newer torch releases drop TorchScript.
 
     return torchscript.deform_conv2d
 
@@ -113,7 +113,7 @@ def _plain_backward_into(*inputs: Any) -> tuple[()]:
     return ()
 
 
-# For the drop-in. They write into the caller's tensors, and have no autograd.
+# These are for vis4d_cuda_ops. They write into the caller's tensors, and have no autograd.
 _forward_into = define("deform_conv2d_into", _plain_forward_into)
 backward_into = define(
     "deform_conv2d_backward_into",
@@ -123,7 +123,7 @@ backward_into = define(
 
 
 def forward_into(output: Tensor, *inputs: Any) -> None:
-    # torch 2.10 also says that it is exporting while torch.compile traces.
+    # In torch 2.10, is_exporting() is also true while torch.compile traces.
     if not _is_exporting() or torch.compiler.is_dynamo_compiling():
         _forward_into(output, *inputs)
         return

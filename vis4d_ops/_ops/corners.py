@@ -26,14 +26,14 @@ def box_corners(
 ) -> Array:
     """The corners (..., 8, 3) of boxes. Leading dimensions broadcast. Differentiable once.
 
-    Give the rotation in one of its three forms. It takes the box's own axes to the world's.
+    Give one of `yaw`, `quaternion` and `matrix`. It rotates the box's own axes into the world's.
 
     Args:
-        centers: (..., 3), the middles of the boxes.
-        sizes: (..., 3), whole edges along each box's own x, y and z.
+        centers: (..., 3), the centres of the boxes.
+        sizes: (..., 3), full edge lengths along each box's own x, y and z axes.
         yaw: (...), in radians about `axis`. About "z" it turns x toward y; about "y", z toward x;
             about "x", y toward z.
-        quaternion: (..., 4) as (w, x, y, z), of any length. All zeros is no rotation.
+        quaternion: (..., 4) as (w, x, y, z), normalised for you. All zeros means no rotation.
         matrix: (..., 3, 3), used as given: its columns are the box's axes.
 
     Returns:
@@ -56,7 +56,7 @@ def box_corners(
     return corners
 
 
-# FX can't follow the broadcasting, so it keeps this as one call.
+# FX can't trace the broadcasting, so it records this function as one call.
 @torch.fx.wrap
 def _broadcast_corners(centers: Any, sizes: Any, rotation: Any, form: str) -> Any:
     refuse_tangents("box_corners", centers, sizes, rotation)

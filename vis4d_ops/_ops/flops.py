@@ -17,7 +17,7 @@ from . import attention, conv  # noqa: F401 - They define the operators.
 Shape = Sequence[int]
 
 _COUNTER = "torch.utils.flop_counter"
-#: A bilinear sample of one channel weighs four pixels.
+#: A bilinear sample of one channel takes four multiply-adds.
 _SAMPLE = 2 * 4
 
 
@@ -28,7 +28,7 @@ def _attention_flops(
 
 
 def _conv_steps(input: Shape, offset: Shape, weight: Shape) -> tuple[int, int]:
-    """Those of the sampling, and those of the matrix product."""
+    """The FLOPs of the sampling, and of the matrix product."""
     pixels = offset[0] * offset[2] * offset[3]
     return _SAMPLE * pixels * input[1] * weight[2] * weight[3], 2 * pixels * math.prod(weight)
 
@@ -58,7 +58,7 @@ def _register(_name: str, counter: Any) -> None:
 
 
 def register() -> None:
-    """Not before the counter is imported: importing it takes most of a second."""
+    """Registers the formulas once something imports the counter, which takes most of a second."""
     if _COUNTER in sys.modules:
         _register(_COUNTER, sys.modules[_COUNTER])
     else:

@@ -1,4 +1,4 @@
-"""The sparse join: the pairs of boxes that overlap, without the matrix of all."""
+"""The spatial join: finds the pairs of boxes that overlap, without building the IoU matrix."""
 
 from vis4d_ops._runtime.arrays import Array, SupportsDLPack, call
 from vis4d_ops._runtime.operators import define
@@ -18,10 +18,10 @@ def overlapping_pairs_rotated(
 
     Args:
         boxes1, boxes2: (N, 5) and (M, 5), as for `box_iou_rotated`.
-        frames1, frames2: integers, (N,) and (M,), in any order. Only equal ones are paired.
+        frames1, frames2: each box's integer frame, (N,) and (M,). Pairs lie within one frame.
 
     Returns:
-        The int64 indices (K, 2) as (i, j), by rising i and then j, and their IoUs (K,), which
+        The int64 indices (K, 2) as (i, j), sorted by i and then j, and their IoUs (K,), which
         carry no gradient.
     """
     pairs, iou = call(_join_rotated, boxes1, boxes2, frames1, frames2, min_iou)

@@ -9,11 +9,11 @@ _nms_rotated, _nms_3d = define("nms_rotated"), define("nms_3d")
 def nms_rotated(
     boxes: Array, scores: Array, iou_threshold: float, *, labels: SupportsDLPack | None = None
 ) -> Array:
-    """The int64 indices of the rotated boxes to keep, by falling score.
+    """The int64 indices of the rotated boxes to keep, highest score first.
 
     `boxes` is (N, 5) as for `box_iou_rotated`, and `scores` is (N,). A box is dropped if its IoU
     with a kept one is greater than the threshold. NaN scores rank first, and ties go by index.
-    With integer `labels`, (N,), a box drops only those of its own label.
+    With integer `labels`, (N,), a box suppresses only boxes with the same label.
     """
     keep: Array = call(_nms_rotated, boxes, scores, iou_threshold, labels)
     return keep

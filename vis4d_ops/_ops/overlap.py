@@ -21,17 +21,17 @@ _CODES = DESCRIPTIONS["box_iou_3d"].choices("mode")
 _MODES = {mode: _CODES[mode] for mode in ("iou", "iof", "intersection")}
 _LOSS_MODES = {mode: _CODES[f"{mode}_loss"] for mode in ("iou", "diou")}
 _BOX_SHAPES = {"rotated": (5,), "3d": (8, 3)}
-# torch shares a sum of this many among its threads, and the result then depends on their number.
+# torch sums this many elements or more in parallel, so the result depends on the thread count.
 _THREADED_SUM = 32768
 
-# A matrix's gradients are summed by atomic additions on a GPU, and those of aligned boxes are not.
+# On a GPU, gradients are summed by atomic additions unless `aligned` (inputs[3]) is true.
 _OVERLAP = {
     kind: define(f"box_iou_{kind}", uses_atomics=lambda *inputs: not inputs[3])
     for kind in _BOX_SHAPES
 }
 _WITH_SLOPES = {kind: define(f"box_iou_{kind}_with_slopes") for kind in _BOX_SHAPES}
 
-# For the drop-in, whose results carry no gradient.
+# These are for vis4d_cuda_ops, whose results have no gradient.
 box_iou_rotated_detached = define("box_iou_rotated_detached")
 box_volume_iou_3d = define("box_volume_iou_3d")
 
@@ -46,7 +46,7 @@ def box_iou_rotated(
 
     Args:
         aligned: pair box i with box i. Leading dimensions broadcast: (..., 5) gives (...).
-        mode: "iof" divides by the area of the box of `boxes1`, and "intersection" by nothing.
+        mode: "iof" divides the intersection by the first box's area; "intersection" returns it.
     """
     iou: Array = _overlap("rotated", boxes1, boxes2, aligned, mode)
     return iou
@@ -60,7 +60,7 @@ def box_iou_3d(boxes1: Array, boxes2: Array, *, aligned: bool = False, mode: Mod
 
     Args:
         aligned: pair box i with box i. Leading dimensions broadcast: (..., 8, 3) gives (...).
-        mode: "iof" divides by the volume of the box of `boxes1`, and "intersection" by nothing.
+        mode: "iof" divides the intersection by the first box's volume; "intersection" returns it.
     """
     iou: Array = _overlap("3d", boxes1, boxes2, aligned, mode)
     return iou
@@ -69,12 +69,12 @@ def box_iou_3d(boxes1: Array, boxes2: Array, *, aligned: bool = False, mode: Mod
 def iou_loss_rotated(
     boxes1: Array, boxes2: Array, reduction: Reduction = "none", *, mode: LossMode = "iou"
 ) -> Array:
-    """1 - IoU of box i and box i, as (..., 5). Leading dimensions broadcast. Differentiable once.
+    """1 - IoU for aligned boxes (..., 5). Leading dimensions broadcast. Differentiable once.
 
     Args:
         reduction: "none", "mean" or "sum". The mean of no boxes is 0.
-        mode: "diou" adds the squared distance between the centres, over the squared diagonal of
-            the axis-aligned box round both. That still pulls on boxes that don't overlap.
+        mode: "diou" adds (d / c)^2, which also pulls separated boxes together. d is the distance
+            between the centres, and c the diagonal of the axis-aligned box that encloses both.
     """
     loss: Array = _loss("rotated", boxes1, boxes2, reduction, mode)
     return loss
@@ -102,7 +102,7 @@ def _overlap(kind: str, boxes1: Any, boxes2: Any, aligned: bool, mode: str) -> A
     return call(_OVERLAP[kind], boxes1, boxes2, False, _MODES[mode])
 
 
-# FX can't follow the broadcasting, so it keeps this and the loss as single calls.
+# FX can't trace the broadcasting, so it records this function and `_loss` as single calls.
 @torch.fx.wrap
 def _aligned_overlap(function: str, kind: str, boxes1: Any, boxes2: Any, mode: int) -> Any:
     refuse_tangents(function, boxes1, boxes2)
@@ -114,9 +114,9 @@ def _aligned_overlap(function: str, kind: str, boxes1: Any, boxes2: Any, mode: i
 
 
 def _will_use_slopes(boxes: Any) -> bool:
-    """Whether the forward pass should save its gradients. Only the CPU's backward pass reads them.
+    """Whether the forward pass should also compute the gradients ("slopes"). Only on the CPU.
 
-    Never in jit.trace, where sizes are tensors, because its graph must not depend on the grad mode.
+    False under jit.trace (where sizes are tensors), whose graph must not depend on the grad mode.
     """
     if not (isinstance(boxes, Tensor) and boxes.requires_grad and torch.is_grad_enabled()):
         return False

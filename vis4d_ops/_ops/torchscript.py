@@ -1,4 +1,4 @@
-"""What TorchScript compiles in place of our functions. It takes only its own subset of Python."""
+"""Versions of our functions in the subset of Python that TorchScript can compile."""
 
 import torch
 from torch import Tensor

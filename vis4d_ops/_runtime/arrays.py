@@ -1,4 +1,4 @@
-"""Lets the functions take any DLPack array where it lies, and answer in the same kind."""
+"""Lets the functions read any DLPack array in place, and return arrays of the same type."""
 
 import sys
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ _DLPACK_CPU = 1
 
 
 def call(function: Kernel, *arguments: Any) -> Any:
-    """Calls a function of tensors. Its results are of the first argument's kind."""
+    """Calls a tensor function on any arrays. The results have the first argument's array type."""
     for argument in arguments:
         if not isinstance(argument, _PLAIN) and is_array(argument):
             return _call_on_arrays(function, arguments)
@@ -41,9 +41,9 @@ def call(function: Kernel, *arguments: Any) -> Any:
 
 
 def refuse_as(function: str, operator: Any, arguments: Sequence[Any], **renamed: str) -> None:
-    """For a function whose operator has failed, and that has other names for its arguments.
+    """Repeats the checks of a failed call, so that the error uses the public function's names.
 
-    If an argument was at fault, this raises the same refusal with the function's own names.
+    `renamed` maps the operator's argument names to those. Returns if no argument was at fault.
     """
 
     def check_tensors(*inputs: Any) -> tuple[()]:
@@ -51,7 +51,7 @@ def refuse_as(function: str, operator: Any, arguments: Sequence[Any], **renamed:
         return ()
 
     try:
-        with suppress(TypeError, OverflowError):  # torch's own error has said what is wrong.
+        with suppress(TypeError, OverflowError):  # The caller re-raises torch's own error.
             call(check_tensors, *arguments)
     except RuntimeError as refusal:
         raise refusal from None
@@ -65,7 +65,7 @@ def is_array(argument: Any) -> bool:
 
 
 def shape_of(argument: Any) -> tuple[int, ...]:
-    """() for anything that doesn't tell."""
+    """The shape of an array, or () for any other argument."""
     if isinstance(argument, Tensor):
         return argument.shape
     return tuple(getattr(argument, "shape", ())) if is_array(argument) else ()
@@ -84,7 +84,7 @@ def _call_on_arrays(function: Kernel, arguments: tuple[Any, ...]) -> Any:
             for argument, tensor in zip(arguments, tensors, strict=True)
         ]
     elif any(hasattr(tensor, STANDS_FOR) for tensor in tensors):
-        # The dispatcher can't pass on negative strides, but only torch's own tensors need it.
+        # Tensors can't have negative strides, so a call without tensors skips the dispatcher.
         if function in torch_free_kernels and _are_all_on_cpu_and_foreign(
             function, arguments, tensors
         ):
@@ -98,7 +98,7 @@ def _call_on_arrays(function: Kernel, arguments: tuple[Any, ...]) -> Any:
 
 
 def _may_be_saved(arguments: tuple[Any, ...]) -> bool:
-    """Whether the result may have a backward pass. One of another kind than a tensor has none."""
+    """Whether autograd may save the inputs. That needs a result that is a tensor."""
     return (
         torch.is_grad_enabled()
         and isinstance(arguments[0], Tensor)
@@ -119,7 +119,7 @@ def _are_all_on_cpu_and_foreign(
 
 
 class _PlainProducer:
-    """Passes on an array's capsules in the one form that every torch and NumPy reads rightly."""
+    """Exports an array as unversioned capsules, which every torch and NumPy reads correctly."""
 
     def __init__(self, array: Any) -> None:
         self._array = array
@@ -130,7 +130,7 @@ class _PlainProducer:
         try:
             # Only a versioned capsule can say that an array is read-only.
             capsule = self._array.__dlpack__(max_version=(1, 0), **options)
-        except TypeError:  # The producer is older than versions.
+        except TypeError:  # The array's library predates versioned capsules.
             capsule = self._array.__dlpack__(**options)
         return _native.plain_capsule(capsule)
 
@@ -147,7 +147,7 @@ def _borrow(array: Any) -> Tensor:
                 return _borrow_numpy(np.from_dlpack(plain))
             except (RuntimeError, BufferError):
                 pass  # NumPy has no bfloat16.
-        # torch would end the process.
+        # torch would abort the process on a negative stride.
         if _native.has_negative_stride(plain.__dlpack__()):
             raise ValueError("it has negative strides, and NumPy can't view it")
         return from_dlpack(plain)
@@ -157,7 +157,7 @@ def _borrow(array: Any) -> Tensor:
 
 
 def _borrow_numpy(array: NDArray[Any]) -> Tensor:
-    """With negative strides, the tensor is only a stand-in: its axes run the other way."""
+    """With negative strides, returns a flipped view that holds the real array in STANDS_FOR."""
     if type(array) is not np.ndarray and np.ma.is_masked(array):
         raise ValueError("it has masked elements")
     array = np.asarray(array)
@@ -165,10 +165,10 @@ def _borrow_numpy(array: NDArray[Any]) -> Tensor:
         raise TypeError("DLPack has no such dtype")
     whole_steps = all(stride % array.itemsize == 0 for stride in array.strides)
     if not (whole_steps and array.flags.aligned and array.dtype.isnative):
-        # No tensor can describe these, such as a field of packed records.
+        # No tensor can describe such an array (a field of packed records, say), so copy it.
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
     if not array.flags.writeable:
-        # Inputs are never written, but torch would warn, and older NumPy won't export them.
+        # Mark it writable, or torch warns and older NumPy won't export it. Nothing writes to it.
         interface = array.__array_interface__
         interface["data"] = (interface["data"][0], False)
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
@@ -199,5 +199,5 @@ def _like(array: Any, result: Tensor) -> Any:
         library = array.__array_namespace__()
     else:
         library = sys.modules.get(type(array).__module__.partition(".")[0])
-    # Failing that, a tensor is a DLPack array too.
+    # If the library has no from_dlpack, return the tensor, which supports DLPack too.
     return library.from_dlpack(result.detach()) if hasattr(library, "from_dlpack") else result

@@ -34,7 +34,7 @@ def _tensor_positions(description: Description, slots: Sequence[int]) -> list[in
 class FirstDerivative:
     """Calls the backward operator, for the gradients that autograd needs.
 
-    Where each argument comes from is worked out once, since a small call is mostly such overhead.
+    Its arguments' positions are computed once, because such overhead dominates a small call.
     """
 
     def __init__(self, forward: Description, backward_operator: Callable[..., Any]) -> None:
@@ -47,14 +47,14 @@ class FirstDerivative:
         self._tensors = _tensor_positions(forward, [*forward.inputs, *kept])
         #: The position of the input whose gradient each backward output is.
         self._targets = [forward.inputs.index(arguments[slot].like) for slot in backward.outputs]
-        #: For each bool or list of flags, the positions of the inputs that it asks about.
+        #: For each bool or flags argument, the positions of the inputs whose gradients it requests.
         self._flags: dict[int, list[int]] = {}
         for slot, target in zip(backward.outputs, self._targets, strict=True):
             if arguments[slot].wanted_by:
                 self._flags.setdefault(arguments[slot].wanted_by, []).append(target)
         gradient_of = {a.like: slot for slot, a in arguments.items() if slot in backward.inputs}
         known = [*forward.inputs, *kept, *map(gradient_of.get, forward.outputs), *self._flags]
-        # From the end, so that the flags of this pass win over those of the forward pass.
+        # Search from the end, so that the backward pass's flags override the forward pass's.
         self._sources = [-1 - known[::-1].index(slot) for slot in backward.inputs]
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -103,7 +103,7 @@ class SecondDerivative:
             raise RuntimeError(f"{self._name}: a second derivative is not supported")
         create_graph, inputs = torch.is_grad_enabled(), dict(enumerate(_saved(ctx, self._tensors)))
         with torch.enable_grad():
-            # One input may depend on another. Views keep autograd from following that too.
+            # One input may depend on another. With views, autograd gives partial derivatives.
             views = {k: inputs[k].view_as(inputs[k]) for k in inputs if ctx.needs_input_grad[k]}
             results = self._plain_backward(*(inputs | views).values())
         pairs = zip(results, grad_outputs, strict=True)

@@ -1,4 +1,4 @@
-"""Broadcasts leading dimensions into the one batch that an operator takes."""
+"""Broadcasts leading dimensions, and flattens them into an operator's one batch dimension."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +10,17 @@ from .arrays import call, refuse_as, shape_of
 from .checks import check_dense
 from .operators import Kernel
 
-#: An argument's name and value, and the shape of one of its items.
+#: An argument's name, its value, and its shape without the leading dimensions.
 Batched = tuple[str, Any, tuple[int, ...]]
 
 
 def call_batched(
     function: str, operator: Kernel, batched: Sequence[Batched], *settings: Any, **renamed: str
 ) -> Any:
-    """Gives the operator's first result. `renamed` is as for `refuse_as`."""
+    """Returns the operator's first result. `renamed` is passed to `refuse_as`."""
     arrays = [array for _, array, _ in batched]
     shapes = [shape_of(array) for array in arrays]
-    # A compiler may not know whether two lengths are equal, and drops needless views by itself.
+    # torch.compile skips this shortcut: it may not know the lengths, and removes needless views.
     if not torch.compiler.is_compiling() and all(
         len(shapes[i]) == len(batched[i][2]) + 1 and shapes[i][0] == shapes[0][0]
         for i in range(len(shapes))
@@ -47,7 +47,7 @@ def _first_result(function: str, operator: Kernel, inputs: list[Any], renamed: A
 
 def _spread(tensor: Tensor, batch: tuple[int, ...], item: tuple[int, ...]) -> Tensor:
     if tensor.requires_grad and not item:
-        # torch shares a sum among its threads if it has one result, and not if it has two.
+        # The gradient is a sum. With one result it would depend on the thread count, so make two.
         return torch.stack([tensor, tensor], -1).expand(*batch, 2)[..., 0].reshape(-1)
     spread = tensor.expand(batch + item)
     return spread.flatten(0, len(batch) - 1) if batch else spread[None]

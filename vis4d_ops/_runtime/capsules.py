@@ -1,4 +1,4 @@
-"""Hands tensors to the C library. The rules on shapes and dtypes are all there."""
+"""Wraps tensors in DLPack capsules for the C library, which checks their shapes and dtypes."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined, unused-ig
 
 from vis4d_ops import _native
 
-#: The attribute in which a tensor holds a NumPy array, with negative strides, that it stands for.
+#: On a tensor that stands in for a NumPy array with negative strides, the attribute that holds it.
 STANDS_FOR = "_vis4d_ops_array"
 
 # DLPack's type codes, by the start of the dtype's name.
@@ -31,12 +31,12 @@ DTYPES = {_dlpack_dtype(dtype): dtype for dtype in _EXPORTABLE}
 
 
 def outline(tensor: Tensor, *placement: Any) -> Any:
-    """A capsule with the tensor's shape and dtype alone, wherever the tensor is."""
+    """A capsule for the checks, with the shape and dtype of a tensor on any device, but no data."""
     return _native.outline(*_dlpack_dtype(tensor.dtype), tuple(tensor.shape), *placement)
 
 
 class PlacedOutlines:
-    """Makes outlines that also overlap as their tensors do.
+    """Makes outlines with strides and addresses, so that the checks can find overlapping tensors.
 
     Not every device has addresses, so each storage is given a made-up one, far from the others.
     """
@@ -53,7 +53,7 @@ class PlacedOutlines:
 
 
 def capsule(tensor: Tensor) -> Any:
-    """A tensor as a capsule. One that no kernel takes still gets the library's own error."""
+    """A tensor as a capsule. An unsupported dtype gets an outline, which the C library refuses."""
     if tensor.dtype in _EXPORTABLE:
         array = getattr(tensor, STANDS_FOR, None)
         return to_dlpack(tensor) if array is None else array.__dlpack__()

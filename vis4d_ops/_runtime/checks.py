@@ -23,7 +23,7 @@ def check(
     tensors = description.tensors(values)
     _check_placement(function, description, tensors, names)
     if any(map(_has_symbolic_size, tensors.values())):
-        return  # There is nothing to check yet. The real call will.
+        return  # Symbolic sizes can't be checked. The real call checks them.
     placed = outline if description.outputs else PlacedOutlines()
     for slot, tensor in tensors.items():
         holds_data = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.device.type == "cpu"
@@ -60,7 +60,7 @@ def check_dense(function: str, name: str, tensor: object) -> None:
 
 
 def refuse_tangents(function: str, *tensors: object) -> None:
-    """torch would drop forward mode's tangents without a word, and report a derivative of zero."""
+    """Refuses forward-mode autograd, for which torch would silently give a derivative of zero."""
     for tensor in tensors:
         if isinstance(tensor, Tensor) and unpack_dual(tensor).tangent is not None:
             raise RuntimeError(f"{function}: forward-mode differentiation is not supported")

@@ -1,4 +1,4 @@
-"""How many CPUs a container may keep busy. It often sees all of its host's, as torch then does."""
+"""Reads a container's CPU quota. torch often ignores it, and counts all of the host's CPUs."""
 
 import os
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def read(root: Path = Path("/")) -> int | None:
 
 
 def _cgroups(root: Path) -> Iterator[Path]:
-    """The folders of this process's groups, and of all above them, whose quotas bind it too."""
+    """The folders of this process's cgroups and their ancestors, whose quotas also apply."""
     try:
         memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()
     except OSError:
@@ -30,7 +30,7 @@ def _cgroups(root: Path) -> Iterator[Path]:
         controllers, _, path = membership.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
-        # A container has its own group mounted at the top, whatever path the host knows it by.
+        # In a container, the cgroup is mounted at the root even if `path` is the host's path.
         group = PurePosixPath(path.lstrip("/"))
         for mount in {controllers, "cpu"} if controllers else {""}:
             for each in (group, *group.parents):

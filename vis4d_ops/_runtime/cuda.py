@@ -25,7 +25,7 @@ def device_of(arguments: Sequence[Any]) -> torch.device | None:
 
 @functools.cache
 def kernels_on(device: torch.device) -> int | None:
-    """None where CUDA tensors have to go the slow way. Each reason gets one warning."""
+    """The address of the kernels' table, or None to use the fallback. Warns once per reason."""
     if cuda_library.setting() == "0":
         return None
     try:
@@ -47,7 +47,7 @@ def kernels_on(device: torch.device) -> int | None:
 
 
 class _Scratch:
-    """torch's allocator orders reuse by stream, so blocks may go once their work is queued."""
+    """torch reuses memory in stream order, so a block may be freed once its work is queued."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -60,7 +60,7 @@ class _Scratch:
 
     def multiply(self, a: Matrices, b: Matrices, c: Matrices, bits: int, add: bool) -> None:
         left, right, product = (self._view(*each, bits) for each in (a, b, c))
-        # In place, which autocast leaves alone. With a beta of 0, what was there is not read.
+        # Autocast doesn't affect in-place operators. With a beta of 0, `product` is not read.
         product.baddbmm_(left, right, beta=int(add))
 
     def _view(
@@ -75,17 +75,17 @@ def call(
 ) -> Any:
     scratch = _Scratch(device)
     try:
-        # The library would switch back to the earlier device, and so start a context on that.
+        # Otherwise the library would restore the previous device, and so create a context on it.
         with torch.cuda.device(device):
             stream = torch.cuda.current_stream(device).cuda_stream
             host = (kernels, device.index, stream, scratch.allocate, scratch.multiply)
             return kernel(host, arguments)
     finally:
-        scratch.blocks.clear()  # A traceback would keep them.
+        scratch.blocks.clear()  # Otherwise a traceback would keep the blocks alive.
 
 
 def alert_not_deterministic(name: str) -> None:
-    """As torch's own operators do that sum by atomic additions."""
+    """Raises or warns, as torch does for its own operators that use atomic additions."""
     message = (
         f"{name} does not have a deterministic implementation on CUDA, but you set "
         "'torch.use_deterministic_algorithms(True)'. Turn that off for this operation, or pass "

@@ -20,7 +20,7 @@ _REBUILD = (
 
 
 class UnusableError(RuntimeError):
-    """Says why, and how to fix it."""
+    """The CUDA kernels can't be used. The message says why, and how to fix it."""
 
 
 def setting() -> str | None:
@@ -57,7 +57,7 @@ def open_kernels(index: int) -> int:
     if kernels.value is None:
         reason = status.message.decode(errors="replace").removeprefix("cuda_open: ")
         if reason.endswith("out of memory"):
-            # That may pass, so it is no reason to go without them from now on.
+            # A lack of memory may be temporary, so it must not select the fallback for good.
             raise torch.cuda.OutOfMemoryError(f"vis4d-ops can't start on cuda:{index}: {reason}")
         raise UnusableError(
             f"they can't run on cuda:{index} ({reason}). Update the driver, or with a CUDA toolkit "
@@ -67,7 +67,7 @@ def open_kernels(index: int) -> int:
 
 
 def obstacle() -> str | None:
-    """What keeps the kernels off the current GPU. This starts CUDA if there is one."""
+    """Why the kernels can't run on the current GPU, or None if they can. May initialise CUDA."""
     if setting() == "0":
         return "VIS4D_OPS_CUDA is 0"
     try:

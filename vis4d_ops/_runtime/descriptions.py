@@ -48,16 +48,16 @@ class Description(NamedTuple):
     cuda: bool
 
     def values(self, inputs: Sequence[Any]) -> Values:
-        """The dispatcher leaves out trailing inputs that have their defaults."""
+        """The arguments by slot. Trailing inputs that the dispatcher omits get their defaults."""
         return self.presets | dict(zip(self.inputs, inputs, strict=False))
 
     def tensors(self, values: Values) -> dict[int, Any]:
-        """Those that are given, in the order in which they are checked."""
+        """The tensors that are not None, by slot, in the order in which they are checked."""
         slots = (slot for slot, each in self.arguments.items() if each.kind == "tensor")
         return {slot: values[slot] for slot in slots if values[slot] is not None}
 
     def choices(self, name: str) -> dict[str, int]:
-        """The codes of an enum's values."""
+        """Maps each choice of the enum argument `name` to its integer code."""
         enum = next(each for each in self.arguments.values() if each.name == name)
         return {choice: code for code, choice in enumerate(enum.choices)}
 
@@ -70,7 +70,7 @@ class Description(NamedTuple):
         return bool(wanted) and values[output.like] is not None
 
     def new_outputs(self, inputs: Sequence[Any]) -> list[Tensor]:
-        """Uninitialised, as the C library asks for them. The inputs' sizes may be symbolic."""
+        """Uninitialised outputs, laid out as the C library's. The inputs' sizes may be symbolic."""
         values = self.values(inputs)
         tensors = self.tensors(values)
         sizes: dict[str, Any] = {}

@@ -11,17 +11,17 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a temporary path of the same name, which replaces `path` if the block succeeds.
+    """Yields a temporary path with the same file name, which replaces `path` if the block succeeds.
 
     Other files that the block writes beside it, such as a model's weights, move with it. A link
     is followed, and a replaced file's permissions are kept.
     """
     path = Path(path)
     if path.exists() and not path.is_file():
-        yield path  # A pipe or a device has nothing to lose, and must not be replaced.
+        yield path  # A pipe or a device is written directly, and must not be replaced.
         return
     _check_writable(path)
-    # Beside the file itself, because a rename can't cross file systems.
+    # Stage the file in its real folder, because a rename can't cross file systems.
     folder = Path(os.path.realpath(path)).parent
     try:
         staging = tempfile.TemporaryDirectory(prefix=".vis4d-ops-", dir=folder)
@@ -29,7 +29,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, os.fspath(folder)) from None
     with staging:
         yield Path(staging.name, path.name)
-        # The named file goes last, so that it never refers to a file that has yet to arrive.
+        # Move `path` last, so that the files that it refers to are already in place.
         written = sorted(Path(staging.name).iterdir(), key=lambda file: file.name == path.name)
         moves = [(file, Path(os.path.realpath(path.with_name(file.name)))) for file in written]
         for file, target in moves:

@@ -1,4 +1,4 @@
-"""Tells of modules as their import finishes."""
+"""Calls a function when the import of a chosen module finishes."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class ImportWatcher:
-    """A finder for `sys.meta_path`. The others find the module, and this one adds a last step."""
+    """A finder for `sys.meta_path`. It lets the others find a module, then wraps its loader."""
 
     def __init__(
         self, wanted: Callable[[str], bool], imported: Callable[[str, ModuleType], None]
@@ -20,7 +20,7 @@ class ImportWatcher:
     ) -> ModuleSpec | None:
         if not self.wanted(name) or self not in sys.meta_path:
             return None
-        # Only those after this one: an earlier finder may be a watcher that is asking in its turn.
+        # Ask only later finders: an earlier one may be another watcher, which would recurse.
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:

@@ -1,4 +1,4 @@
-"""Loads the libtorch extension if it is there and fits, and keeps the reason if not."""
+"""Loads the libtorch extension if it is built and compatible, and otherwise records why not."""
 
 import ctypes
 import os

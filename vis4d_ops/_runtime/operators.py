@@ -29,14 +29,14 @@ def define(
     *,
     uses_atomics: Kernel | None = None,
 ) -> Kernel:
-    """Registers an operator and its backward operator, and returns the first.
+    """Registers an operator and its backward operator, if any. Returns the forward operator.
 
     Args:
-        plain, plain_backward: the two in plain PyTorch, for devices without a kernel and for second
-            derivatives. Each takes the operator's inputs and gives its outputs, with None for one
-            that is not wanted. Without them, such devices go through the CPU.
-        uses_atomics: takes the inputs of the backward operator, if there is one, and tells whether
-            its sums on a GPU have no fixed order.
+        plain, plain_backward: plain-PyTorch versions, for devices without a kernel and for second
+            derivatives. Each takes the operator's inputs and returns its outputs, with None for an
+            unwanted one. Without them, such devices copy their tensors to the CPU.
+        uses_atomics: whether a call on a GPU adds atomically, and so is not deterministic. It
+            takes the backward operator's inputs, or the operator's own if it has no backward.
     """
     description = DESCRIPTIONS[name]
     if not description.backward:
@@ -59,7 +59,7 @@ class _Kernels:
         self.description, self.plain, self.uses_atomics = description, plain, uses_atomics
         _library.define(description.schema, tags=(torch.Tag.pt2_compliant_tag,))
         self.operator = getattr(torch.ops.vis4d, description.name).default
-        # The tensor that is checked first is never a table, so it is on the call's device.
+        # The first tensor to be checked never has `may_stay_on_cpu`, so it gives the call's device.
         slots = [s for s in description.inputs if description.arguments[s].kind == "tensor"]
         self.first = description.inputs.index(min(slots))
 
@@ -80,7 +80,7 @@ class _Kernels:
             torch.library.register_autograd(
                 f"vis4d::{name}", rule.differentiate, setup_context=rule.save, lib=_library
             )
-            # Below autograd these devices have no views, so the plain path has to run above it.
+            # These devices have no views below autograd, so `elsewhere` runs at the autograd key.
             for key in ("AutogradXLA", "AutogradLazy"):
                 _library.impl(name, self.elsewhere, key)
         return cast(Kernel, self.operator)
@@ -110,11 +110,11 @@ class _Kernels:
         try:
             return cuda.call(self.run, kernels, device, inputs)
         except RuntimeError:
-            check(self.description, inputs)  # It names devices as torch does.
+            check(self.description, inputs)  # Its errors use torch's names for the devices.
             raise
 
     def elsewhere(self, *inputs: Any) -> Any:
-        """For every device that has no kernel, and any mixture of devices."""
+        """The fallback for devices that have no kernel, and for tensors on different devices."""
         check(self.description, inputs)
         device = inputs[self.first].device
         if not self.plain:

@@ -1,4 +1,4 @@
-"""What the optional libraries, which ctypes loads, have in common."""
+"""Helpers for loading the libtorch extension and the CUDA kernels with ctypes."""
 
 import ctypes
 from pathlib import Path
@@ -11,6 +11,6 @@ class Status(ctypes.Structure):
 
 
 def library_path(name: str) -> Path:
-    """Beside the torch-free module, and with its suffix."""
+    """A library's path. It has the same folder and suffix as the module `_native`."""
     native = Path(_native.__file__)
     return native.with_name(native.name.replace("_native", name))

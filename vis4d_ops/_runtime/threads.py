@@ -19,10 +19,10 @@ _quota = cpu_quota.read()
 
 
 def _find_in_torch(*names: str) -> list[int]:
-    """The addresses that these functions have for torch, or none if one of them is missing."""
+    """The addresses of these functions as torch resolves them, or [] if any is missing."""
     libraries: list[str | None] = ["torch_cpu" if sys.platform == "win32" else torch._C.__file__]
     if sys.platform == "linux":
-        libraries.insert(0, None)  # As for torch itself, a preloaded runtime comes first.
+        libraries.insert(0, None)  # A preloaded runtime takes precedence, as it does for torch.
     for library in libraries:
         with suppress(OSError, AttributeError):
             functions = [getattr(ctypes.CDLL(library), name) for name in names]
@@ -40,7 +40,7 @@ def _borrow() -> str | None:
     return None
 
 
-#: Which of torch's ways to run threads the torch-free module has, if any.
+#: The threads that the torch-free module uses: torch's "OpenMP", its "pool", or None.
 source = _borrow()
 
 

@@ -1,4 +1,4 @@
-# ONNX Runtime loads it by its path, and no program links to it.
+# A MODULE, because ONNX Runtime loads the library by its path and no program links to it.
 file(GLOB onnxruntime_sources CONFIGURE_DEPENDS *.c)
 add_library(vis4d_ops_onnxruntime MODULE ${onnxruntime_sources})
 set_target_properties(vis4d_ops_onnxruntime PROPERTIES EXPORT_NAME onnxruntime INSTALL_RPATH $ORIGIN)

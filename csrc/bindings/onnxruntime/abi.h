@@ -1,12 +1,12 @@
-// The little of ONNX Runtime's C interface that the operators use, so that a build needs none of
-// its files. That interface is a table of functions which only ever grows at its end. With
-// V4D_ONNXRUNTIME_HEADER the real header takes this one's place, and a test compares the two.
+// Declares the part of ONNX Runtime's C API that we use, so that a build needs none of its headers.
+// That API is a table of functions that only grows at its end. If V4D_ONNXRUNTIME_HEADER is
+// defined, the real header is used instead, so that a test can compare the two.
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-/// That of ONNX Runtime 1.17, the first to lend its threads.
+/// The API version of ONNX Runtime 1.17, the first to let custom operators use its threads.
 enum { V4D_ORT_VERSION = 17 };
 
 #ifdef V4D_ONNXRUNTIME_HEADER

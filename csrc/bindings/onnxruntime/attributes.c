@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-/// ONNX Runtime answers with one error code where an attribute is absent and where it has another
+/// ONNX Runtime returns the same error code for a missing attribute and for one of the wrong
 /// type, so only the message tells them apart.
 static bool was_read(node *n, const char *name, const char *type, OrtStatus *status) {
     if (!status) {

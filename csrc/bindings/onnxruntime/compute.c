@@ -10,7 +10,7 @@ typedef struct node_run {
     int64_t shapes[V4D_MAX_SLOTS][MAX_RANK];
 } node_run;
 
-/// A type that no kernel takes has no bits, and gets the C library's own error.
+/// An unsupported type gets a dtype of 0 bits, which the C library then refuses.
 static DLDataType dtype_of(ONNXTensorElementDataType type) {
     static const DLDataType by_number[] = {
         [1] = {kDLFloat, 32, 1}, [2] = {kDLUInt, 8, 1},    [3] = {kDLInt, 8, 1},
@@ -21,7 +21,7 @@ static DLDataType dtype_of(ONNXTensorElementDataType type) {
     return (size_t)type < sizeof by_number / sizeof *by_number ? by_number[type] : (DLDataType){0};
 }
 
-/// NULL if the value is left out, or the run has failed.
+/// Describes `value` as a DLTensor. Returns NULL if the value is absent or the run has failed.
 static const DLTensor *borrow(node_run *run, int slot, OrtValue *value) {
     node *n = &run->node;
     OrtTensorTypeAndShapeInfo *facts = NULL;
@@ -91,7 +91,7 @@ static void parallel_for(void *context, int workers, v4d_work *work, void *job) 
         run->context, run_worker, (size_t)workers, 0, &(step){work, job});
     if (failure) {
         run->node.api->ReleaseStatus(failure);
-        work(job, 0); // A worker takes any task that is left, so one can do the work of all.
+        work(job, 0); // One worker can finish the step, as it takes whichever tasks are left.
     }
 }
 

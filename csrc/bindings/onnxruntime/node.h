@@ -4,7 +4,7 @@
 #include "bindings/onnxruntime/abi.h"
 #include "ops/list.h"
 
-/// As the ONNX standard numbers them.
+/// Element types, numbered as in the ONNX standard.
 typedef enum onnx_type {
     ONNX_ANY = 0,
     ONNX_FLOAT32 = 1,
@@ -16,11 +16,11 @@ typedef enum onnx_type {
 
 typedef struct node {
     const OrtApi *api;
-    /// Started, with the attributes' values. Each run works on a copy, as runs may share the node.
+    /// Holds the attributes' values. Each run works on a copy, because runs may be concurrent.
     v4d_request request;
 } node;
 
-/// Records a failure of ONNX Runtime's in the node's request. False if the request has failed.
+/// Records any error in `status` in the node's request. Returns false if the request has failed.
 static inline bool v4d_ort_ok(node *n, OrtStatus *status) {
     if (status) {
         v4d_fail(&n->request.call, V4D_UNSUPPORTED, "%s", n->api->GetErrorMessage(status));
@@ -29,7 +29,7 @@ static inline bool v4d_ort_ok(node *n, OrtStatus *status) {
     return !v4d_failed(&n->request.call);
 }
 
-/// NULL unless the node's request has failed.
+/// The request's error as an OrtStatus, or NULL if there is none.
 static inline OrtStatus *v4d_ort_outcome(const node *n) {
     const v4d_status *status = &n->request.call.status;
     const OrtErrorCode code =

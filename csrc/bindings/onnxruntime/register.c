@@ -1,4 +1,4 @@
-// The library's entry point, and its answers to ONNX Runtime's questions about each operator.
+// The library's entry point, and the callbacks that describe each operator to ONNX Runtime.
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): for sched_getaffinity
 
 #include "bindings/onnxruntime/node.h"
@@ -15,8 +15,8 @@
 
 enum { DOMAIN_VERSION = 1, MOST_WORKERS = 64 };
 
-/// ONNX Runtime works out an output's type only from inputs of a fixed one. So there is a kernel
-/// for each type of the first input. The other inputs may have any, and the C library checks them.
+/// ONNX Runtime infers an output's type only from inputs of fixed type, so each type of the first
+/// input has its own kernel. The other inputs may have any type, and the C library checks them.
 typedef struct typed_kernel {
     OrtCustomOp callbacks;
     const v4d_op *op;
@@ -77,7 +77,7 @@ static int domain_version(const OrtCustomOp *op) {
     return DOMAIN_VERSION;
 }
 
-/// A session doesn't tell how many threads it has. Workers beyond those find no task left.
+/// A kernel can't ask for the session's thread count. Surplus workers just find no task left.
 static int count_processors(void) {
 #ifdef __linux__
     cpu_set_t allowed;
@@ -128,7 +128,7 @@ static const onnx_type types[] = {ONNX_FLOAT32, ONNX_FLOAT64, ONNX_FLOAT16, ONNX
 static typed_kernel *kernels;
 static int kernel_count;
 
-/// A float result has the first input's type, so 16 bits are only for operators that give them.
+/// A float result has the first input's type, so only operators with 16-bit results take 16 bits.
 static int count_types(const v4d_op *op) {
     if (!op->onnx.name) {
         return 0;

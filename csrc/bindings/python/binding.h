@@ -1,4 +1,4 @@
-// From Python's arguments to the C API's, and from its outcome back.
+// Converts Python's arguments for the C API, and the C API's status to a Python result.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -17,7 +17,7 @@ static inline int to_tensor(PyObject *capsule, void *tensor) {
     return capsule == Py_None || *(DLTensor **)tensor != NULL;
 }
 
-/// Likewise, from an address to any kind of pointer.
+/// For "O&". Converts a Python integer to a pointer of any type.
 static inline int to_pointer(PyObject *address, void *pointer) {
     const void *value = PyLong_AsVoidPtr(address);
     memcpy(pointer, (const void *)&value, sizeof value);
@@ -28,7 +28,7 @@ static inline int to_pointer(PyObject *address, void *pointer) {
 
 static inline PyObject *none_or_error(v4d_status status) {
     if (status.code != V4D_OK) {
-        // Formatting mends a message that quotes bytes which aren't UTF-8.
+        // Unlike PyErr_SetString, PyErr_Format accepts a message that isn't valid UTF-8.
         return PyErr_Format(PyExc_RuntimeError, "%s", status.message);
     }
     Py_RETURN_NONE;
@@ -50,13 +50,13 @@ static inline void release_python(python_host *host) {
     host->released = PyEval_SaveThread();
 }
 
-/// Takes the GIL back. An exception that a callback raised comes before the call's own error.
+/// Takes the GIL back. An exception from a callback takes precedence over the call's own error.
 static inline PyObject *finish(const python_host *host, v4d_status status) {
     PyEval_RestoreThread(host->released);
     return PyErr_Occurred() ? NULL : none_or_error(status);
 }
 
-/// NULL until Python has lent the module some threads.
+/// Runs workers on torch's threads. NULL until Python calls use_openmp or use_torch_pool.
 extern v4d_parallel_for_function *v4d_borrowed_parallel_for;
 
 extern PyMethodDef v4d_capsule_methods[], v4d_thread_methods[];

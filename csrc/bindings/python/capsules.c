@@ -1,4 +1,4 @@
-// DLPack capsules: those that only describe a tensor, and those of other libraries' arrays.
+// Makes DLPack capsules: outlines, which have no data, and wrappers of other libraries' arrays.
 #include "bindings/python/binding.h"
 
 #include <stdlib.h>
@@ -19,7 +19,7 @@ static void read_sizes(PyObject *tuple, Py_ssize_t rank, int64_t *sizes) {
 }
 
 /// A capsule for the checks. It has a dtype and a shape, and perhaps strides and an address. It
-/// claims to be on a device that nothing reads from.
+/// claims to be on the device kDLExtDev, so that no check reads its data.
 static PyObject *make_outline(PyObject *Py_UNUSED(module), PyObject *arguments) {
     DLTensor tensor = {.device = {kDLExtDev, 0}, .dtype.lanes = 1};
     PyObject *shape = NULL;
@@ -60,7 +60,7 @@ static PyObject *has_negative_stride(PyObject *Py_UNUSED(module), PyObject *caps
     return PyBool_FromLong(negative);
 }
 
-// A consumer may call these two without the GIL, so their memory is malloc's.
+// A consumer may call these two deleters without the GIL, so `plain` comes from malloc.
 static void release_unversioned(DLManagedTensor *plain) {
     DLManagedTensor *original = plain->manager_ctx;
     if (original->deleter) {
@@ -89,8 +89,8 @@ static void release_unless_consumed(PyObject *capsule) {
     }
 }
 
-/// Consumes a capsule of any version, and gives one that every torch and NumPy reads rightly:
-/// unversioned, and with its byte_offset, which torch 2.4 ignores, added to the address.
+/// Consumes a capsule of any version, and returns one that every torch and NumPy reads correctly.
+/// It is unversioned, and byte_offset is added to its address, because torch 2.4 ignores the field.
 static PyObject *make_plain_capsule(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const bool versioned = PyCapsule_IsValid(capsule, "dltensor_versioned");
     void *original = PyCapsule_GetPointer(capsule, versioned ? "dltensor_versioned" : "dltensor");
@@ -103,7 +103,7 @@ static PyObject *make_plain_capsule(PyObject *Py_UNUSED(module), PyObject *capsu
                             with_version->version.major, DLPACK_MAJOR_VERSION);
     }
     DLTensor tensor = versioned ? with_version->dl_tensor : *(DLTensor *)original;
-    // On these devices, `data` is a handle and no address.
+    // On these devices, `data` is a handle, not an address.
     const DLDeviceType device = tensor.device.device_type;
     if (tensor.data && device != kDLOpenCL && device != kDLVulkan && device != kDLMetal) {
         tensor.data = (char *)tensor.data + tensor.byte_offset;

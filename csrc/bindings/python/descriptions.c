@@ -9,7 +9,7 @@ static const char *const kinds[] = {
 static const char *const output_dtypes[] = {
     [V4D_INDICES] = "int64", [V4D_WIDEST_FLOAT] = "widest", [V4D_SAME_DTYPE] = "same"};
 
-/// Takes over both references. Gives NULL if either is, so that one check at the end is enough.
+/// Steals both references. Returns NULL if either is NULL, so one check at the end is enough.
 static PyObject *append(PyObject *list, PyObject *item) {
     if (!list || !item || PyList_Append(list, item) < 0) {
         Py_CLEAR(list);

@@ -1,4 +1,4 @@
-// The host of a call from Python. For a GPU, its services are Python functions.
+// Builds the v4d_host for a call from Python. On a GPU, its callbacks call Python functions.
 #include "bindings/python/binding.h"
 
 static void *allocate(void *context, size_t bytes) {
@@ -11,7 +11,7 @@ static void *allocate(void *context, size_t bytes) {
     return memory;
 }
 
-/// Whoever made the host holds the blocks, and drops them after the call.
+/// Does nothing: _runtime/cuda.py owns the memory, and frees it after the call.
 static void release(void *context, void *memory) {
     (void)context;
     (void)memory;

@@ -99,7 +99,7 @@ PyObject *v4d_python_run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return outcome;
 }
 
-/// After the inputs come the names for an error's message: the function's, and each slot's.
+/// Takes (index, inputs, function's name, each slot's name). The names are for error messages.
 PyObject *v4d_python_check(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int index = 0;
     PyObject *inputs = NULL;

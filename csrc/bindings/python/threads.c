@@ -9,7 +9,7 @@ typedef struct step {
     int workers;
 } step;
 
-/// What GCC compiles `omp parallel` to. LLVM's and Intel's runtimes have it too, outside Windows.
+/// libgomp's entry points. LLVM's and Intel's OpenMP runtimes have them too, except on Windows.
 static struct {
     void (*parallel)(void (*region)(void *), void *argument, unsigned threads, unsigned flags);
     int (*get_max_threads)(void);
@@ -41,7 +41,7 @@ static void run_range(int64_t begin, int64_t end, void *argument) {
 static void on_openmp(void *Py_UNUSED(context), int workers, v4d_work *work, void *job) {
     step s = {work, job, workers};
     if (!openmp.quota || openmp.get_max_threads() <= openmp.quota) {
-        // The whole team, even for fewer workers, or libgomp would end the other threads.
+        // Use the whole team even for fewer workers, or libgomp would end the unused threads.
         openmp.parallel(run_share, &s, 0, 0);
     } else if (!v4d_run_on_small_team(workers, work, job)) {
         run_range(0, workers, &s);
@@ -50,7 +50,7 @@ static void on_openmp(void *Py_UNUSED(context), int workers, v4d_work *work, voi
 
 static void on_torch_pool(void *Py_UNUSED(context), int workers, v4d_work *work, void *job) {
     step s = {work, job, workers};
-    // A worker takes any task that is left, so one can do the work of all.
+    // If that fails, this thread finishes the step: a worker takes whichever tasks are left.
     if (torch_parallel_for(0, workers, 1, run_range, &s) != 0) {
         run_range(0, workers, &s);
     }

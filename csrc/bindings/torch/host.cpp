@@ -12,7 +12,7 @@
 namespace v4d {
 namespace {
 
-/// Scratch is a tensor of bytes, which starts with its own handle.
+/// Scratch memory is a uint8 tensor. Its first bytes hold its handle, for release_scratch.
 struct alignas(std::max_align_t) ScratchHeader {
     AtenTensorHandle handle;
 };
@@ -42,15 +42,15 @@ void parallel_for(void * /*context*/, int workers, v4d_work *work, void *job) {
             function(its_job, static_cast<int>(worker));
         }
     };
-    // A worker takes any task that is left, so one can do the work of all.
+    // If that fails, this thread finishes the step: a worker takes whichever tasks are left.
     if (torch_parallel_for(0, workers, 1, run, &step) != AOTI_TORCH_SUCCESS) {
         run(0, workers, &step);
     }
 }
 
-/// A thread's first query sets torch's pools up, and in a forked child two such queries at once can
-/// fail. A fork could leave a mutex locked for good, so the lock is a number that names the
-/// process.
+/// A thread's first call sets up torch's pools, and in a forked child two such calls at once can
+/// fail, so it takes a lock. A mutex could stay locked across a fork. This lock instead holds the
+/// fork count of its owner's process, so a child ignores a lock that its parent held.
 int torch_threads() {
     static std::atomic<int> lock;
     thread_local bool started = false;
@@ -79,7 +79,7 @@ void start_on_torch(v4d_request *request, const v4d_op *op) {
     host.allocate = allocate_scratch;
     host.release = release_scratch;
     v4d_start(request, op, &host);
-    // torch's CPU allocator keeps nothing, so each call would fault its scratch in anew.
+    // torch's CPU allocator has no cache, so each call would otherwise pay for new page faults.
     request->call.caches_host_memory = true;
 }
 

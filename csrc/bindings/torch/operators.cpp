@@ -1,5 +1,5 @@
 // Gives torch's dispatcher a CPU kernel for each operator. Loading the library registers nothing,
-// so a host that finds it unfit can still supply kernels of its own.
+// so a program that finds it incompatible can still register kernels of its own.
 #include "bindings/torch/host.h"
 #include "vis4d_ops_torch.h"
 
@@ -48,7 +48,7 @@ class Call {
         return borrow(tensors[slot], request.op->family->arguments[slot].written, &borrowed[slot]);
     }
 
-    /// The dispatcher doesn't hold a list to the length that the schema gives it.
+    /// The dispatcher doesn't check that a list has the length that the schema gives.
     template <typename Item> std::vector<Item> take_list(int slot, StableIValue given, int length) {
         auto list = to<std::vector<Item>>(given);
         if (list.size() != static_cast<size_t>(length)) {
@@ -114,7 +114,7 @@ template <size_t... INDEX> constexpr auto list_kernels(std::index_sequence<INDEX
     return std::array{kernel<INDEX>...};
 }
 
-// The libraries are never destroyed, because at exit the dispatcher may go first.
+// The Library objects are never destroyed, because at exit the dispatcher may be destroyed first.
 void define(int index) {
     static auto *library = new Library(Library::Kind::FRAGMENT, "vis4d", "", __FILE__, __LINE__);
     library->def(v4d_schema_of(v4d_op_at(index)).text);

@@ -39,7 +39,7 @@ uint8_t bits_of(int32_t dtype) {
     return static_cast<uint8_t>(8 * aoti_torch_dtype_element_size(dtype));
 }
 
-/// Any dtype gets a description, so that it is the C library that refuses it, in its own words.
+/// Describes even an unsupported dtype, so that the error message comes from the C library.
 DLDataType dtype_of(const Tensor &tensor) {
     int32_t dtype = 0;
     TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &dtype));

@@ -1,7 +1,7 @@
-// torch's tensors as the C library takes them, and new ones for its results.
+// Describes torch's tensors as DLTensors for the C library, and allocates tensors for its results.
 #pragma once
 
-// Without a target, the build would need the very release whose headers it saw.
+// Without a target version, the library would need the torch release that it was built with.
 #define TORCH_TARGET_VERSION 0x020a000000000000ULL
 
 #include "vis4d_ops.h"
@@ -18,7 +18,7 @@ using OptionalTensor = std::optional<Tensor>;
 /// Describes a CPU tensor in `view`, and returns that. NULL if it is left out or undefined.
 const DLTensor *borrow(const OptionalTensor &tensor, bool written, DLTensor *view);
 
-/// An uninitialised tensor from torch's CPU allocator, or nothing if that has no room.
+/// An uninitialised tensor from torch's CPU allocator, or nullopt if it is out of memory.
 OptionalTensor allocate(const DLTensor &outline);
 
 } // namespace v4d

@@ -9,7 +9,7 @@
 #include <float.h>
 #include <math.h>
 
-/// Bounds come in groups that are a whole number of vectors on every instruction set.
+/// "Bounds" are axis-aligned bounding boxes. A group of them is whole vectors on every CPU.
 enum { MAX_AXES = 3, BOUNDS_GROUP = 16, MAX_RECORD_DOUBLES = 16, MAX_GRADIENT_DOUBLES = 24 };
 
 /// Axis-aligned bounds, padded to whole groups. The padding and empty boxes intersect nothing.
@@ -34,7 +34,7 @@ typedef enum pair_value {
     PAIR_IOU = V4D_IOU,
     PAIR_IOF = V4D_IOF,
     PAIR_INTERSECTION = V4D_INTERSECTION,
-    PAIR_IOS = -1, ///< only `ios`, so that no pair needs the slow scalar code
+    PAIR_IOS = -1, ///< only `ios` of pair_batch, so that no pair needs the slow scalar code
 } pair_value;
 
 /// Pairs whose bounds intersect. They are queued so that `measure` has a pair in every lane.
@@ -50,7 +50,7 @@ typedef struct pair_batch {
 
 enum { RUN_ROWS = 64 };
 
-/// A run is up to RUN_PAIRS adjacent columns of a matrix. These rows each intersect most of one.
+/// A run is up to RUN_PAIRS adjacent columns of the matrix. Lists the rows that hit most of one.
 typedef struct run_list {
     int64_t column, length;
     v4d_dtype dtype;
@@ -78,7 +78,7 @@ typedef struct box_type {
     int record_doubles;
     /// How many numbers a box has, and that count rounded up to whole vectors.
     int numbers, gradient_doubles;
-    /// The fewest overlapping pairs, or boxes to prepare, that are worth a task on another thread.
+    /// How many overlapping pairs, or boxes to prepare, make a task worth giving to another thread.
     int64_t task_pairs, task_boxes;
     /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
@@ -165,7 +165,7 @@ V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
 
 /// Repeats the last pair up to a whole vector, without counting the copies.
 V4D_INLINE void fill_last_vector(pair_batch *batch) {
-    // Copying each from its neighbour would do, but Clang 22 vectorises that wrongly for AVX-512.
+    // Don't copy each pair from the previous one: Clang 22 miscompiles that loop for AVX-512.
     const int last = batch->count - 1;
     for (int pair = batch->count; pair % DOUBLE_LANES != 0; pair++) {
         batch->first[pair] = batch->first[last];

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 typedef struct v4d_fitted_box {
-    /// The centre is anchor + shape.centre. They are kept apart because a distant sum would round.
+    /// The centre is anchor + shape.centre. Adding them would lose digits far from the origin.
     v4d_point3 anchor;
     v4d_parallelepiped shape;
     /// A bound on the volume that lies in only one of the hull and the fit, as a fraction of the
@@ -53,7 +53,7 @@ V4D_INLINE void v4d_put_vertical_last(v4d_point3 axes[3]) {
     }
 }
 
-/// 16-bit corners count as float32, because their own spacing would allow errors of whole percents.
+/// 16-bit corners get float32's epsilon, because their own would allow errors of several percent.
 V4D_INLINE real v4d_corner_epsilon(bool float64) {
     return float64 ? DBL_EPSILON : FLT_EPSILON;
 }
@@ -184,7 +184,7 @@ V4D_INLINE vmask v4d_is_too_long(const v4d_parallelepiped *p) {
                  v4d_largest_magnitude(p->axes[2])) > 1e7;
 }
 
-/// In the given lanes, moves faces that are far from the cube closer. The overlap stays the same.
+/// In the given lanes, moves distant faces closer to the cube, without changing the overlap.
 V4D_INLINE void v4d_crop_to_cube(v4d_parallelepiped *p, vmask lanes) {
     v4d_point3 rows[3];
     v4d_invert_axes(p->axes, rows);

@@ -1,4 +1,4 @@
-// Rotated boxes: their normal form, and the IoU of two.
+// The IoU of two rotated boxes. rectangle_fields.h defines a box's normal form and a pair's pose.
 #pragma once
 
 #include "geometry/rectangle/parallelogram.h"
@@ -65,7 +65,7 @@ V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     return valid;
 }
 
-/// The distance from the centre of a box in normal form to its bounds along an axis.
+/// Half the size, along an axis, of the axis-aligned bounding box of a box in normal form.
 V4D_INLINE vreal v4d_rectangle_radius(const vreal box[], int axis) {
     vreal radius = 0.5 * box[V4D_COSINE] * box[V4D_WIDTH + axis] +
                    0.5 * v_abs(box[V4D_SINE]) * box[V4D_HEIGHT - axis];

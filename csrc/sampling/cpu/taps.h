@@ -1,6 +1,6 @@
-// Bilinear sampling of channels-last maps, in which a "row" is one pixel's channels. A block of
-// samples goes through three steps: set_taps finds each tap's pixel and weight, address_taps finds
-// the address of its row, and sum_rows adds up the weighted rows.
+// Bilinear sampling of channels-last maps. A "row" is one pixel's channels, and a "tap" is one of a
+// sample's four pixels. For a block of samples, set_taps finds each tap's pixel and weight,
+// address_taps finds the address of its row, and sum_rows adds up the weighted rows.
 #pragma once
 
 #include "runtime/integers.h"

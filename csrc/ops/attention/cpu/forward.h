@@ -68,7 +68,7 @@ static void attention_forward(v4d_call *call, const v4d_attention_problem *probl
     if (!plan_samples(call, problem, &job.samples)) {
         return;
     }
-    // Heads are split no further than the threads need, since each part may pack the whole head.
+    // Split a head into only as many tasks as the threads need, since each may copy the whole head.
     int64_t parts = v4d_divide_up((int64_t)call->host.threads * FORWARD_TASKS_PER_THREAD, heads);
     job.task_queries = v4d_max(v4d_divide_up(problem->queries, parts),
                                v4d_divide_up(FORWARD_TASK_SAMPLES, job.samples.samples));

@@ -1,5 +1,5 @@
-// Deformable attention. A team of threads (see taps.cuh) handles one query and head. A block has
-// adjacent queries of one head, which tend to sample the same rows and so find them in L1.
+// Deformable attention. A team of threads (see sampling/cuda/taps.cuh) handles one query and head.
+// A block has adjacent queries of one head, which tend to sample the same rows and find them in L1.
 #pragma once
 
 #include "ops/attention/cuda/levels.cuh"
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(SAMPLING_THREADS, FORWARD_BLOCKS) attend(Atten
     }
 }
 
-/// Backpropagates the team's channels from `base` on through one round of `count` samples.
+/// Backpropagates one round of `count` samples, for the team's channels that start at `base`.
 template <v4d_dtype DTYPE>
 __device__ __forceinline__ void backprop_channels(const Attention &job, const Team &team,
                                                   Query query, int64_t base, const Taps *team_taps,

@@ -37,7 +37,7 @@ static void convert_weights(const void *argument, int64_t task, int worker) {
     }
 }
 
-/// Divides the sub-batch's pixels into tiles of whole panels, as evenly as possible.
+/// Divides the sub-batch's pixels as evenly as possible into tiles, in multiples of PANEL pixels.
 static conv_tile forward_tile(const forward_job *job, int64_t task) {
     const int64_t pixels = job->input.images.images * job->plan.out_pixels;
     const int64_t panels = v4d_divide_up(pixels, PANEL);

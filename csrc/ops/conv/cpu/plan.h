@@ -11,7 +11,7 @@
 
 enum {
     BLOCK_CHANNELS = 32,
-    /// The limit on a block's channels times the kernel's points. One vector is always allowed.
+    /// The limit on a block's channels times the kernel's points. A block may always fill a vector.
     BLOCK_DEPTH = 512,
     SUB_BATCH_PIXELS = 8192,
     COPY_TASK_PIXELS = 1024,

@@ -28,8 +28,8 @@ V4D_INLINE void prefetch_candidates(const box_set *set, const v4d_keyed *candida
     }
 }
 
-/// A task has TASK_BOXES candidates. It lists their leaves until it has STEP_LEAVES, enough to keep
-/// the memory busy, and skips any candidate that intersects more than BOX_LEAVES.
+/// A task has TASK_BOXES candidates. Each step prefetches about STEP_LEAVES leaves of the tree,
+/// enough to keep memory busy. A candidate that intersects over BOX_LEAVES leaves is skipped.
 enum { TASK_BOXES = 16, STEP_LEAVES = 128, BOX_LEAVES = 256, RESULT_ENTRIES = 512 };
 
 /// The boxes of one leaf that `suppressor` would suppress, with a bit for each.
@@ -53,7 +53,7 @@ typedef struct lookahead_job {
     /// Each candidate's key is its index in the set.
     const v4d_keyed *candidates;
     int64_t count;
-    int64_t pairs_allowed; ///< to each task
+    int64_t pairs_allowed; ///< how many pairs each task may measure
     lookahead_result *results;
 } lookahead_job;
 

@@ -127,7 +127,7 @@ static int64_t sweep(v4d_call *call, nms_state *nms, const v4d_keyed *ranking, i
     };
     w.candidates = v4d_scratch(call, w.widest, sizeof(v4d_keyed));
     lookahead_job job = {.nms = nms, .candidates = w.candidates};
-    // The lookahead starts at level 1 of the tree, which any set with so wide a window has.
+    // The lookahead needs level 1 of the tree. A set large enough for this window always has it.
     if (w.widest >= LOOKAHEAD_WINDOW && nms->threshold >= 0 && nms->threshold < 1 &&
         (v4d_workers(call, 2) > 1 || count >= UNCACHED_BOXES)) {
         job.results = v4d_scratch(call, w.widest / TASK_BOXES, sizeof(lookahead_result));

@@ -14,7 +14,7 @@ enum { ROWS, COLUMNS, NEITHER };
 typedef struct iou_job {
     const v4d_overlap_problem *problem;
     box_set sets[2];
-    /// The set, if any, whose boxes are each in only one tile. Tiles prepare it chunk by chunk.
+    /// ROWS or COLUMNS if each box of that set is in only one tile, which prepares it in chunks.
     int streamed;
     int64_t tile_size[2], tiles_across;
 } iou_job;
@@ -138,7 +138,7 @@ V4D_INLINE void scan_tile(const v4d_overlap_problem *problem, const tile *t, int
     batch.count = 0;
     batch.wanted = (pair_value)problem->mode;
     int64_t column = t->begin[COLUMNS];
-    // Full runs have a call of their own, so that their loops unroll.
+    // Full runs get a separate call with a constant length, so that the inlined loops unroll.
     for (; column + RUN_PAIRS <= t->end[COLUMNS]; column += RUN_PAIRS) {
         scan_run(problem, t, axes, column, RUN_PAIRS, &batch);
     }
