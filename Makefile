@@ -106,7 +106,9 @@ test-examples: libraries
 NARROWEST_ISA = $(shell $(BIN)/python -c \
 	'import vis4d_ops; print(vis4d_ops._native.info()["instruction_sets"].split()[0])')
 
-PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
+# OpenMP threads that spin while they wait would take the cores from the other pytest workers.
+PYTEST := OMP_WAIT_POLICY=passive EXACT_ANSWERS=$(abspath $(VENV))/exact_answers.sqlite \
+	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 # Tests the libtorch extension, then the torch-free module on the narrowest instruction set.
 test-python: $(VENV)/.tools $(VENV)/.package

@@ -1,4 +1,5 @@
 import importlib
+import os
 import sys
 from functools import partial
 from importlib.util import find_spec
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from devices import operators_on
+from exact_answers import remember_in
 
 # Real boxes, under terms that keep them out of this repository.
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
@@ -21,6 +23,11 @@ def pytest_addoption(parser):
         choices=["cpu", "cuda", "emulated"],
         help="where the operator tests run; repeatable (default: cpu, and cuda if there is a GPU)",
     )
+
+
+def pytest_configure():
+    if path := os.environ.get("EXACT_ANSWERS"):
+        remember_in(path)
 
 
 def pytest_generate_tests(metafunc):

@@ -92,7 +92,9 @@ def test_python_imports_point_one_way():
     for user, used in edges:
         folders = user.split(".")[1], [*used.split("."), None][1]
         if used == "vis4d_ops":
-            assert folders[0] in ("onnx", "_cli"), f"{user} imports the package that imports it"
+            assert folders[0] in ("_testing", "onnx", "_cli"), (
+                f"{user} imports the package that imports it"
+            )
         else:
             assert used.startswith("vis4d_ops."), f"{user} imports {used}"
             assert may_use(PYTHON_LAYERS, *folders), f"{user} imports {used}"

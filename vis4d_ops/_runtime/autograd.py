@@ -31,6 +31,11 @@ def _tensor_positions(description: Description, slots: Sequence[int]) -> list[in
     return [k for k, slot in enumerate(slots) if description.arguments[slot].kind == "tensor"]
 
 
+def _is_unwanted(output: Tensor) -> bool:
+    """An output that was not wanted has the shape (0,). Its size is never symbolic."""
+    return isinstance(output.numel(), int) and output.shape == (0,)
+
+
 class FirstDerivative:
     """Calls the backward operator, for the gradients that autograd needs.
 
@@ -62,8 +67,7 @@ class FirstDerivative:
         if kept:
             ctx.mark_non_differentiable(*kept)
         ctx.set_materialize_grads(False)
-        # An output that was not wanted has the shape (0,), and counts as absent.
-        _save(ctx, [*inputs, *[None if t.shape == (0,) else t for t in kept]], self._tensors)
+        _save(ctx, [*inputs, *[None if _is_unwanted(t) else t for t in kept]], self._tensors)
 
     def differentiate(self, ctx: Any, *grad_outputs: Tensor | None) -> Gradients:
         needed = ctx.needs_input_grad
