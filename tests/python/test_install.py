@@ -28,11 +28,13 @@ print(vis4d_ops._cli.info.summary())
 
 
 def compiler(folder, refusing="nothing-at-all"):
-    """These tests are about packaging, and an optimising build takes a minute."""
+    """These tests are about packaging, and a full build takes a minute. So this doesn't optimise,
+    and it fails the probe for the architecture, which leaves one instruction set to compile.
+    """
     script = folder / "cc"
     script.write_text(
-        f'#!/bin/sh\ncase "$*" in *{refusing}*) exit 1;; esac\n'
-        f'exec {sysconfig.get_config_var("CC")} "$@" -O0\n'
+        f'#!/bin/sh\ncase "$*" in *probe.c*|*{refusing}*) exit 1;; esac\n'
+        f'exec {sysconfig.get_config_var("CC")} "$@" -O0 -DV4D_ONLY_ISA=baseline\n'
     )
     script.chmod(0o755)
     return str(script)
