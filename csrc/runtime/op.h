@@ -35,8 +35,10 @@ typedef enum v4d_dtypes {
 } v4d_dtypes;
 
 typedef struct v4d_shape {
-    /// Such as "B, Q, H*C" or "N, 5". A capital letter is a symbol, which takes its value from the
-    /// first tensor that has it. In an output, "?" is a number of rows that depends on the data.
+    /// Axes separated by ", ", such as "B, Q, H*C" or "N, 5". An axis is a number, a symbol, which
+    /// is a capital letter, or a product of symbols. The first input that has a symbol sets its
+    /// value, and has it on one axis only. An output's first axis may be "?", which depends on the
+    /// data.
     const char *sizes;
     /// Text after the shape in an error message. The default is "to match <another tensor>".
     const char *meaning;

@@ -24,6 +24,8 @@ def test_every_tensor_of_every_function(case):
             is_batch = case.broadcasts and wrong.dim() > tensor.dim()
             if is_batch or (takes_bytes and wrong.dtype == torch.uint8):
                 continue
+            if wrong.is_meta and len(tensors) == 1:
+                continue  # A device is wrong only beside another.
             with pytest.raises(RuntimeError, match=rf"^{function}: .*\b{name}\b") as error:
                 case.call(*tensors[:index], wrong, *tensors[index + 1 :])
             assert quoted in str(error.value)

@@ -105,9 +105,38 @@ def test_no_binding_names_an_operator():
     families = re.findall(r"V4D_FAMILY\((\w+)\)", (CSRC / "ops/families.h").read_text("utf-8"))
     assert sorted(families) == sorted(p.name for p in (CSRC / "ops").iterdir() if p.is_dir())
     onnx_names = [each.onnx_name for each in DESCRIPTIONS.values() if each.onnx_name]
-    names = re.compile(rf"(\b|_)({'|'.join([*families, *DESCRIPTIONS, *onnx_names])})(\b|_)")
+    family_words = [f"v4d_{family}_family" for family in families] + [f"ops/{f}/" for f in families]
     for path in c_files(CSRC / "bindings"):
-        assert not names.search(path.read_text("utf-8")), path
+        text = path.read_text("utf-8")
+        assert not [name for name in [*family_words, *DESCRIPTIONS, *onnx_names] if name in text]
+
+
+@pytest.mark.parametrize("name", DESCRIPTIONS)
+def test_every_shape_follows_the_rules_of_op_h(name):
+    """Neither the C library nor the fake kernels check them, and both would misread a wrong one."""
+    description = DESCRIPTIONS[name]
+
+    def shapes_of(slot):
+        argument = description.arguments[slot]
+        own = argument.shapes or ([argument.shape] if argument.shape else [])
+        return [shape.split(", ") for shape in own] or shapes_of(argument.like)
+
+    known = set()
+    for slot in sorted([*description.inputs, *description.outputs]):
+        for axes in shapes_of(slot) if description.arguments[slot].kind == "tensor" else []:
+            assert len(axes) <= 6
+            assert all(re.fullmatch(r"\d+|[A-Z](\*[A-Z])*|\?", axis) for axis in axes), axes
+            assert "?" not in axes[slot in description.outputs :], axes
+            new = [symbol for symbol in re.findall("[A-Z]", "".join(axes)) if symbol not in known]
+            assert not (new and slot in description.outputs), f"no input sets {new}"
+            assert len(set(new)) == len(new), f"{axes} repeats a symbol that it sets"
+            assert set(new) <= set(axes), f"{axes} has a product of unknown symbols"
+            known.update(new)
+
+
+def test_the_manual_lists_every_onnx_operator():
+    page = (CHECKOUT / "docs/onnx.md").read_text("utf-8")
+    assert all(f"`{each.onnx_name}`" in page for each in DESCRIPTIONS.values() if each.onnx_name)
 
 
 def test_the_descriptions_leave_room_for_the_zeros_that_end_their_lists():

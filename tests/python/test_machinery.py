@@ -212,3 +212,43 @@ def test_the_mean_of_no_boxes_in_a_symbolic_trace():
     boxes = ALL["iou_loss_rotated"].make(0)
     trace = make_fx(lambda a, b: vis4d_ops.iou_loss_rotated(a, b, "mean"), tracing_mode="symbolic")
     assert trace(*boxes)(boxes[0][:0], boxes[1][:0]).item() == 0
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_forward_mode_is_refused(name):
+    first, *others = ALL[name].make()
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.func.jvp(lambda tensor: ALL[name].call(tensor, *others), (first,), (first,))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="its compiled autograd has another API")
+@pytest.mark.parametrize("name", ["box_iou_rotated", "iou_loss_rotated", "deform_conv2d"])
+def test_compiled_autograd_takes_the_backward_pass_whole(name):
+    expected, leaves = outcome(ALL[name].call, ALL[name].leaves()), ALL[name].leaves()
+    result = ALL[name].call(*leaves)
+    grad_output = torch.arange(result.numel()).cos().view(result.shape)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        result.backward(grad_output)
+    assert_same([leaf.grad for leaf in leaves], expected[1:])
+
+
+def test_the_gradient_of_a_loss_is_differentiable_by_its_weights():
+    boxes, targets = ALL["iou_loss_rotated"].make(0, torch.float64)
+    boxes.requires_grad_()
+
+    def gradient(weights):
+        loss = (vis4d_ops.iou_loss_rotated(boxes, targets) * weights).sum()
+        return torch.autograd.grad(loss, boxes, create_graph=True)[0]
+
+    weights = torch.linspace(1, 2, len(boxes), dtype=torch.float64, requires_grad=True)
+    (found,) = torch.autograd.grad(gradient(weights).sum(), weights)
+    torch.testing.assert_close(found, gradient(torch.ones_like(weights)).detach().sum(1))
+
+
+def test_the_targets_of_a_loss_may_come_from_inference_mode():
+    boxes, targets = ALL["iou_loss_rotated"].make()
+    with torch.inference_mode():
+        teachers = targets.clone()
+    boxes.requires_grad_()
+    expected = outcome(vis4d_ops.iou_loss_rotated, [boxes, targets])
+    assert_same(outcome(vis4d_ops.iou_loss_rotated, [boxes, teachers]), expected)

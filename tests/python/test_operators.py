@@ -24,8 +24,10 @@ def writes(name):
 @pytest.mark.parametrize("name", DESCRIPTIONS)
 def test_opcheck(name):
     operator = getattr(torch.ops.vis4d, name).default
+    # opcheck differentiates every output, and slopes refuse that: it would be a second derivative.
+    differentiable = DESCRIPTIONS[name].backward and not name.endswith("_with_slopes")
     for index, arguments in enumerate(map(copies, operator_calls()[name])):
-        for each in arguments if DESCRIPTIONS[name].backward else []:
+        for each in arguments if differentiable else []:
             if isinstance(each, torch.Tensor):
                 each.requires_grad_(each.is_floating_point())
         # Compiling is slow, and the other calls differ only in their outputs' shapes.

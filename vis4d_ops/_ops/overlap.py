@@ -24,12 +24,26 @@ _BOX_SHAPES = {"rotated": (5,), "3d": (8, 3)}
 # torch sums this many elements or more in parallel, so the result depends on the thread count.
 _THREADED_SUM = 32768
 
+
+def _scale_slopes(grad: Tensor, boxes1: Tensor, boxes2: Tensor, *rest: Any) -> list[Tensor | None]:
+    """The backward pass from slopes, in a form that autograd can differentiate by `grad`."""
+    slopes, mode, wanted = rest[:2], rest[2], rest[3:]
+    if any(want and each is None for each, want in zip(slopes, wanted, strict=True)):
+        name = "box_iou_3d_backward" if boxes1.dim() == 3 else "box_iou_rotated_backward"
+        return list(getattr(torch.ops.vis4d, name)(grad, boxes1, boxes2, True, mode, *wanted))
+    factors = grad.view(-1, *[1] * (boxes1.dim() - 1))
+    return [each * factors if want else None for each, want in zip(slopes, wanted, strict=True)]
+
+
 # On a GPU, gradients are summed by atomic additions unless `aligned` (inputs[3]) is true.
 _OVERLAP = {
     kind: define(f"box_iou_{kind}", uses_atomics=lambda *inputs: not inputs[3])
     for kind in _BOX_SHAPES
 }
-_WITH_SLOPES = {kind: define(f"box_iou_{kind}_with_slopes") for kind in _BOX_SHAPES}
+_WITH_SLOPES = {
+    kind: define(f"box_iou_{kind}_with_slopes", plain_backward=_scale_slopes)
+    for kind in _BOX_SHAPES
+}
 
 # These are for vis4d_cuda_ops, whose results have no gradient.
 box_iou_rotated_detached = define("box_iou_rotated_detached")
@@ -106,11 +120,19 @@ def _overlap(kind: str, boxes1: Any, boxes2: Any, aligned: bool, mode: str) -> A
 @torch.fx.wrap
 def _aligned_overlap(function: str, kind: str, boxes1: Any, boxes2: Any, mode: int) -> Any:
     refuse_tangents(function, boxes1, boxes2)
-    batched = [("boxes1", boxes1, _BOX_SHAPES[kind]), ("boxes2", boxes2, _BOX_SHAPES[kind])]
     wanted = _will_use_slopes(boxes1), _will_use_slopes(boxes2)
+    if any(wanted):
+        boxes1, boxes2 = _saveable(boxes1), _saveable(boxes2)
+    batched = [("boxes1", boxes1, _BOX_SHAPES[kind]), ("boxes2", boxes2, _BOX_SHAPES[kind])]
     if any(wanted):
         return call_batched(function, _WITH_SLOPES[kind], batched, mode, *wanted)
     return call_batched(function, _OVERLAP[kind], batched, True, mode)
+
+
+def _saveable(boxes: Any) -> Any:
+    """Autograd can't save a tensor that was made in inference mode, as a teacher's targets are."""
+    eager = isinstance(boxes, Tensor) and not torch.compiler.is_compiling()
+    return boxes.clone() if eager and boxes.is_inference() else boxes
 
 
 def _will_use_slopes(boxes: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .checks import refuse_tangents
 from .descriptions import DESCRIPTIONS, Description
 
 Gradients = tuple[Tensor | None, ...]
@@ -31,6 +32,10 @@ def _tensor_positions(description: Description, slots: Sequence[int]) -> list[in
     return [k for k, slot in enumerate(slots) if description.arguments[slot].kind == "tensor"]
 
 
+def _no_second_derivative(name: str) -> RuntimeError:
+    return RuntimeError(f"{name}: a second derivative is not supported")
+
+
 def _is_unwanted(output: Tensor) -> bool:
     """An output that was not wanted has the shape (0,). Its size is never symbolic."""
     return isinstance(output.numel(), int) and output.shape == (0,)
@@ -44,7 +49,7 @@ class FirstDerivative:
 
     def __init__(self, forward: Description, backward_operator: Callable[..., Any]) -> None:
         backward, arguments = DESCRIPTIONS[str(forward.backward)], forward.arguments
-        self._operator = backward_operator
+        self._name, self._operator = forward.name, backward_operator
         names = [arguments[slot].name for slot in forward.outputs]
         kept = [slot for slot in backward.inputs if arguments[slot].name in names]
         #: The positions of the forward outputs that the backward operator takes.
@@ -61,24 +66,28 @@ class FirstDerivative:
         known = [*forward.inputs, *kept, *map(gradient_of.get, forward.outputs), *self._flags]
         # Search from the end, so that the backward pass's flags override the forward pass's.
         self._sources = [-1 - known[::-1].index(slot) for slot in backward.inputs]
+        #: Whether the outputs after the first exist only for the backward operator to read.
+        self._has_helpers = bool(kept) and gradient_of.keys().isdisjoint(forward.outputs[1:])
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        kept = [output[position] for position in self._kept]
-        if kept:
-            ctx.mark_non_differentiable(*kept)
-        ctx.set_materialize_grads(False)
+        kept = [(output if isinstance(output, tuple) else [output])[k] for k in self._kept]
+        ctx.set_materialize_grads(not self._has_helpers)
         _save(ctx, [*inputs, *[None if _is_unwanted(t) else t for t in kept]], self._tensors)
 
     def differentiate(self, ctx: Any, *grad_outputs: Tensor | None) -> Gradients:
         needed = ctx.needs_input_grad
         gradients: list[Tensor | None] = [None] * len(needed)
+        if self._has_helpers and any(grad is not None for grad in grad_outputs[1:]):
+            raise _no_second_derivative(self._name)
         if grad_outputs[0] is None:
             return tuple(gradients)
+        refuse_tangents(self._name, *grad_outputs)
         known = [*_saved(ctx, self._tensors), *grad_outputs]
         for targets in self._flags.values():
             known.append([needed[k] for k in targets] if len(targets) > 1 else needed[targets[0]])
         # Without a graph to record, the backward operator's own autograd rule is only overhead.
         skips_rule = grad_outputs[0].is_cpu and not torch.is_grad_enabled()
+        skips_rule &= not torch.compiler.is_compiling()
         with torch._C._AutoDispatchBelowAutograd() if skips_rule else nullcontext():
             results = self._operator(*[known[source] for source in self._sources])
         results = results if len(self._targets) > 1 else [results]
@@ -104,7 +113,7 @@ class SecondDerivative:
 
     def differentiate(self, ctx: Any, *grad_outputs: Tensor) -> Gradients:
         if not self._plain_backward:
-            raise RuntimeError(f"{self._name}: a second derivative is not supported")
+            raise _no_second_derivative(self._name)
         create_graph, inputs = torch.is_grad_enabled(), dict(enumerate(_saved(ctx, self._tensors)))
         with torch.enable_grad():
             # One input may depend on another. With views, autograd gives partial derivatives.
