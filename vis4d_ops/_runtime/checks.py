@@ -27,6 +27,8 @@ def check(
     placed = outline if description.outputs else PlacedOutlines()
     for slot, tensor in tensors.items():
         holds_data = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.device.type == "cpu"
+        # Within torch.func's transforms, a tensor of the ordinary type may only wrap another.
+        holds_data = holds_data and torch._C._has_storage(tensor)
         is_read = holds_data and description.arguments[slot].may_stay_on_cpu
         values[slot] = capsule(tensor) if is_read else placed(tensor)
     given = [values[slot] for slot in description.inputs[: len(inputs)]]
