@@ -28,9 +28,18 @@ from ._ops.corners import box_corners
 from ._ops.join import overlapping_pairs_3d, overlapping_pairs_rotated
 from ._ops.nms import nms_3d, nms_rotated
 from ._ops.overlap import box_iou_3d, box_iou_rotated, iou_loss_3d, iou_loss_rotated
+from ._runtime import first_use as _first_use
 from ._stand_ins import drop_in as _drop_in
 from ._stand_ins.accelerate import accelerate
 
+
+def _load_fault_finder() -> _first_use.FaultFinder:
+    from ._testing.self_check import find_fault  # Imported late, as only a GPU needs it.
+
+    return find_fault
+
+
+_first_use.load_fault_finder = _load_fault_finder
 _drop_in.warn_if_hidden()
 _flops.register()
 

@@ -32,16 +32,16 @@ V4D_INLINE vmask v4d_side_in_plane(vreal middle, vreal variation, vreal toleranc
 /// The square's gradient of its intersection with two slabs, from each side's part within them.
 V4D_INLINE v4d_affine_gradient v4d_square_gradient(const v4d_affine *slabs, vreal tolerance) {
     v4d_affine_gradient by_affine = {0};
-#pragma GCC unroll 2
+    V4D_UNROLL(2)
     for (int k = 0; k < 2; k++) {
         const vreal rates[2] = {v_safe_reciprocal(slabs->at[0][!k]),
                                 v_safe_reciprocal(slabs->at[1][!k])};
-#pragma GCC unroll 2
+        V4D_UNROLL(2)
         for (int side = -1; side <= 1; side += 2) {
             vreal begin = v_splat(-1);
             vreal end = v_splat(1);
             vreal weight = v_splat(0.25); // The square's area is 4.
-#pragma GCC unroll 2
+            V4D_UNROLL(2)
             for (int i = 0; i < 2; i++) {
                 vreal middle = slabs->at[i][V4D_CONSTANT] + (real)side * slabs->at[i][k];
                 vmask in_line = v4d_side_in_plane(middle, v_abs(slabs->at[i][!k]), tolerance);
@@ -66,23 +66,23 @@ V4D_INLINE v4d_affine_gradient v4d_gradient_of_larger(int n, const v4d_affine_gr
                                                       vreal ios, const v4d_affine *slabs,
                                                       const v4d_affine *axes) {
     v4d_affine_gradient larger;
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int i = 0; i < n; i++) {
         vreal along[4];
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int m = 0; m <= n; m++) {
             const int term = m < n ? m : V4D_CONSTANT;
             along[term] = m < n ? ios * axes->at[i][m] : v_splat(0);
-#pragma GCC unroll 8
+            V4D_UNROLL(8)
             for (int k = 0; k < n; k++) {
                 along[term] -= axes->at[i][k] * smaller->at[k][term];
             }
         }
         larger.at[i][V4D_CONSTANT] = along[V4D_CONSTANT];
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int j = 0; j < n; j++) {
             larger.at[i][j] = slabs->at[j][V4D_CONSTANT] * along[V4D_CONSTANT];
-#pragma GCC unroll 8
+            V4D_UNROLL(8)
             for (int m = 0; m < n; m++) {
                 larger.at[i][j] += slabs->at[j][m] * along[m];
             }
@@ -127,9 +127,9 @@ V4D_INLINE v4d_mode_derivatives v4d_differentiate_mode(v4d_overlap_mode mode, v4
 V4D_INLINE void v4d_gradients_of_result(int n, const v4d_affine_gradient *smaller,
                                         const v4d_affine_gradient *larger, vmask first_is_smaller,
                                         v4d_mode_derivatives by, v4d_affine_gradient result[2]) {
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int k = 0; k < n; k++) {
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int m = 0; m <= n; m++) {
             const int term = m < n ? m : V4D_CONSTANT;
             vreal small =

@@ -8,9 +8,11 @@
 // - The call queues its work on the stream and returns without waiting. Only NMS waits, to get the
 //   number of kept boxes.
 // - A call that fails with V4D_DEVICE_ERROR may have written part of its outputs.
-// - Attention's levels are checked only if `spatial_shapes` and any `level_start_index` are on the
-//   CPU. Otherwise, a level that reaches outside `value` is not read, and the output and the
-//   gradients of that level's samples become NaN.
+// - Attention's levels are checked before any work only if `spatial_shapes` and any
+//   `level_start_index` are on the CPU. Otherwise the GPU checks them. A level that reaches outside
+//   `value` is then not read, the output and the gradients of that level's samples become NaN, and
+//   the next call of attention after the GPU has found it fails with V4D_INVALID_ARGUMENT. That
+//   report is kept in pinned memory, so don't call attention after cudaDeviceReset.
 // - Three gradients are summed with atomic additions, so their last bits vary from run to run:
 //   those of attention's value, of convolution's input, and of the boxes of an overlap that is not
 //   `aligned`.
@@ -50,12 +52,16 @@ typedef struct v4d_cuda_host {
     void (*release)(void *context, void *memory);
     /// Queues a batched matrix product, which convolution requires: c = a b, or c += a b if `add`
     /// is true. a is (g, m, k), b is (g, k, n) and c is (g, m, n). They are all float32 or all
-    /// float64, and never empty. Each has a stride of 1 along its rows or its columns, and starts
-    /// at the beginning of an allocation. Returns false on failure.
+    /// float64, unless a flag below is set, and never empty. Each has a stride of 1 along its rows
+    /// or its columns, and starts at the beginning of an allocation. Returns false on failure.
     bool (*multiply)(void *context, const DLTensor *a, const DLTensor *b, DLTensor *c, bool add);
     /// The size limit of each of convolution's scratch buffers. It is exceeded only if a single
     /// image or pixel needs more. Default: 128 MiB.
     int64_t chunk_bytes;
+    /// Set these if `multiply` also takes a and b of that dtype with a float32 c, and sums in
+    /// float32, as cublasGemmStridedBatchedEx can. Convolution of 16-bit input then uses tensor
+    /// cores.
+    bool multiplies_float16, multiplies_bfloat16;
 } v4d_cuda_host;
 
 #ifdef __cplusplus

@@ -20,6 +20,34 @@
 #define V4D_BULKY
 #endif
 
+/// V4D_UNROLL unrolls the next loop `count` times. nvcc ignores GCC's pragma. V4D_ROLLED_ON_CPU
+/// marks a loop that a GPU should still unroll, because its arrays would otherwise leave the
+/// registers.
+#define V4D_PRAGMA(text) _Pragma(#text)
+#ifdef __CUDACC__
+#define V4D_UNROLL(count) V4D_PRAGMA(unroll count)
+#define V4D_ROLLED_ON_CPU
+#else
+#define V4D_UNROLL(count) V4D_PRAGMA(GCC unroll count)
+#define V4D_ROLLED_ON_CPU V4D_UNROLL(1)
+#endif
+
+/// a * b, rounded before it is used. A compiler can't fuse it with an addition.
+V4D_PORTABLE double v4d_rounded_product(double a, double b) {
+#ifdef __CUDA_ARCH__
+    return __dmul_rn(a, b);
+#elif defined(__x86_64__) && !defined(__FMA__) && !defined(__FMA4__) && !defined(__AVX512F__)
+    return a * b;
+#elif defined(__aarch64__)
+    double product = a * b;
+    __asm__("" : "+w"(product));
+    return product;
+#else
+    const volatile double product = a * b;
+    return product;
+#endif
+}
+
 /// The index of the lowest set bit. `bits` must not be 0.
 V4D_PORTABLE int v4d_lowest_bit(uint64_t bits) {
 #ifdef __CUDA_ARCH__

@@ -21,15 +21,17 @@ V4D_INLINE vreal v_clamp(vreal x, vreal limit) {
     return v_min(v_max(x, -limit), limit);
 }
 
-/// a / b, or a large finite number if b is nearly 0. This works only in double.
+#ifndef V4D_SINGLE_PRECISION
+/// a / b, or a large finite number if b is nearly 0.
 V4D_INLINE vreal v_safe_quotient(vreal a, vreal b) {
-    const vreal tiny = v_splat((real)1e-100);
+    const vreal tiny = v_splat(1e-100);
     return a / v_select(v_abs(b) < tiny, tiny, b);
 }
 
 V4D_INLINE vreal v_safe_reciprocal(vreal x) {
     return v_safe_quotient(v_splat(1), x);
 }
+#endif
 
 /// Adding this constant shifts a number's fraction out of the mantissa, which leaves the nearest
 /// integer in the low bits. It works up to 2^22 in float and 2^51 in double.

@@ -7,14 +7,17 @@ target_include_directories(vis4d_ops_emulated
   PUBLIC emulation PRIVATE ${PROJECT_SOURCE_DIR}/csrc ${PROJECT_SOURCE_DIR}/csrc/include)
 target_compile_definitions(vis4d_ops_emulated PRIVATE __CUDA_ARCH__=$<IF:$<BOOL:${V4D_SANITIZE}>,900,750>)
 # The formulas are C, and are not all used in every file.
-target_compile_options(vis4d_ops_emulated PRIVATE ${warnings} -Og -fno-strict-aliasing -Wno-pedantic
+target_compile_options(vis4d_ops_emulated PRIVATE ${warnings} -fno-strict-aliasing -Wno-pedantic
   -Wno-missing-field-initializers -Wno-missing-braces -Wno-unknown-pragmas -Wno-unused-function)
+# nvcc fuses multiply-adds. GCC does too with these flags, which compile much faster than -O2.
+target_compile_options(vis4d_ops_emulated PRIVATE -O1 -ffp-contract=fast
+  $<$<CXX_COMPILER_ID:GNU>:-fexpensive-optimizations> $<$<STREQUAL:${architecture},x86_64>:-mfma>)
 
 # Without sanitizers, the library is for the Python tests.
 if(V4D_SANITIZE)
   file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
   add_executable(vis4d_ops_cuda_tests ${test_sources})
-  target_include_directories(vis4d_ops_cuda_tests PRIVATE ../c)
+  target_include_directories(vis4d_ops_cuda_tests PRIVATE ../c ${PROJECT_SOURCE_DIR}/csrc)
   target_compile_options(vis4d_ops_cuda_tests PRIVATE ${warnings} -O0)
   target_compile_definitions(vis4d_ops_cuda_tests PRIVATE V4D_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
   target_precompile_headers(vis4d_ops_cuda_tests PRIVATE <gtest/gtest.h>)

@@ -3,6 +3,7 @@
 #define V4D_TESTS_CUDA_GPU_H
 
 #include "emulation.h"
+#include "runtime/view.h"
 #include "support.h"
 #include "vis4d_ops_cuda.h"
 
@@ -17,7 +18,7 @@ class Gpu {
     explicit Gpu(bool reversed = false) {
         emulation::card() = {2, 0, 1, this, 0, -1, 0, reversed};
         tensor_device = {kDLCUDA, 1};
-        cuda = {nullptr, 1, this, &memory, Host::allocate, Host::release, multiply, 0};
+        cuda = {nullptr, 1, this, &memory, Host::allocate, Host::release, multiply, 0, true, true};
         EXPECT_EQ(v4d_cuda_open(1, &cuda.kernels).code, V4D_OK);
         host.cuda = &cuda;
     }
@@ -36,28 +37,31 @@ class Gpu {
     }
 
   private:
-    template <typename T>
-    static void multiply_as(const DLTensor *a, const DLTensor *b, DLTensor *c, bool add) {
+    static bool multiply(void * /*context*/, const DLTensor *a, const DLTensor *b, DLTensor *c,
+                         bool add) {
         const auto at = [](const DLTensor *t, int64_t g, int64_t row, int64_t column) {
-            return static_cast<T *>(t->data) + g * t->strides[0] + row * t->strides[1] +
-                   column * t->strides[2];
+            const int64_t index = g * t->strides[0] + row * t->strides[1] + column * t->strides[2];
+            return static_cast<char *>(t->data) + index * t->dtype.bits / 8;
         };
         for (int64_t item = 0; item < c->shape[0] * c->shape[1] * c->shape[2]; item++) {
             const int64_t g = item / c->shape[2] / c->shape[1];
             const int64_t row = item / c->shape[2] % c->shape[1];
             const int64_t column = item % c->shape[2];
-            double sum = add ? *at(c, g, row, column) : 0;
+            double sum = add ? v4d_read_float(at(c, g, row, column), dtype_of(c)) : 0;
             for (int64_t k = 0; k < a->shape[2]; k++) {
-                sum += *at(a, g, row, k) * *at(b, g, k, column);
+                sum += v4d_read_float(at(a, g, row, k), dtype_of(a)) *
+                       v4d_read_float(at(b, g, k, column), dtype_of(b));
             }
-            *at(c, g, row, column) = static_cast<T>(sum);
+            v4d_write_float(at(c, g, row, column), dtype_of(c), sum);
         }
+        return c->dtype.bits >= 32;
     }
 
-    static bool multiply(void * /*context*/, const DLTensor *a, const DLTensor *b, DLTensor *c,
-                         bool add) {
-        (c->dtype.bits == 32 ? multiply_as<float> : multiply_as<double>)(a, b, c, add);
-        return true;
+    static v4d_dtype dtype_of(const DLTensor *tensor) {
+        if (tensor->dtype.bits == 16) {
+            return tensor->dtype.code == kDLBfloat ? V4D_BFLOAT16 : V4D_FLOAT16;
+        }
+        return tensor->dtype.bits == 32 ? V4D_FLOAT32 : V4D_FLOAT64;
     }
 
     v4d_host host{};

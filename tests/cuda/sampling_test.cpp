@@ -82,7 +82,7 @@ TEST(CudaSampling, ManyLevelsWithTablesOnEitherDevice) {
     }
 }
 
-TEST(CudaSampling, ALevelOnTheDeviceThatLeavesValueIsNotReadAndShows) {
+TEST(CudaSampling, ALevelOnTheDeviceThatLeavesValueIsNotReadAndFailsTheNextCall) {
     const std::vector<std::array<int64_t, 3>> wrong{{6, 7, 7},
                                                     {5, 7, 8},
                                                     {5, 7, -1},
@@ -95,8 +95,14 @@ TEST(CudaSampling, ALevelOnTheDeviceThatLeavesValueIsNotReadAndShows) {
         a.shapes[0] = height;
         a.shapes[1] = width;
         a.starts[0] = static_cast<int32_t>(start);
-        ASSERT_OK(a.forward(gpu.get()));
-        ASSERT_OK(a.backward(gpu.get()));
+        for (const auto pass : {&Attention<float>::forward, &Attention<float>::backward}) {
+            ASSERT_OK((a.*pass)(gpu.get()));
+            const v4d_status next = Attention<float>({1, 2, 1, 4, 1}).forward(gpu.get());
+            EXPECT_EQ(next.code, V4D_INVALID_ARGUMENT);
+            EXPECT_NE(std::string(next.message).find("for level 0 in an earlier call"),
+                      std::string::npos);
+        }
+        EXPECT_EQ(emulation::card().waits, 0);
         for (int64_t i = 0; i < 6; i++) {
             EXPECT_TRUE(std::isnan(a.output[i]));
             EXPECT_EQ(std::isnan(a.grad_weights[i]), i % 3 == 0);
@@ -114,6 +120,38 @@ TEST(CudaSampling, ConvolutionAtAwkwardSizes) {
         SCOPED_TRACE(testing::Message() << n.channels << " channels to " << n.outputs);
         expect_both_passes(Conv<float>(n));
         expect_both_passes(Conv<double>(n));
+    }
+}
+
+/// Input, weight and the output's gradient are 16-bit floats near 1. Results are compared by bits.
+TEST(CudaSampling, ConvolutionOnHalves) {
+    for (const auto &[code, one] : {std::pair{kDLFloat, 0x3C00}, std::pair{kDLBfloat, 0x3F80}}) {
+        for (const int64_t channels : {6, 16}) {
+            const auto both = [channels, code = code, one = one](const v4d_host *host) {
+                Conv<float> c({3, channels, 2, 3, 4, 2});
+                std::fill(c.mask.values.begin(), c.mask.values.end(), 0.75F);
+                std::fill(c.bias.values.begin(), c.bias.values.end(), 0.0F);
+                const auto halves = [&](const Tensor<float> &like) {
+                    Tensor<uint16_t> made = Random(2).tensor<uint16_t>(like.shape, one, one + 100);
+                    made.code = code;
+                    return made;
+                };
+                Tensor<uint16_t> input = halves(c.input), weight = halves(c.weight);
+                Tensor<uint16_t> output = halves(c.output), grad_output = output;
+                Tensor<uint16_t> grad_input = input, grad_weight = weight;
+                v4d_conv_inputs in = c.inputs();
+                in.input = input.dl();
+                in.weight = weight.dl();
+                EXPECT_EQ(v4d_deform_conv2d_forward(host, &in, output.dl()).code, V4D_OK);
+                v4d_conv_gradients gradients{};
+                gradients.input = grad_input.dl();
+                gradients.weight = grad_weight.dl();
+                return outcome_of(
+                    v4d_deform_conv2d_backward(host, &in, grad_output.dl(), &gradients), output,
+                    grad_input, grad_weight);
+            };
+            expect_as_on_cpu(both, 1.5 / one, 2000);
+        }
     }
 }
 

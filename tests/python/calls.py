@@ -19,7 +19,7 @@ def _drop_in(name, function, draw=None, **changes):
     case = CASES[name]
     if draw:
         changes["draw"] = lambda rng, size: draw(rng, **case.draw(rng, size))
-    return replace(case, function=function, **{"derivatives": 0, "atomics": False} | changes)
+    return replace(case, function=function, **{"derivatives": 0} | changes)
 
 
 def _unlabelled(rng, boxes, scores, labels):
@@ -52,7 +52,7 @@ def modulated_deform_conv(**tensors):
     return tuple(legacy(conv, [torch.ones_like(t) for t in (conv.grad_output, *conv.tensors)]))
 
 
-_attend = functools.partial(_drop_in, "ms_deform_attn", settings={"im2col_step": 64}, atomics=True)
+_attend = functools.partial(_drop_in, "ms_deform_attn", settings={"im2col_step": 64})
 
 PUBLIC = {name: case for name, case in CASES.items() if not case.variant}
 LEGACY = {
@@ -66,7 +66,7 @@ LEGACY = {
 }
 IN_PLACE = {
     "modulated_deform_conv": _drop_in(
-        "deform_conv2d", modulated_deform_conv, _conv_backward, settings={}, atomics=True
+        "deform_conv2d", modulated_deform_conv, _conv_backward, settings={}
     ),
 }
 ALL = PUBLIC | LEGACY | IN_PLACE

@@ -58,6 +58,12 @@ def gradcheck(device):
 
 
 @pytest.fixture
+def deterministic():
+    yield torch.use_deterministic_algorithms
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
 def data_file():
     def find(name):
         if not (DATA / name).exists():

@@ -8,17 +8,19 @@ import ctypes
 import threading
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
+import pytest
 import torch
 
 from vis4d_ops._runtime import cuda, cuda_library
-from vis4d_ops._runtime.descriptions import DESCRIPTIONS
 from vis4d_ops._runtime.operators import torch_free_kernels
+from vis4d_ops._testing import self_check
 
 EMULATED = Path(__file__).parents[2] / "build/release/tests/cuda/libvis4d_ops_emulated.so"
 CUDA_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+
+needs_emulation = pytest.mark.skipif(not EMULATED.exists(), reason="`make libraries` builds it")
 
 _inside = threading.local()
 
@@ -33,20 +35,56 @@ def _claiming_cuda(tensor):
     return capsule
 
 
+_real_call = cuda.call_from_python
+
+
+def _call_claiming_cuda(*arguments):
+    """The libtorch extension needs no such help: it takes the first tensor's device for the GPU."""
+    with patch("vis4d_ops._runtime.capsules.to_dlpack", _claiming_cuda):
+        return _real_call(*arguments)
+
+
+def _product_in_float32(left, right, out_dtype, *, out):
+    return torch.bmm(left.to(out_dtype), right.to(out_dtype), out=out)
+
+
+_real_outcome = self_check._outcome
+
+
+def _outcome_of_a_check(case, size, dtype, device):
+    """The self-check's tensors stay on the CPU too. `operators_on` sends its calls to the GPU."""
+    with patch.object(_inside, "call", device == "cpu", create=True):
+        return _real_outcome(case, size, dtype, "cpu")
+
+
 @contextmanager
 def as_if_on_a_gpu(library):
     """For an operator that is dispatched with CUDA_KEYS, CPU tensors are then on cuda:0."""
     with (
         patch.object(cuda_library, "PATH", library),
-        patch.object(cuda, "device_of", lambda _: torch.device("cpu", 0)),
-        patch.object(torch.cuda, "device", lambda _: nullcontext()),
-        patch.object(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0)),
+        patch.multiple(
+            cuda,
+            call_from_python=_call_claiming_cuda,
+            index_of=lambda _: 0,
+            current_stream=lambda _: 0,
+            is_capturing=lambda _: False,
+        ),
+        patch.multiple(
+            torch.cuda,
+            device=lambda _: nullcontext(),
+            current_device=lambda: 0,
+            get_device_capability=lambda _: (9, 0),
+            get_device_name=lambda *_: "the emulator",
+        ),
+        torch.library._scoped_library("aten", "IMPL") as aten,
     ):
-        cuda.kernels_on.cache_clear()
+        if hasattr(torch.ops.aten.bmm, "dtype_out"):
+            aten.impl("bmm.dtype_out", _product_in_float32, "CPU")  # torch has it only for CUDA.
+        cuda.open_gpu.cache_clear()
         try:
             yield
         finally:
-            cuda.kernels_on.cache_clear()
+            cuda.open_gpu.cache_clear()
 
 
 def _storage(tensor):
@@ -71,18 +109,6 @@ def _copy_back(given, copy):
 
 
 def _on_device(operator, device):
-    def there(arguments):
-        if device == "cuda":
-            return operator.redispatch(CUDA_KEYS, *arguments)
-        # An operator without a CUDA kernel goes through the CPU.
-        claiming = DESCRIPTIONS[operator.name().removeprefix("vis4d::")].cuda
-        with (
-            patch("vis4d_ops._runtime.capsules.to_dlpack", _claiming_cuda)
-            if claiming
-            else nullcontext()
-        ):
-            return operator.redispatch(CUDA_KEYS, *arguments)
-
     def run(keys, *arguments):
         keys = keys.remove(torch._C.DispatchKey.BackendSelect)
         if (
@@ -93,7 +119,7 @@ def _on_device(operator, device):
         moved = [_moved(each, "cuda" if device == "cuda" else "cpu") for each in arguments]
         try:
             with patch.object(_inside, "call", True, create=True):
-                results = there(moved)
+                results = operator.redispatch(CUDA_KEYS, *moved)
         finally:
             # After a refusal too, which must be seen to have written nothing.
             for slot, given, copy in zip(
@@ -112,6 +138,7 @@ def operators_on(device):
         if device != "cpu":
             # The slow way would pass the tests too.
             stack.enter_context(patch.dict("os.environ", VIS4D_OPS_CUDA="1"))
+            stack.enter_context(patch.object(self_check, "_outcome", _outcome_of_a_check))
             library = stack.enter_context(torch.library._scoped_library("vis4d", "IMPL"))
             for operator in torch_free_kernels:
                 library.impl(

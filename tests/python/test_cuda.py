@@ -1,8 +1,10 @@
 """What only tensors on a real GPU can show."""
 
+from functools import partial
+
 import pytest
 import torch
-from calls import ALL, has_fixed_size
+from calls import ALL, assert_same, has_fixed_size
 from inputs import attention_inputs, rectangles
 
 import vis4d_cuda_ops
@@ -27,9 +29,9 @@ def assert_as_on_cpu(results, case):
 @pytest.fixture(autouse=True)
 def kernels(monkeypatch):
     monkeypatch.setenv("VIS4D_OPS_CUDA", "1")
-    cuda.kernels_on.cache_clear()
+    cuda.open_gpu.cache_clear()
     yield
-    cuda.kernels_on.cache_clear()
+    cuda.open_gpu.cache_clear()
 
 
 @pytest.mark.parametrize("setting", ["1", "0"])
@@ -74,6 +76,17 @@ def test_a_graph_captures_forward_and_backward(name):
     assert_as_on_cpu(results, case)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_convolution_in_several_chunks(dtype):
+    """Its columns take 300 MB in float32, so the weight's gradient is a sum of products."""
+    torch.manual_seed(0)
+    shapes = (2, 64, 256, 256), (2, 18, 256, 256), (8, 64, 3, 3)
+    tensors = [torch.randn(shape).to(dtype).requires_grad_() for shape in shapes]
+    call = partial(vis4d_ops.deform_conv2d, padding=1)
+    for result, right in zip(outcome(call, on_gpu(tensors)), outcome(call, tensors), strict=True):
+        assert (result.cpu() - right).abs().max() <= torch.finfo(dtype).eps * right.abs().max()
+
+
 @pytest.mark.parametrize("name", ALL)
 def test_compiled(name, fresh_compiler):
     compiled = torch.compile(ALL[name].call, backend="aot_eager", fullgraph=True)
@@ -87,7 +100,7 @@ def test_a_device_that_is_not_the_current_one(name):
     assert torch.cuda.current_device() == 0
 
 
-def test_levels_are_refused_on_the_cpu_and_bounded_on_the_gpu():
+def test_wrong_levels_are_refused_on_either_device():
     value, shapes, _, locations, weights, _ = on_gpu(attention_inputs())
     expected = vis4d_ops.ms_deform_attn(value, shapes, locations, weights)
     assert torch.equal(
@@ -95,7 +108,32 @@ def test_levels_are_refused_on_the_cpu_and_bounded_on_the_gpu():
     )
     with pytest.raises(RuntimeError, match="must keep each level within the 41 pixels"):
         vis4d_ops.ms_deform_attn(value, shapes.cpu() + 1, locations, weights)
-    assert vis4d_ops.ms_deform_attn(value, shapes * 10**9, locations, weights).isnan().all()
+    with pytest.raises(RuntimeError, match="must keep each level within the 41 pixels"):
+        vis4d_ops.ms_deform_attn(value, shapes * 10**9, locations, weights)
+    shapes.data.mul_(10**9)  # This change is hidden from all but the kernel.
+    assert vis4d_ops.ms_deform_attn(value, shapes, locations, weights).isnan().all()
+    with pytest.raises(RuntimeError, match="in an earlier call"):
+        vis4d_ops.ms_deform_attn(value, (shapes // 10**9), locations, weights)
+
+
+@pytest.mark.parametrize("name", ["ms_deform_attn", "deform_conv2d", "box_iou_3d"])
+def test_later_calls_never_wait(name):
+    tensors = on_gpu(ALL[name].leaves())
+    outcome(ALL[name].call, tensors)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        results = outcome(ALL[name].call, tensors)
+    finally:
+        torch.cuda.set_sync_debug_mode(0)
+    assert_as_on_cpu(results, ALL[name])
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_deterministic_mode_repeats_every_bit(name, deterministic):
+    case = ALL[name]
+    deterministic(True, warn_only=True)  # An older torch would demand a setting for cuBLAS.
+    first, second = (outcome(case.call, on_gpu(case.leaves(case.large))) for _ in range(2))
+    assert_same(first, second)
 
 
 @pytest.mark.parametrize("kind", ["list", "on the CPU", "on the GPU", "rows on the GPU"])

@@ -75,6 +75,7 @@ def stand_in(version):
         typedef struct {{ int code; char message[252]; }} status;
         status v4d_get_info(const char **info) {{ *info = "{version}"; return (status){{0}}; }}
         status v4d_torch_implement(const char *schema) {{ return (status){{3}}; }}
+        status v4d_torch_define_for_gpu(const char *schema) {{ return (status){{3}}; }}
         void v4d_torch_limit_threads(void) {{}}
     """
 

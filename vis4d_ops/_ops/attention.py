@@ -14,6 +14,7 @@ from vis4d_ops._runtime.checks import check, refuse_tangents
 from vis4d_ops._runtime.descriptions import DESCRIPTIONS
 from vis4d_ops._runtime.operators import define
 
+from . import level_tables
 from .plain import attention as plain
 
 Shapes = Tensor | Sequence[Sequence[int]]
@@ -70,7 +71,8 @@ def shapes_tensor(shapes: Any) -> Any:
         sides = [side for row in rows for side in row]
         if devices := [side.device for side in sides if isinstance(side, Tensor)]:
             # Stack them on their own device, because copying them from a GPU would synchronise.
-            return torch.stack([_scalar(side, devices[0]) for side in sides]).view(-1, 2)
+            table = torch.stack([_scalar(side, devices[0]) for side in sides]).view(-1, 2)
+            return level_tables.leave_to_the_kernels(table)
         return torch.tensor(rows, dtype=torch.int64, device="cpu").reshape(len(rows), 2)
     except (TypeError, ValueError, RuntimeError):
         raise RuntimeError(
@@ -105,4 +107,5 @@ _forward = define(
     lambda *inputs: [plain.forward(*_plain_inputs(*inputs))],
     _plain_backward,
     uses_atomics=lambda *inputs: True,
+    check_on_gpu=level_tables.check_once,
 )

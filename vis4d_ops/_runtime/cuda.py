@@ -3,36 +3,46 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import cuda_library
+from .capsules import DTYPES
 
-#: A batch of matrices: its address, shape and strides.
-Matrices = tuple[int, Sequence[int], Sequence[int]]
+#: A batch of matrices: its address, DLPack's type code and bits, its shape and its strides.
+Matrices = tuple[int, tuple[int, int], Sequence[int], Sequence[int]]
 
 _reported: set[str] = set()
 
 
-def device_of(arguments: Sequence[Any]) -> torch.device | None:
-    for argument in arguments:
-        if isinstance(argument, Tensor) and argument.is_cuda:
-            return argument.device
-    return None
+class Gpu(NamedTuple):
+    """A GPU on which the kernels load. The fields are those of v4d_cuda_host."""
+
+    kernels: int
+    device: int
+    multiplies_float16: bool
+    multiplies_bfloat16: bool
 
 
-@functools.cache
-def kernels_on(device: torch.device) -> int | None:
-    """The address of the kernels' table, or None to use the fallback. Warns once per reason."""
-    if cuda_library.setting() == "0":
-        return None
-    try:
-        with torch.cuda.device(device):
-            return cuda_library.open_kernels(device.index)
-    except cuda_library.UnusableError as error:
-        reason = str(error)
+def index_of(tensor: Tensor) -> int | None:
+    return tensor.get_device() if tensor.is_cuda else None
+
+
+def current_stream(index: int) -> int:
+    # torch.cuda.current_stream makes a Stream object, which takes as long as the rest of a call.
+    return torch._C._cuda_getCurrentRawStream(index)
+
+
+def is_capturing(index: int) -> bool:
+    """Whether a CUDA graph is being captured. Nothing may wait for the GPU meanwhile."""
+    with torch.cuda.device(index):
+        return bool(torch.cuda.is_current_stream_capturing())
+
+
+def report_fallback(reason: str) -> None:
+    """Warns once for each reason, or raises if the user has demanded the kernels."""
     if cuda_library.setting() == "1":
         raise RuntimeError(f"VIS4D_OPS_CUDA is 1, but the CUDA kernels can't be used: {reason}")
     if reason not in _reported:
@@ -43,6 +53,25 @@ def kernels_on(device: torch.device) -> int | None:
             RuntimeWarning,
             stacklevel=1,
         )
+
+
+@functools.cache
+def open_gpu(index: int) -> Gpu | None:
+    """None means that calls must take the fallback."""
+    if cuda_library.setting() == "0":
+        return None
+    try:
+        with torch.cuda.device(index):
+            kernels = cuda_library.open_kernels(index)
+    except cuda_library.UnusableError as error:
+        reason = str(error)
+    else:
+        # Before torch 2.8, a product of 16-bit matrices is always rounded to 16 bits.
+        sums_in_float32 = hasattr(torch.ops.aten.bmm, "dtype_out")
+        major, _ = torch.cuda.get_device_capability(index)
+        # Tensor cores take float16 from Volta on, and bfloat16 from Ampere on.
+        return Gpu(kernels, index, sums_in_float32 and major >= 7, sums_in_float32 and major >= 8)
+    report_fallback(reason)
     return None
 
 
@@ -58,39 +87,27 @@ class _Scratch:
         self.blocks[block.data_ptr()] = block
         return block.data_ptr()
 
-    def multiply(self, a: Matrices, b: Matrices, c: Matrices, bits: int, add: bool) -> None:
-        left, right, product = (self._view(*each, bits) for each in (a, b, c))
-        # Autocast doesn't affect in-place operators. With a beta of 0, `product` is not read.
-        product.baddbmm_(left, right, beta=int(add))
+    def multiply(self, a: Matrices, b: Matrices, c: Matrices, add: bool) -> None:
+        left, right, result = (
+            self.blocks[address].view(DTYPES[dtype]).as_strided(shape, strides)
+            for address, dtype, shape, strides in (a, b, c)
+        )
+        # Autocast affects neither in-place operators nor those with `out`.
+        if left.dtype == result.dtype:
+            result.baddbmm_(left, right, beta=int(add))  # With a beta of 0, `result` is not read.
+            return
+        product = torch.empty_like(result) if add else result
+        torch.ops.aten.bmm.dtype_out(left, right, result.dtype, out=product)
+        if add:
+            result.add_(product)
 
-    def _view(
-        self, address: int, shape: Sequence[int], strides: Sequence[int], bits: int
-    ) -> Tensor:
-        block = self.blocks[address]
-        return (block if bits == 32 else block.view(torch.float64)).as_strided(shape, strides)
 
-
-def call(
-    kernel: Callable[..., Any], kernels: int, device: torch.device, arguments: Sequence[Any]
+def call_from_python(
+    run: Callable[..., Any], host: Sequence[int], device: torch.device, inputs: Sequence[Any]
 ) -> Any:
+    """Runs a call through the torch-free module, which calls back into Python for memory."""
     scratch = _Scratch(device)
     try:
-        # Otherwise the library would restore the previous device, and so create a context on it.
-        with torch.cuda.device(device):
-            stream = torch.cuda.current_stream(device).cuda_stream
-            host = (kernels, device.index, stream, scratch.allocate, scratch.multiply)
-            return kernel(host, arguments)
+        return run((*host, scratch.allocate, scratch.multiply), inputs)
     finally:
         scratch.blocks.clear()  # Otherwise a traceback would keep the blocks alive.
-
-
-def alert_not_deterministic(name: str) -> None:
-    """Raises or warns, as torch does for its own operators that use atomic additions."""
-    message = (
-        f"{name} does not have a deterministic implementation on CUDA, but you set "
-        "'torch.use_deterministic_algorithms(True)'. Turn that off for this operation, or pass "
-        "'warn_only=True'."
-    )
-    if not torch.is_deterministic_algorithms_warn_only_enabled():
-        raise RuntimeError(message)
-    warnings.warn(message, UserWarning, stacklevel=1)

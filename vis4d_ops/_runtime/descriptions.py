@@ -45,6 +45,7 @@ class Description(NamedTuple):
     onnx_inputs: Sequence[int]
     onnx_attributes: Sequence[int]
     exports_as: str | None
+    family: str
     cuda: bool
 
     def values(self, inputs: Sequence[Any]) -> Values:

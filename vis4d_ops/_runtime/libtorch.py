@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 
@@ -42,6 +44,7 @@ def _open() -> ctypes.CDLL:
         # ctypes resolves every symbol now, so none can turn out to be missing during a call.
         library = ctypes.CDLL(str(path))
         library.v4d_get_info.restype = library.v4d_torch_implement.restype = Status
+        library.v4d_torch_define_for_gpu.restype = Status
         limit_threads = library.v4d_torch_limit_threads
     except (OSError, AttributeError) as error:
         raise _UnfitError(f"it doesn't load beside torch {torch.__version__}: {error}") from None
@@ -69,6 +72,7 @@ def _load() -> tuple[ctypes.CDLL | None, str]:
 
 _extension, _reason = _load()
 _lacking: list[str] = []
+_gpu_library = torch.library.Library("vis4d_cuda", "IMPL")
 
 
 def in_use() -> bool:
@@ -83,6 +87,15 @@ def implement(schema: str) -> bool:
         _lacking.append(schema.partition("(")[0])
         return False
     return True
+
+
+def define_for_gpu(schema: str) -> Callable[..., Any] | None:
+    """The extension's way to an operator's CUDA kernel, if it has one. See bindings/torch/gpu.h."""
+    if _extension is None or _extension.v4d_torch_define_for_gpu(schema.encode()).code != 0:
+        return None
+    operator = getattr(torch.ops.vis4d_cuda, schema.partition("(")[0]).default
+    _gpu_library.impl(operator, torch.library.fallthrough_kernel, "Autograd")
+    return cast(Callable[..., Any], operator._op)  # Without the Python wrapper round it.
 
 
 def explain() -> str:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vis4d_ops import _native
 
-from . import cuda, libtorch, threads
+from . import cuda, first_use, libtorch, threads
 from .autograd import FirstDerivative, SecondDerivative
 from .capsules import DTYPES, capsule
 from .checks import check
@@ -28,6 +28,7 @@ def define(
     plain_backward: Kernel | None = None,
     *,
     uses_atomics: Kernel | None = None,
+    check_on_gpu: Kernel | None = None,
 ) -> Kernel:
     """Registers an operator and its backward operator, if any. Returns the forward operator.
 
@@ -37,13 +38,18 @@ def define(
             unwanted one. Without them, such devices copy their tensors to the CPU.
         uses_atomics: whether a call on a GPU adds atomically, and so is not deterministic. It
             takes the backward operator's inputs, or the operator's own if it has no backward.
+        check_on_gpu: makes the checks that need data from the GPU, before either operator's CUDA
+            kernel runs. It takes the GPU's index and the inputs.
     """
     description = DESCRIPTIONS[name]
     if not description.backward:
-        return _Kernels(description, plain, uses_atomics).register(None)
-    kernels = _Kernels(DESCRIPTIONS[description.backward], plain_backward, uses_atomics)
+        return _Kernels(description, plain, uses_atomics, check_on_gpu).register(None)
+    kernels = _Kernels(
+        DESCRIPTIONS[description.backward], plain_backward, uses_atomics, check_on_gpu
+    )
     backward = kernels.register(SecondDerivative(description, plain_backward))
-    return _Kernels(description, plain, None).register(FirstDerivative(description, backward))
+    kernels = _Kernels(description, plain, None, check_on_gpu)
+    return kernels.register(FirstDerivative(description, backward))
 
 
 def _as_returned(outputs: Sequence[Tensor]) -> Any:
@@ -54,11 +60,19 @@ class _Kernels:
     """One operator's kernel for each of the dispatcher's keys."""
 
     def __init__(
-        self, description: Description, plain: Kernel | None, uses_atomics: Kernel | None
+        self,
+        description: Description,
+        plain: Kernel | None,
+        uses_atomics: Kernel | None,
+        check_on_gpu: Kernel | None,
     ) -> None:
         self.description, self.plain, self.uses_atomics = description, plain, uses_atomics
+        self.check_on_gpu = check_on_gpu
         _library.define(description.schema, tags=(torch.Tag.pt2_compliant_tag,))
         self.operator = getattr(torch.ops.vis4d, description.name).default
+        self.extension_on_gpu = (
+            libtorch.define_for_gpu(description.schema) if description.cuda else None
+        )
         # The first tensor to be checked never has `may_stay_on_cpu`, so it gives the call's device.
         slots = [s for s in description.inputs if description.arguments[s].kind == "tensor"]
         self.first = description.inputs.index(min(slots))
@@ -101,28 +115,71 @@ class _Kernels:
         return self.run(threads.usable_threads(), inputs)
 
     def on_gpu(self, *inputs: Any) -> Any:
-        device = cuda.device_of(inputs)
-        if device is None or (kernels := cuda.kernels_on(device)) is None:
+        """Chooses between the CUDA kernel and the fallbacks."""
+        if torch.compiler.is_dynamo_compiling():
+            # If an operator is left out of a compiled graph, Dynamo would trace its kernel instead.
+            return torch.compiler.disable(self.on_gpu)(*inputs)
+        first = inputs[self.first]
+        index = cuda.index_of(first)
+        if index is None or self.must_avoid_atomics(inputs):
+            return self.through_cpu(inputs)
+        gpu = cuda.open_gpu(index)
+        if gpu is None or not first_use.allows(self.description, index, first.dtype):
             return self.elsewhere(*inputs)
-        must_repeat = torch.are_deterministic_algorithms_enabled()
-        if must_repeat and self.uses_atomics and self.uses_atomics(*inputs):
-            cuda.alert_not_deterministic(self.description.name)
+        if self.check_on_gpu:
+            self.check_on_gpu(index, *inputs)
         try:
-            return cuda.call(self.run, kernels, device, inputs)
+            if torch.cuda.current_device() == index:
+                return self.launch(gpu, inputs)
+            # Otherwise the library would restore the current device, and create a context on it.
+            with torch.cuda.device(index):
+                return self.launch(gpu, inputs)
         except RuntimeError:
             check(self.description, inputs)  # Its errors use torch's names for the devices.
             raise
 
+    def must_avoid_atomics(self, inputs: Sequence[Any]) -> bool:
+        return bool(
+            self.uses_atomics
+            and torch.are_deterministic_algorithms_enabled()
+            and self.uses_atomics(*inputs)
+            and not first_use.is_checking()
+        )
+
+    def launch(self, gpu: cuda.Gpu, inputs: Sequence[Any]) -> Any:
+        kernels, index, float16, bfloat16 = gpu
+        host = kernels, index, cuda.current_stream(index), float16, bfloat16
+        if self.extension_on_gpu:
+            try:
+                return self.extension_on_gpu(*host, *inputs)
+            except RuntimeError as error:
+                # The extension loses torch's own exception, such as the OutOfMemoryError that
+                # programs catch. Repeating the call from Python recovers it, which is safe if no
+                # input has been written to.
+                is_torchs = "out of memory" in str(error) or (
+                    "matrix product failed" in str(error) and self.description.outputs
+                )
+                if not is_torchs:
+                    raise
+        return cuda.call_from_python(self.run, host, inputs[self.first].device, inputs)
+
     def elsewhere(self, *inputs: Any) -> Any:
         """The fallback for devices that have no kernel, and for tensors on different devices."""
-        check(self.description, inputs)
-        device = inputs[self.first].device
         if not self.plain:
-            results = self.operator(*(a.cpu() if isinstance(a, Tensor) else a for a in inputs))
-            results = [results] if isinstance(results, Tensor) else results
-            return _as_returned([result.to(device) for result in results])
+            return self.through_cpu(inputs)
+        check(self.description, inputs)
         pairs = zip(self.description.new_outputs(inputs), self.plain(*inputs), strict=True)
         return _as_returned([new if result is None else new.copy_(result) for new, result in pairs])
+
+    def through_cpu(self, inputs: Sequence[Any]) -> Any:
+        check(self.description, inputs)
+        copies = [each.cpu() if isinstance(each, Tensor) else each for each in inputs]
+        results = self.operator(*copies)
+        for slot, given, copy in zip(self.description.inputs, inputs, copies, strict=False):
+            if given is not None and self.description.arguments[slot].written:
+                given.detach().copy_(copy)
+        results = [results] if isinstance(results, Tensor) else results or []
+        return _as_returned([result.to(inputs[self.first].device) for result in results])
 
     def fake(self, *inputs: Any) -> Any:
         check(self.description, inputs)

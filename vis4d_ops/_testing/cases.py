@@ -42,8 +42,10 @@ class Case:
     dtypes: Sequence[torch.dtype] = (torch.float32, torch.float64)
     #: How many times the function can be differentiated.
     derivatives: int = 0
-    #: Its gradients are summed by atomic additions on a GPU, in no fixed order.
-    atomics: bool = False
+    #: It uses torch's matrix product on a GPU, which may be allowed to round float32 to TF32.
+    multiplies: bool = False
+    #: It is run before a GPU first runs an operator whose name starts with one of these.
+    guards: tuple[str, ...] = ()
     #: Its tensors may have further leading dimensions.
     broadcasts: bool = False
     #: It only reaches another path in the kernels, so the tests of compilers and the like skip it.
@@ -189,36 +191,45 @@ def _plain_add_to_gradient(input: Tensor, offset: Tensor, weight: Tensor, **_: T
 
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+# Each kind of box has its own kernels, which a GPU loads only if they are used.
+_ROTATED, _SOLID = ("box_iou_rotated",), ("box_iou_3d", "box_volume_iou_3d")
 _variant = partial(Case, variant=True)
-_pairwise = partial(Case, truth=plain.box_iou, derivatives=1, atomics=True)
+_pairwise = partial(Case, truth=plain.box_iou, derivatives=1)
 _batched = partial(Case, large=2100, derivatives=1, broadcasts=True)
 _loss = partial(_batched, truth=plain.iou_loss, settings={"mode": "diou"})
-_corners = partial(_batched, ops.box_corners, truth=plain.box_corners)
+_corners = partial(_batched, ops.box_corners, truth=plain.box_corners, guards=("box_corners",))
 _join = partial(Case, truth=plain.overlapping_pairs, settings={"min_iou": 0.01})
 # At the large size there are more boxes than the 4,096 that a GPU takes at a time.
 _nms = partial(
     Case, truth=plain.nms, settings={"iou_threshold": 0.1}, large=464, dtypes=_FLOATS[:1]
 )
 _nms64 = partial(_nms, suffix="float64", large=12, dtypes=[torch.float64], variant=True)
-_sampling = partial(Case, large=2, dtypes=_FLOATS, derivatives=2, atomics=True)
-_attend = partial(_sampling, ops.ms_deform_attn, truth=_plain_attention)
-_convolve = partial(_sampling, ops.deform_conv2d, truth=_plain_conv, settings=GEOMETRY)
+_sampling = partial(Case, large=2, dtypes=_FLOATS, derivatives=2)
+_attend = partial(_sampling, ops.ms_deform_attn, truth=_plain_attention, guards=("ms_deform_attn",))
+_convolve = partial(
+    _sampling,
+    ops.deform_conv2d,
+    truth=_plain_conv,
+    settings=GEOMETRY,
+    multiplies=True,
+    guards=("deform_conv2d",),
+)
 
 _LIST = [
-    _pairwise(ops.box_iou_rotated, partial(_two_sets, _rectangles)),
-    _pairwise(ops.box_iou_3d, partial(_two_sets, _solids)),
+    _pairwise(ops.box_iou_rotated, partial(_two_sets, _rectangles), guards=_ROTATED),
+    _pairwise(ops.box_iou_3d, partial(_two_sets, _solids), guards=_SOLID),
     _batched(ops.box_iou_3d, _broadcast_sets, plain.iof, {"aligned": True, "mode": "iof"}, "iof"),
-    _loss(ops.iou_loss_rotated, partial(_aligned_sets, _rectangles)),
-    _loss(ops.iou_loss_3d, partial(_aligned_sets, _solids), variant=True),
+    _loss(ops.iou_loss_rotated, partial(_aligned_sets, _rectangles), guards=_ROTATED),
+    _loss(ops.iou_loss_3d, partial(_aligned_sets, _solids), variant=True, guards=_SOLID),
     _corners(partial(_poses, "quaternion", [4])),
     _corners(partial(_poses, "yaw", []), settings={"axis": "z"}, suffix="yaw", variant=True),
-    _nms(ops.nms_rotated, partial(_detections, _rectangles, 2)),
-    _nms(ops.nms_3d, partial(_detections, _solids, 3)),
+    _nms(ops.nms_rotated, partial(_detections, _rectangles, 2), guards=("nms_rotated",)),
+    _nms(ops.nms_3d, partial(_detections, _solids, 3), guards=("nms_3d",)),
     _nms64(ops.nms_rotated, partial(_detections, _rectangles, 2)),
     _nms64(ops.nms_3d, partial(_detections, _solids, 3)),
     _join(ops.overlapping_pairs_rotated, partial(_framed_sets, _rectangles)),
     _join(ops.overlapping_pairs_3d, partial(_framed_sets, _solids)),
-    _attend(partial(_attention, 8), large=18, dtypes=_FLOATS[:2]),
+    _attend(partial(_attention, 8), large=18, dtypes=_FLOATS[:2], guards=()),
     # A GPU loads 16 bytes of channels at a time, if their number allows it.
     _attend(partial(_attention, 32), suffix="32", variant=True),
     _attend(partial(_attention, 3), suffix="3", variant=True),
@@ -228,6 +239,8 @@ _LIST = [
     # Only vis4d_cuda_ops calls these operators.
     _variant(box_volume_iou_3d, partial(_two_sets, _solids), plain.volume_and_iou),
     _variant(box_iou_rotated_detached, _needles, plain.box_iou, dtypes=[torch.float64]),
-    _variant(_add_to_gradient, partial(_convolution, 3), _plain_add_to_gradient, large=2),
+    _variant(
+        _add_to_gradient, partial(_convolution, 3), _plain_add_to_gradient, large=2, multiplies=True
+    ),
 ]
 CASES = {case.name: case for case in _LIST}

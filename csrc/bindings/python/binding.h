@@ -41,7 +41,8 @@ typedef struct python_host {
     PyThreadState *released;
 } python_host;
 
-/// For "O&". Takes a number of threads, or (kernels, device, stream, allocate, multiply).
+/// For "O&". Takes a number of threads, or a tuple of v4d_cuda_host's kernels, device, stream,
+/// two flags, allocate and multiply.
 int v4d_to_host(PyObject *argument, void *host);
 
 #define HOST(host) v4d_to_host, (void *)&(host)

@@ -1,5 +1,6 @@
-// Gives torch's dispatcher a CPU kernel for each operator. Loading the library registers nothing,
+// Gives torch's dispatcher the kernels of each operator. Loading the library registers nothing,
 // so a program that finds it incompatible can still register kernels of its own.
+#include "bindings/torch/gpu.h"
 #include "bindings/torch/host.h"
 #include "vis4d_ops_torch.h"
 
@@ -21,8 +22,14 @@ using torch::stable::detail::to;
 /// One call. It holds the tensors that its request points to.
 class Call {
   public:
-    explicit Call(const v4d_op *op) {
-        start_on_torch(&request, op);
+    explicit Call(const v4d_op *op, Gpu *its_gpu = nullptr) : gpu(its_gpu) {
+        if (gpu) {
+            v4d_host host{};
+            host.cuda = &gpu->host;
+            v4d_start(&request, op, &host);
+        } else {
+            start_on_torch(&request, op);
+        }
         request.context = this;
         request.new_output = new_output;
     }
@@ -31,7 +38,10 @@ class Call {
     void run(StableIValue *stack) {
         const v4d_op *op = request.op;
         for (int i = 0; op->inputs[i]; i++) {
-            take(op->inputs[i], stack[i]);
+            take(op->inputs[i], stack[i + (gpu ? Gpu::ARGUMENTS : 0)]);
+        }
+        if (gpu) {
+            describe_devices();
         }
         if (v4d_run(&request).code != V4D_OK) {
             throw std::runtime_error(request.call.status.message);
@@ -43,9 +53,21 @@ class Call {
     }
 
   private:
-    const DLTensor *hold(int slot, OptionalTensor tensor) {
+    DLTensor *hold(int slot, OptionalTensor tensor) {
         tensors[slot] = std::move(tensor);
         return borrow(tensors[slot], request.op->family->arguments[slot].written, &borrowed[slot]);
+    }
+
+    /// The first tensor to be checked never stays on the CPU, so it gives the call's device.
+    void describe_devices() {
+        bool is_first = true;
+        for (int slot = 1; slot < V4D_MAX_SLOTS; slot++) {
+            if (const OptionalTensor &tensor = tensors[slot]; tensor && tensor->defined()) {
+                const Device device = device_of(*tensor);
+                gpu->device = std::exchange(is_first, false) ? device : gpu->device;
+                borrowed[slot].device = gpu->describe(device);
+            }
+        }
     }
 
     /// The dispatcher doesn't check that a list has the length that the schema gives.
@@ -92,27 +114,48 @@ class Call {
                            const DLTensor **tensor) {
         Call &call = *static_cast<Call *>(request->context);
         try {
-            *tensor = call.hold(request->op->outputs[position], allocate(*outline));
+            const Device device = call.gpu ? call.gpu->device : Device{};
+            DLTensor *output =
+                call.hold(request->op->outputs[position], allocate(*outline, device));
+            if (output && call.gpu) {
+                output->device = call.gpu->describe(device);
+            }
+            *tensor = output;
         } catch (const std::bad_alloc &) {
             return false; // An exception must not pass through C.
         }
         return *tensor != nullptr;
     }
 
+    Gpu *gpu; ///< NULL on the CPU
     v4d_request request;
     std::array<OptionalTensor, V4D_MAX_SLOTS> tensors;
     std::array<DLTensor, V4D_MAX_SLOTS> borrowed;
 };
 
-/// The dispatcher doesn't tell a kernel which operator it is for, so each needs its own function.
-template <size_t INDEX>
-void kernel(StableIValue *stack, uint64_t /*inputs*/, uint64_t /*outputs*/) {
-    Call(v4d_op_at(INDEX)).run(stack);
+// Not inlined, or each of the kernels below would have a copy.
+[[gnu::noinline]] void run_on_cpu(int index, StableIValue *stack) {
+    Call(v4d_op_at(index)).run(stack);
 }
 
-template <size_t... INDEX> constexpr auto list_kernels(std::index_sequence<INDEX...> /*all*/) {
-    return std::array{kernel<INDEX>...};
+[[gnu::noinline]] void run_on_gpu(int index, StableIValue *stack) {
+    Gpu gpu(stack);
+    Call(v4d_op_at(index), &gpu).run(stack);
 }
+
+/// The dispatcher doesn't tell a kernel which operator it is for, so each needs its own function.
+template <auto RUN, int INDEX>
+void kernel(StableIValue *stack, uint64_t /*inputs*/, uint64_t /*outputs*/) {
+    RUN(INDEX, stack);
+}
+
+template <auto RUN, int... INDEX>
+auto kernel_at(int index, std::integer_sequence<int, INDEX...> /*all*/) {
+    return std::array{kernel<RUN, INDEX>...}.at(index);
+}
+
+/// With more operators than this, `kernel_at` throws and the tests fail.
+constexpr auto ALL_INDICES = std::make_integer_sequence<int, 128>();
 
 // The Library objects are never destroyed, because at exit the dispatcher may be destroyed first.
 void define(int index) {
@@ -122,9 +165,27 @@ void define(int index) {
 
 void implement(int index) {
     static auto *library = new Library(Library::Kind::IMPL, "vis4d", "CPU", __FILE__, __LINE__);
-    // With more operators than this, `at` throws and the tests fail.
-    static constexpr auto kernels = list_kernels(std::make_index_sequence<128>());
-    library->impl(v4d_op_at(index)->name, kernels.at(index));
+    library->impl(v4d_op_at(index)->name, kernel_at<run_on_cpu>(index, ALL_INDICES));
+}
+
+void define_for_gpu(int index) {
+    static auto *schemas =
+        new Library(Library::Kind::FRAGMENT, "vis4d_cuda", "", __FILE__, __LINE__);
+    static auto *kernels = new Library(Library::Kind::IMPL, "vis4d_cuda",
+                                       "CompositeExplicitAutograd", __FILE__, __LINE__);
+    std::string schema = v4d_schema_of(v4d_op_at(index)).text;
+    schemas->def(schema.insert(schema.find('(') + 1, Gpu::SCHEMA).c_str());
+    kernels->impl(v4d_op_at(index)->name, kernel_at<run_on_gpu>(index, ALL_INDICES));
+}
+
+int find_operator(const char *given) {
+    const std::string schema = given ? given : "";
+    for (int index = 0; v4d_op_at(index); index++) {
+        if (schema == v4d_schema_of(v4d_op_at(index)).text) {
+            return index;
+        }
+    }
+    throw std::runtime_error("this build has no kernel for " + schema);
 }
 
 template <typename Action> v4d_status as_status(const Action &action) {
@@ -154,13 +215,9 @@ v4d_status v4d_torch_register(void) {
 }
 
 v4d_status v4d_torch_implement(const char *schema) {
-    return v4d::as_status([schema = std::string(schema ? schema : "")] {
-        for (int index = 0; v4d_op_at(index); index++) {
-            if (schema == v4d_schema_of(v4d_op_at(index)).text) {
-                v4d::implement(index);
-                return;
-            }
-        }
-        throw std::runtime_error("this build has no kernel for " + schema);
-    });
+    return v4d::as_status([schema] { v4d::implement(v4d::find_operator(schema)); });
+}
+
+v4d_status v4d_torch_define_for_gpu(const char *schema) {
+    return v4d::as_status([schema] { v4d::define_for_gpu(v4d::find_operator(schema)); });
 }

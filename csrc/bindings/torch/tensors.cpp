@@ -48,9 +48,24 @@ DLDataType dtype_of(const Tensor &tensor) {
     return {row == dtypes().end() ? uint8_t{OPAQUE_CODE} : row->second, bits_of(dtype), 1};
 }
 
+int32_t torch_dtype(DLDataType dtype) {
+    return std::find_if(dtypes().begin(), dtypes().end(),
+                        [dtype](auto each) {
+                            return each.second == dtype.code && bits_of(each.first) == dtype.bits;
+                        })
+        ->first;
+}
+
 } // namespace
 
-const DLTensor *borrow(const OptionalTensor &tensor, bool written, DLTensor *view) {
+Device device_of(const Tensor &tensor) {
+    Device device;
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(tensor.get(), &device.type));
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_index(tensor.get(), &device.index));
+    return device;
+}
+
+DLTensor *borrow(const OptionalTensor &tensor, bool written, DLTensor *view) {
     if (!tensor || !tensor->defined()) {
         return nullptr;
     }
@@ -68,15 +83,20 @@ const DLTensor *borrow(const OptionalTensor &tensor, bool written, DLTensor *vie
     return view;
 }
 
-OptionalTensor allocate(const DLTensor &outline) {
-    const auto *row = std::find_if(dtypes().begin(), dtypes().end(), [&outline](auto each) {
-        return each.second == outline.dtype.code && bits_of(each.first) == outline.dtype.bits;
-    });
+OptionalTensor allocate(const DLTensor &outline, Device device) {
     AtenTensorHandle handle = nullptr;
     const AOTITorchError error =
-        aoti_torch_empty_strided(outline.ndim, outline.shape, outline.strides, row->first,
-                                 aoti_torch_device_type_cpu(), 0, &handle);
+        aoti_torch_empty_strided(outline.ndim, outline.shape, outline.strides,
+                                 torch_dtype(outline.dtype), device.type, device.index, &handle);
     return error == AOTI_TORCH_SUCCESS ? OptionalTensor(handle) : std::nullopt;
+}
+
+Tensor wrap(const DLTensor &view, Device device) {
+    AtenTensorHandle handle = nullptr;
+    TORCH_ERROR_CODE_CHECK(aoti_torch_create_tensor_from_blob(
+        view.data, view.ndim, view.shape, view.strides, 0, torch_dtype(view.dtype), device.type,
+        device.index, &handle));
+    return Tensor(handle);
 }
 
 } // namespace v4d

@@ -42,7 +42,7 @@ MULTIPLY_ADD(multiply_add_doubles, vdouble, DOUBLE_LANES)
 static void load(const char *memory, int64_t bytes) {
     const int64_t width = sizeof(any_bytes);
     const int64_t first = (int64_t)(-(uintptr_t)memory % sizeof(any_bytes));
-#pragma GCC unroll 16
+    V4D_UNROLL(16)
     for (int64_t at = first; at <= bytes - width; at += width) {
         any_bytes loaded = *(const volatile any_bytes *)(memory + at);
         (void)loaded;

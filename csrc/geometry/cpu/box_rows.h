@@ -22,7 +22,7 @@ V4D_INLINE bool find_float_boxes(const box_set *set, int rank, const int64_t ind
     if (set->source->dtype != V4D_FLOAT32 || !v4d_is_dense(set->source, 1, rank)) {
         return false;
     }
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int lane = 0; lane < LANES; lane++) {
         boxes[lane] = (const float *)source_of(set, indices[lane]);
     }
@@ -40,7 +40,7 @@ V4D_INLINE void read_triples(const v4d_view *view, const char *from, int count, 
     } else if (dense && view->dtype == V4D_FLOAT64) {
         memcpy(to, from, (size_t)count * sizeof(double[3]));
     } else {
-#pragma GCC unroll 1
+        V4D_UNROLL(1)
         for (int64_t i = 0; i < count; i++) {
             for (int axis = 0; axis < 3; axis++) {
                 to[3 * i + axis] = v4d_read_float(
@@ -56,7 +56,7 @@ V4D_INLINE void add_to_rows(double *rows, int count, const int64_t indices[LANES
     for (int f = 0; f < count; f += LANES) {
         vreal parts[LANES];
         v_transpose_doubles(fields + f, parts);
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int lane = 0; lane < LANES; lane++) {
             if (lanes >> lane & 1) {
                 double *to = rows + indices[lane] * count + f;

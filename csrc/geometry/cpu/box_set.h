@@ -152,11 +152,11 @@ V4D_INLINE void prefetch_bounds(const box_set *set, int axes, int64_t box) {
 V4D_INLINE void store_records(const box_set *set, int64_t first, int count,
                               const vdouble fields[]) {
     double *records = set->records + first * count;
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int f = 0; f < count; f += DOUBLE_LANES) {
         vdouble rows[DOUBLE_LANES];
         v_transpose_doubles(fields + f, rows);
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int64_t lane = 0; lane < DOUBLE_LANES; lane++) {
             memcpy(records + lane * count + f, &rows[lane], sizeof rows[lane]);
         }
@@ -176,7 +176,7 @@ V4D_INLINE void fill_last_vector(pair_batch *batch) {
 
 V4D_INLINE void find_records(const double *records, int record_doubles, const int64_t *indices,
                              const double *found[DOUBLE_LANES]) {
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int lane = 0; lane < DOUBLE_LANES; lane++) {
         found[lane] = records + indices[lane] * record_doubles;
     }
@@ -221,7 +221,7 @@ V4D_INLINE probe probe_of(const box_set *set, int axes, int64_t index) {
 V4D_INLINE uint64_t scan_bounds(const bounds_list *bounds, int axes, const probe *box,
                                 int64_t begin, int64_t count) {
     uint64_t hits = 0;
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int64_t offset = 0; offset < count; offset += FLOAT_LANES) {
         vint32 hit = ~(vint32){0};
         for (int axis = 0; axis < axes; axis++) {

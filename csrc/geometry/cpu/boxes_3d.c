@@ -10,17 +10,17 @@ typedef struct box_lanes {
 
 V4D_INLINE void order_corners(const box_lanes *boxes, v4d_point3 ordered[V4D_CORNERS]) {
     if (boxes->one_order) {
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int i = 0; i < V4D_CORNERS; i++) {
             const vreal *corner = &boxes->numbers[3 * (int64_t)boxes->orders[0][i]];
             ordered[i] = (v4d_point3){corner[0], corner[1], corner[2]};
         }
         return;
     }
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int i = 0; i < V4D_CORNERS; i++) {
         v4d_point3 point = {0};
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int lane = 0; lane < LANES; lane++) {
             const vreal *corner = &boxes->numbers[3 * (int64_t)boxes->orders[lane][i]];
             point.x[lane] = corner[0][lane];
@@ -40,7 +40,7 @@ V4D_INLINE extent extent_of(const v4d_point3 corners[V4D_CORNERS]) {
     v4d_point3 lower = corners[0];
     v4d_point3 upper = corners[0];
     vmask not_finite = {0};
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int i = 0; i < V4D_CORNERS; i++) {
         v4d_point3 c = corners[i];
         lower = (v4d_point3){v_min(lower.x, c.x), v_min(lower.y, c.y), v_min(lower.z, c.z)};
@@ -160,7 +160,7 @@ V4D_INLINE void queue_tilted(tilted_queue *queue, const shape_lanes *shapes, int
     }
     for (; lanes; lanes &= lanes - 1) {
         const int lane = __builtin_ctz(lanes);
-#pragma GCC unroll 12
+        V4D_UNROLL(12)
         for (int f = 0; f < SHAPE_FIELDS; f++) {
             queue->shapes.fields[f][queue->count] = shapes->fields[f][lane];
         }

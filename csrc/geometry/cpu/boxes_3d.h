@@ -35,7 +35,7 @@ static __attribute__((unused)) void load_corners(const box_set *set, const int64
                                                  vreal lanes[V4D_CORNER_NUMBERS]) {
     const float *floats[LANES];
     if (find_float_boxes(set, 3, indices, floats)) {
-#pragma GCC unroll 6
+        V4D_UNROLL(6)
         for (int number = 0; number < V4D_CORNER_NUMBERS; number += 4) {
             v_load_four_floats(floats, number, lanes + number);
         }

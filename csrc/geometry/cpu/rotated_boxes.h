@@ -15,10 +15,10 @@ V4D_INLINE void read_rectangles(const box_set *set, const int64_t indices[LANES]
         v_load_four_floats(floats, 1, box + 1);
         v_load_four_floats(floats, 0, box);
     } else {
-#pragma GCC unroll 5
+        V4D_UNROLL(5)
         for (int field = 0; field <= V4D_DEGREES; field++) {
             vreal lanes = {0};
-#pragma GCC unroll 8
+            V4D_UNROLL(8)
             for (int lane = 0; lane < LANES; lane++) {
                 const char *item = source_of(set, indices[lane]) + field * source->strides[1];
                 lanes[lane] = v4d_read_float(item, source->dtype);

@@ -5,7 +5,7 @@
 /// Swaps the pairs whose second box is smaller. Returns the lanes that were not swapped.
 V4D_INLINE vmask put_smaller_first(const double *firsts[LANES], const double *seconds[LANES]) {
     vmask kept = {0};
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int lane = 0; lane < LANES; lane++) {
         const double *both[2] = {firsts[lane], seconds[lane]};
         const bool swap = v4d_is_smaller(both[1], both[0]);

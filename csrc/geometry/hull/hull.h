@@ -74,13 +74,19 @@ V4D_SCALAR bool v4d_same_corners(const v4d_corners *first, const v4d_corners *se
 /// then lies at the far end of axis a if bit a of i is set.
 V4D_SCALAR void v4d_find_corner_order(const v4d_corners *corners, int order[V4D_CORNERS]);
 
+// Where a face is flat to within rounding, the last bits of these two functions decide which
+// diagonal splits it, and the gradient depends on that diagonal. So they must round alike on every
+// device.
+
 /// a + factor * b
 V4D_PORTABLE v4d_xyz v4d_xyz_step(v4d_xyz a, double factor, v4d_xyz b) {
-    return (v4d_xyz){a.x + factor * b.x, a.y + factor * b.y, a.z + factor * b.z};
+    return (v4d_xyz){a.x + v4d_rounded_product(factor, b.x), a.y + v4d_rounded_product(factor, b.y),
+                     a.z + v4d_rounded_product(factor, b.z)};
 }
 
 V4D_PORTABLE double v4d_xyz_dot(v4d_xyz a, v4d_xyz b) {
-    return a.x * b.x + a.y * b.y + a.z * b.z;
+    return v4d_rounded_product(a.x, b.x) + v4d_rounded_product(a.y, b.y) +
+           v4d_rounded_product(a.z, b.z);
 }
 
 V4D_PORTABLE double v4d_xyz_determinant(v4d_xyz a, v4d_xyz b, v4d_xyz c) {

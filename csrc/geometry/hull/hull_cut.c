@@ -13,7 +13,7 @@ enum { NONE = -1 };
 static V4D_SCALAR double margin_for(const v4d_hull *hull) {
     double squared_aspect =
         v4d_xyz_dot(hull->axes[0], hull->axes[0]) / v4d_xyz_dot(hull->axes[2], hull->axes[2]);
-    return fmin(0x1p-39 + 1e-15 * sqrt(squared_aspect), 1e-8);
+    return fmin(0x1p-39 + v4d_rounded_product(1e-15, sqrt(squared_aspect)), 1e-8);
 }
 
 /// Keeps the points with dot(normal, point) <= offset.
@@ -142,8 +142,8 @@ static V4D_SCALAR int cutting_planes(const v4d_hull *inner, const v4d_hull *oute
                        v4d_xyz_dot(n, origin),
                    f};
         // The margin falls with the face's index, so a flat face's second triangle cuts nothing.
-        p.offset -= margin * (1 + fabs(p.normal.x) + fabs(p.normal.y) + fabs(p.normal.z)) *
-                    (2 - (double)f / V4D_HULL_FACES);
+        const double size = 1 + fabs(p.normal.x) + fabs(p.normal.y) + fabs(p.normal.z);
+        p.offset -= v4d_rounded_product(margin * size, 2 - (double)f / V4D_HULL_FACES);
         int outside = 0;
         for (int v = 0; v < V4D_CORNERS; v++) {
             outside += v4d_xyz_dot(p.normal, inner->vertices[v]) > p.offset;

@@ -24,13 +24,13 @@ typedef struct v4d_fit {
 
 /// Fills `rows` with the inverse of the matrix whose columns are `axes`. Returns the determinant.
 V4D_INLINE vreal v4d_invert_axes(const v4d_point3 axes[3], v4d_point3 rows[3]) {
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int a = 0; a < 3; a++) {
         rows[a] = v4d_cross(axes[(a + 1) % 3], axes[(a + 2) % 3]);
     }
     vreal determinant = v4d_dot(rows[0], axes[0]);
     vreal reciprocal = 1 / determinant;
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int a = 0; a < 3; a++) {
         rows[a] = v4d_scale(rows[a], reciprocal);
     }
@@ -41,7 +41,7 @@ V4D_INLINE vreal v4d_invert_axes(const v4d_point3 axes[3], v4d_point3 rows[3]) {
 /// stand on the same ground are then upright in one another's frames, which is the fast case.
 V4D_INLINE void v4d_put_vertical_last(v4d_point3 axes[3]) {
     vreal best = v_splat(0);
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int a = 2; a >= 0; a--) {
         v4d_point3 axis = axes[a];
         vreal rank = v_select((axis.y == 0) & (axis.z == 0), v_splat(1), v_splat(0));
@@ -64,13 +64,13 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
     // A Walsh-Hadamard transform: term 0 is the centre, terms 1, 2 and 4 are the axes, and the
     // other four are residuals, which are 0 for an exact parallelepiped.
     v4d_point3 terms[8];
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int i = 0; i < 8; i++) {
         terms[i] = v4d_scale(v4d_subtract(corners[i], corners[0]), v_splat(0.125));
     }
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int bit = 1; bit < 8; bit *= 2) {
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int i = 0; i < 8; i++) {
             if (i & bit) {
                 v4d_point3 near = terms[i - bit];
@@ -89,11 +89,11 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
     vreal shortest = v4d_dot(axes[0], axes[0]);
     vreal longest = shortest;
     vreal longest_row = v_splat(0);
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int a = 0; a < 3; a++) {
         // The root mean square height of the hull over this axis's two faces.
         vreal squares = v_splat(0);
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int k = 0; k < 4; k++) {
             squares += v4d_dot(rows[a], residuals[k]) * v4d_dot(rows[a], residuals[k]);
         }
@@ -103,7 +103,7 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
         longest_row = v_max(longest_row, v4d_dot(rows[a], rows[a]));
     }
     vmask rounded = v_splat(0) == 0;
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int k = 0; k < 4; k++) {
         v4d_point3 size = v4d_magnitudes(residuals[k]);
         rounded &= (size.x <= ulps.x) & (size.y <= ulps.y) & (size.z <= ulps.z);
@@ -163,7 +163,7 @@ V4D_INLINE void v4d_larger_in_smaller(const v4d_fitted_box *a, const v4d_fitted_
                                       vmask a_smaller, v4d_parallelepiped *larger) {
     v4d_point3 frame[3];
     v4d_point3 rows[3];
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int k = 0; k < 3; k++) {
         frame[k] = v4d_choose(a_smaller, a->shape.axes[k], b->shape.axes[k]);
     }
@@ -171,7 +171,7 @@ V4D_INLINE void v4d_larger_in_smaller(const v4d_fitted_box *a, const v4d_fitted_
     v4d_point3 offset = v4d_between_centres(a, b);
     larger->centre =
         v4d_transform(rows, v4d_scale(offset, v_select(a_smaller, v_splat(1), v_splat(-1))));
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int k = 0; k < 3; k++) {
         larger->axes[k] =
             v4d_transform(rows, v4d_choose(a_smaller, b->shape.axes[k], a->shape.axes[k]));

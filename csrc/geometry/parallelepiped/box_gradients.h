@@ -24,7 +24,7 @@ V4D_INLINE void v4d_differentiate_fits(const v4d_fitted_box *a, const v4d_fitted
     sizes.ratio = v_abs(v4d_invert_axes(larger.axes, rows));
     v4d_affine slabs;
     v4d_affine axes;
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int i = 0; i < 3; i++) {
         v4d_set_row(&axes, i, larger.axes[i]);
         v4d_set_row(&slabs, i, rows[i]);
@@ -36,7 +36,7 @@ V4D_INLINE void v4d_differentiate_fits(const v4d_fitted_box *a, const v4d_fitted
     v4d_affine_gradient of_smaller = v4d_prism_gradient(&slabs, tolerance);
     if (v_any((ios > 0) & ~upright)) {
         const v4d_affine_gradient general = v4d_cube_gradient(&slabs, tolerance);
-#pragma GCC unroll 12
+        V4D_UNROLL(12)
         for (int i = 0; i < 12; i++) {
             vreal *entry = &of_smaller.at[i / 4][i % 4];
             *entry = v_select(upright, *entry, general.at[i / 4][i % 4]);
@@ -56,16 +56,16 @@ V4D_INLINE void v4d_gradient_of_fit(const v4d_fitted_box *box, const v4d_affine_
     v4d_invert_axes(box->shape.axes, rows);
     v4d_point3 by_term[4];
     vreal middles[3];
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int term = 0; term < 4; term++) {
         by_term[term] = (v4d_point3){0};
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int k = 0; k < 3; k++) {
             by_term[term] =
                 v4d_add(by_term[term], v4d_scale(rows[k], 0.125 * by_affine->at[k][term]));
         }
     }
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int k = 0; k < 3; k++) {
         middles[k] = v4d_dot(rows[k], box->shape.centre);
     }
@@ -73,7 +73,7 @@ V4D_INLINE void v4d_gradient_of_fit(const v4d_fitted_box *box, const v4d_affine_
         const v4d_point3 place =
             v4d_subtract((v4d_point3){corner[0], corner[1], corner[2]}, box->anchor);
         v4d_point3 sum = by_term[V4D_CONSTANT];
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int k = 0; k < 3; k++) {
             vreal end = v_select(v4d_dot(rows[k], place) > middles[k], v_splat(1), v_splat(-1));
             sum = v4d_add(sum, v4d_scale(by_term[k], end));

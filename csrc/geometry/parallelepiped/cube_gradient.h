@@ -68,9 +68,9 @@ V4D_INLINE void v4d_plan_bands(int n, const v4d_affine *slabs, int s, int t,
         bands->variations[i] = v_abs(slabs->at[i][s]) + v_abs(slabs->at[i][t]);
     }
     bands->slopes[n] = v_splat(0);
-#pragma GCC unroll 3
+    V4D_UNROLL(3)
     for (int j = 1; j <= n; j++) {
-#pragma GCC unroll 3
+        V4D_UNROLL(3)
         for (int i = 0; i < j; i++) {
             bands->inverse_gap[i][j] = v_safe_reciprocal(bands->slopes[j] - bands->slopes[i]);
         }
@@ -84,7 +84,7 @@ V4D_INLINE v4d_moments v4d_face_moments(int n, const v4d_affine *slabs, const v4
     v4d_face_line lines[V4D_BANDS][2];
     lines[n][0] = (v4d_face_line){-one, -one, one};
     lines[n][1] = (v4d_face_line){one, -one, one};
-#pragma GCC unroll 3
+    V4D_UNROLL(3)
     for (int i = 0; i < n; i++) {
         vreal middle = slabs->at[i][V4D_CONSTANT] + side * slabs->at[i][axis];
         vmask in_plane = v4d_side_in_plane(middle, bands->variations[i], tolerance);
@@ -95,15 +95,15 @@ V4D_INLINE v4d_moments v4d_face_moments(int n, const v4d_affine *slabs, const v4
         lines[i][0] = (v4d_face_line){v_min(from, to), -one, one};
         lines[i][1] = (v4d_face_line){v_max(from, to), -one, one};
     }
-#pragma GCC unroll 3
+    V4D_UNROLL(3)
     for (int j = 1; j <= n; j++) {
-#pragma GCC unroll 3
+        V4D_UNROLL(3)
         for (int i = 0; i < j; i++) {
             v4d_cross_bands(lines[i], lines[j], bands->inverse_gap[i][j]);
         }
     }
     v4d_moments sum = {0};
-#pragma GCC unroll 4
+    V4D_UNROLL(4)
     for (int i = 0; i <= n; i++) {
         v4d_add_under_line(&sum, lines[i][0], bands->slopes[i], -1);
         v4d_add_under_line(&sum, lines[i][1], bands->slopes[i], 1);
@@ -117,7 +117,7 @@ V4D_INLINE v4d_affine_gradient v4d_cube_gradient(const v4d_affine *slabs, vreal 
         v4d_plan_bands(3, slabs, (k + 1) % 3, (k + 2) % 3, &bands[k]);
     }
     v4d_moments faces[6];
-#pragma GCC unroll 1
+    V4D_UNROLL(1)
     for (int face = 0; face < 6; face++) {
         faces[face] =
             v4d_face_moments(3, slabs, &bands[face % 3], face % 3, face < 3 ? 1 : -1, tolerance);
@@ -142,7 +142,7 @@ V4D_INLINE v4d_affine_gradient v4d_prism_gradient(const v4d_affine *slabs, vreal
     const vreal from = v_clamp((-1 - offset) * rate, one);
     const vreal to = v_clamp((1 - offset) * rate, one);
     vreal weights[2];
-#pragma GCC unroll 2
+    V4D_UNROLL(2)
     for (int top = 0; top < 2; top++) {
         vreal middle = top ? offset + slabs->at[2][2] : offset - slabs->at[2][2];
         weights[top] = v_select(v4d_side_in_plane(middle, zero, tolerance), v_splat(0.5),
@@ -154,7 +154,7 @@ V4D_INLINE v4d_affine_gradient v4d_prism_gradient(const v4d_affine *slabs, vreal
     const v4d_affine_gradient sides = v4d_square_gradient(slabs, tolerance);
     const vreal height = 0.5 * v_abs(to - from);
     v4d_affine_gradient by_affine;
-#pragma GCC unroll 2
+    V4D_UNROLL(2)
     for (int k = 0; k < 2; k++) {
         by_affine.at[k][0] = height * sides.at[k][0];
         by_affine.at[k][1] = height * sides.at[k][1];

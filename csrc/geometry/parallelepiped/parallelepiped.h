@@ -89,7 +89,7 @@ V4D_INLINE vreal v4d_mean_clamped_product(v4d_edge_coord x, v4d_edge_coord y) {
     vreal x0 = v_clamp(x.start, v_splat(1));
     vreal y0 = v_clamp(y.start, v_splat(1));
     vreal sum = v_splat(0);
-#pragma GCC unroll 5
+    V4D_UNROLL(5)
     for (int i = 1; i < 6; i++) {
         vreal x1 = v_clamp(x.start + t[i] * x.change, v_splat(1));
         vreal y1 = v_clamp(y.start + t[i] * y.change, v_splat(1));
@@ -126,7 +126,7 @@ V4D_INLINE vreal v4d_face_terms(const v4d_face_form *form, const v4d_clipped_edg
     const vmask by_parts = form->by_parts;
     v4d_split w[4][4];
     vreal lengths[3][4];
-#pragma GCC unroll 1
+    V4D_ROLLED_ON_CPU
     for (int e = 0; e < 4; e++) {
         v4d_edge_coord x = edges[e].x;
         v4d_edge_coord y = edges[e].y;
@@ -136,7 +136,7 @@ V4D_INLINE vreal v4d_face_terms(const v4d_face_form *form, const v4d_clipped_edg
         vreal q_change = v_select(by_parts, y.change, x.change);
         vreal t[4] = {v_splat(0), v_select(by_parts, x.enter, y.enter),
                       v_select(by_parts, x.leave, y.leave), v_splat(1)};
-#pragma GCC unroll 4
+        V4D_UNROLL(4)
         for (int i = 0; i < 4; i++) {
             vreal p = i == 0 ? p_start : p_start + t[i] * p_change;
             vreal q = i == 0 ? q_start : q_start + t[i] * q_change;
@@ -147,7 +147,7 @@ V4D_INLINE vreal v4d_face_terms(const v4d_face_form *form, const v4d_clipped_edg
         }
     }
     vreal sum = v_splat(0);
-#pragma GCC unroll 1
+    V4D_ROLLED_ON_CPU
     for (int i = 0; i < 3; i++) {
         for (int e = 0; e < 4; e++) {
             sum += lengths[i][e] * v4d_mean_huber(w[i][e], w[i + 1][e]);

@@ -66,7 +66,7 @@ V4D_INLINE void v4d_parallelogram_spans(v4d_parallelogram p, vreal half_y, v4d_s
 /// The second step, which integrates clamp(x) dy along the spans.
 V4D_INLINE vreal v4d_area_within_spans(const v4d_span spans[4], vreal half_x) {
     vreal twice = v_splat(0);
-#pragma GCC unroll 4
+    V4D_UNROLL(4)
     for (int k = 0; k < 4; k++) {
         v4d_span s = spans[k];
         vreal c0 = v_clamp(s.x0, half_x);

@@ -17,7 +17,7 @@ V4D_INLINE void v4d_small_sincos(vreal degrees, vreal *sine, vreal *cosine) {
     vreal square = x * x;
     vreal odd = v_splat(1);
     vreal even = v_splat(1);
-#pragma GCC unroll 8
+    V4D_UNROLL(8)
     for (int n = 16; n > 0; n -= 2) {
         odd = 1 - odd * (square * (1.0 / (n * (n + 1))));
         even = 1 - even * (square * (1.0 / (n * (n - 1))));

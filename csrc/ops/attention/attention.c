@@ -6,8 +6,6 @@
 #include "runtime/scratch.h"
 #include "sampling/precision.h"
 
-#include <inttypes.h>
-
 enum { VALUE = 1, SHAPES, LOCATIONS, WEIGHTS, STARTS, OUTPUT };
 enum { GRAD_OUTPUT = OUTPUT + 1, GRAD_VALUE, GRAD_LOCATIONS, GRAD_WEIGHTS };
 enum { FORWARD, BACKWARD };
@@ -26,22 +24,6 @@ static const v4d_op ops[] = {
      .outputs = {GRAD_VALUE, GRAD_LOCATIONS, GRAD_WEIGHTS}},
     {0},
 };
-
-static bool check_level(v4d_request *request, int64_t index, v4d_level level) {
-    if (level.height < 0 || level.width < 0) {
-        return V4D_REFUSE(&request->call,
-                          "spatial_shapes must not be negative, got (%" PRId64 ", %" PRId64
-                          ") for level %" PRId64,
-                          level.height, level.width, index);
-    }
-    return v4d_level_fits(level, V4D_SIZE(request, 'S')) ||
-           V4D_REFUSE(&request->call,
-                      "spatial_shapes%s must keep each level within the %" PRId64
-                      " pixels of value, got (%" PRId64 ", %" PRId64 ") from pixel %" PRId64
-                      " for level %" PRId64,
-                      request->values[STARTS].tensor ? " and level_start_index" : "",
-                      V4D_SIZE(request, 'S'), level.height, level.width, level.start, index);
-}
 
 /// Views a table of the levels, if it can be read here. One that is left out needs no reading.
 static bool view_if_readable(v4d_request *request, int slot) {
@@ -69,7 +51,9 @@ static void read_levels(v4d_request *request) {
         if (starts.data) {
             level.start = v4d_read_integer(starts.data + index * starts.strides[0], starts.dtype);
         }
-        if (!check_level(request, index, level)) {
+        if (!v4d_level_fits(level, V4D_SIZE(request, 'S'))) {
+            const v4d_misfit misfit = {level, index, V4D_SIZE(request, 'S'), starts.data != NULL};
+            v4d_refuse_misfit(&request->call, misfit, "");
             return;
         }
         if (level.height == 0 || level.width == 0) {

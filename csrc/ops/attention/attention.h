@@ -3,6 +3,8 @@
 
 #include "runtime/instruction_set.h"
 
+#include <inttypes.h>
+
 typedef struct v4d_level {
     int64_t height, width, start;
 } v4d_level;
@@ -11,6 +13,30 @@ typedef struct v4d_level {
 V4D_PORTABLE bool v4d_level_fits(v4d_level level, int64_t pixels) {
     return level.height >= 0 && level.width >= 0 && level.start >= 0 && level.start <= pixels &&
            (level.width == 0 || level.height <= (pixels - level.start) / level.width);
+}
+
+/// A level that doesn't lie within `value`.
+typedef struct v4d_misfit {
+    v4d_level level;
+    int64_t index, pixels;
+    bool has_starts;
+} v4d_misfit;
+
+static inline void v4d_refuse_misfit(v4d_call *call, v4d_misfit misfit, const char *suffix) {
+    const v4d_level level = misfit.level;
+    if (level.height < 0 || level.width < 0) {
+        V4D_REFUSE(call,
+                   "spatial_shapes must not be negative, got (%" PRId64 ", %" PRId64
+                   ") for level %" PRId64 "%s",
+                   level.height, level.width, misfit.index, suffix);
+        return;
+    }
+    V4D_REFUSE(call,
+               "spatial_shapes%s must keep each level within the %" PRId64
+               " pixels of value, got (%" PRId64 ", %" PRId64 ") from pixel %" PRId64
+               " for level %" PRId64 "%s",
+               misfit.has_starts ? " and level_start_index" : "", misfit.pixels, level.height,
+               level.width, level.start, misfit.index, suffix);
 }
 
 typedef struct v4d_attention_problem {

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cinttypes>
+#include <new>
 
 namespace v4d::cuda {
 
@@ -73,6 +74,20 @@ class Queue {
                      rows, columns, size);
         }
         return static_cast<T *>(memory);
+    }
+
+    /// Allocates a zeroed T in host memory that every GPU can write, at the same address. The
+    /// caller owns it. Returns NULL if the call has failed.
+    template <typename T> T *pinned() {
+        // In the default mode, this allocation would invalidate a graph that is being captured.
+        cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+        void *memory = nullptr;
+        if (!failed() && check("relaxing capture", cudaThreadExchangeStreamCaptureMode(&mode))) {
+            check("pinning memory",
+                  cudaHostAlloc(&memory, sizeof(T), cudaHostAllocPortable | cudaHostAllocMapped));
+            check("restoring capture", cudaThreadExchangeStreamCaptureMode(&mode));
+        }
+        return failed() ? nullptr : new (memory) T{};
     }
 
     template <typename T> void zero(T *memory, int64_t count) {

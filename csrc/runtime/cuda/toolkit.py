@@ -12,8 +12,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
 CSRC = FOLDER.parents[1]
-# The warnings are of a constant in a formula that floats never use, and of GCC's unroll pragma.
-FLAGS = ["-std=c++17", "-O2", "-Xcompiler=-fPIC,-fvisibility=hidden", "--diag-suppress=221,1675"]
+FLAGS = ["-std=c++17", "-O2", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 # Older cards have no atomic addition of doubles.
 OLDEST = 60
 

@@ -32,12 +32,12 @@ V4D_INLINE void backprop_vectors(const tap_block *block, tap_gradients *to, tap_
     }
     for (int64_t sample = begin; sample < end; sample++) {
         vreal products[V4D_TAPS];
-#pragma GCC unroll 4
+        V4D_UNROLL(4)
         for (int tap = 0; tap < V4D_TAPS; tap++) {
             if (wanted & TAP_DOTS) {
                 const real *row = row_of(&to->map_rows, tap, sample) + channel;
                 products[tap] = grad[0] * v_load(row);
-#pragma GCC unroll 4
+                V4D_UNROLL(4)
                 for (int64_t v = 1; v < vectors; v++) {
                     products[tap] = v_add_product(products[tap], grad[v], v_load(row + v * LANES));
                 }
@@ -45,7 +45,7 @@ V4D_INLINE void backprop_vectors(const tap_block *block, tap_gradients *to, tap_
             if (wanted & TAP_SCATTER) {
                 real *sums = row_of(&to->grad_rows, tap, sample) + channel;
                 vreal weight = v_splat(block->weights[tap][sample]);
-#pragma GCC unroll 4
+                V4D_UNROLL(4)
                 for (int64_t v = 0; v < vectors; v++) {
                     v_store(sums + v * LANES,
                             v_add_product(v_load(sums + v * LANES), weight, grad[v]));

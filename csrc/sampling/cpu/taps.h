@@ -86,14 +86,14 @@ V4D_INLINE void address_taps(const tap_block *block, int64_t vectors, row_table 
                              tap_rows *rows) {
     const uint64_t stride = (uint64_t)table.stride;
     for (int64_t v = 0; v < vectors; v++) {
-#pragma GCC unroll 2
+        V4D_UNROLL(2)
         for (int half = 0; half < LANES / DOUBLE_LANES; half++) {
             vaddress left[2];
             for (int side = 0; side < 2; side++) {
                 left[side] = (vaddress)widen(block->pixels[v][side], half) * stride +
                              (uint64_t)(uintptr_t)table.first;
             }
-#pragma GCC unroll 4
+            V4D_UNROLL(4)
             for (int tap = 0; tap < V4D_TAPS; tap++) {
                 vaddress on_map = (vaddress)widen(block->on_map[v][tap], half);
                 vaddress row = left[tap / 2] + tap % 2 * stride;
@@ -114,11 +114,11 @@ V4D_INLINE void sum_vectors(const tap_block *block, const tap_rows *rows, int64_
         sums[1][v] = v_splat(0);
     }
     for (int64_t sample = begin; sample < end; sample++) {
-#pragma GCC unroll 4
+        V4D_UNROLL(4)
         for (int tap = 0; tap < V4D_TAPS; tap++) {
             const real *row = row_of(rows, tap, sample) + channel;
             vreal weight = v_splat(block->weights[tap][sample]);
-#pragma GCC unroll 4
+            V4D_UNROLL(4)
             for (int64_t v = 0; v < vectors; v++) {
                 sums[tap % 2][v] = v_add_product(sums[tap % 2][v], weight, v_load(row + v * LANES));
             }

@@ -63,8 +63,8 @@ template <v4d_dtype DTYPE> struct Scatter {
 #pragma unroll
             for (int i = 0; i < COUNT; i += WIDTH) {
                 if (taps.pixels[tap] >= 0 && channel(i) < channels) {
-                    add(sums + taps.pixels[tap] * stride + channel(i), taps.weights[tap],
-                        gradient.at + i);
+                    add(sums + channel(i) + wide_product(taps.pixels[tap], stride),
+                        taps.weights[tap], gradient.at + i);
                 }
             }
         }

@@ -61,10 +61,44 @@ template <v4d_dtype DTYPE> struct Channels {
             }
             uint4 bits;
             memcpy(&bits, elements, sizeof bits);
-            *static_cast<uint4 *>(to) = bits;
+            // nvcc would split a plain assignment into smaller stores.
+            __stwb(static_cast<uint4 *>(to), bits);
         }
     }
+
+    /// As `load`, from as many channels in the working precision.
+    static __device__ __forceinline__ Channels load_reals(const real *from, bool wanted) {
+        using Piece = Channels<DTYPE == ANY_ROWS ? ANY_ROWS : REAL_DTYPE>;
+        Channels result;
+#pragma unroll
+        for (int i = 0; i < COUNT; i += Piece::COUNT) {
+            const Piece piece =
+                Piece::load(reinterpret_cast<const char *>(from + i), REAL_DTYPE, wanted);
+            memcpy(result.at + i, piece.at, sizeof piece.at);
+        }
+        return result;
+    }
 };
+
+/// Calls `function` with `dtype` as a compile-time constant, or with ANY_ROWS if this precision has
+/// no 16-byte loads for it.
+template <typename Function> void with_row_dtype(v4d_dtype dtype, Function function) {
+#ifdef V4D_SINGLE_PRECISION
+    if (dtype == V4D_FLOAT16) {
+        function(std::integral_constant<v4d_dtype, V4D_FLOAT16>{});
+        return;
+    }
+    if (dtype == V4D_BFLOAT16) {
+        function(std::integral_constant<v4d_dtype, V4D_BFLOAT16>{});
+        return;
+    }
+#endif
+    if (dtype == REAL_DTYPE) {
+        function(std::integral_constant<v4d_dtype, REAL_DTYPE>{});
+    } else {
+        function(std::integral_constant<v4d_dtype, ANY_ROWS>{});
+    }
+}
 
 /// The smallest power of two of threads that covers the channels, but at most a warp.
 inline int team_size_for(int64_t channels, int per_thread) {
@@ -137,9 +171,15 @@ struct Team {
         return slots + (thread_in_block() - lane);
     }
 
+    /// How many of the `remaining` channels the team covers, if each thread takes `per_thread`.
+    [[nodiscard]] __device__ int channels_covered(int per_thread, lane_int remaining) const {
+        const int all = size * per_thread;
+        return remaining < all ? static_cast<int>(remaining) : all;
+    }
+
     /// How many of `count` samples the round that starts at sample `first` handles.
-    [[nodiscard]] __device__ int round_size(int64_t first, int64_t count) const {
-        return static_cast<int>(v4d_min(size, count - first));
+    [[nodiscard]] __device__ int round_size(lane_int first, lane_int count) const {
+        return count - first < size ? static_cast<int>(count - first) : size;
     }
 };
 
@@ -153,7 +193,7 @@ template <v4d_dtype DTYPE> struct Rows {
     /// A tap that is off the map is not read, because a weight of 0 times a NaN would be NaN.
     [[nodiscard]] __device__ __forceinline__ Channels<DTYPE> at(lane_int pixel) const {
         const bool wanted = active && pixel >= 0;
-        return Channels<DTYPE>::load(wanted ? data + pixel * stride : data, dtype, wanted);
+        return Channels<DTYPE>::load(data + wide_product(pixel, stride), dtype, wanted);
     }
 
     __device__ __forceinline__ void gather(const Taps &taps, Channels<DTYPE> &sum) const {

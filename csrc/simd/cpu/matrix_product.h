@@ -24,18 +24,18 @@ V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, re
     const int64_t depth = p->depth;
     const bool add = p->add;
     vreal sums[PRODUCT_ROWS][PANEL_VECTORS];
-#pragma GCC unroll 6
+    V4D_UNROLL(6)
     for (int64_t r = 0; r < rows; r++) {
         __builtin_prefetch(c + r * c_stride);
         sums[r][0] = sums[r][1] = v_splat(0);
     }
-#pragma GCC unroll 2
+    V4D_UNROLL(2)
     for (int64_t k = 0; k < depth; k++) {
         vreal columns[PANEL_VECTORS];
         for (int64_t v = 0; v < vectors; v++) {
             columns[v] = v_load(b + k * b_stride + v * LANES);
         }
-#pragma GCC unroll 6
+        V4D_UNROLL(6)
         for (int64_t r = 0; r < rows; r++) {
             vreal factor = v_splat(a[r * a_stride + k]);
             for (int64_t v = 0; v < vectors; v++) {
@@ -43,7 +43,7 @@ V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, re
             }
         }
     }
-#pragma GCC unroll 6
+    V4D_UNROLL(6)
     for (int64_t r = 0; r < rows; r++) {
         for (int64_t v = 0; v < vectors; v++) {
             real *to = c + r * c_stride + v * LANES;

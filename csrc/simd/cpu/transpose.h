@@ -32,7 +32,7 @@ V4D_INLINE void transpose_square(real *to, int64_t to_stride, const real *from,
                                  int64_t from_stride) {
 #if defined(V4D_AVX2) && defined(V4D_SINGLE_PRECISION)
     // The loads move data across the 128-bit halves, so only cheap shuffles within a half remain.
-#pragma GCC unroll 2
+    V4D_UNROLL(2)
     for (int64_t half = 0; half < 8; half += 4) {
         __m256 rows[4];
         for (int64_t r = 0; r < 4; r++) {
@@ -54,10 +54,10 @@ V4D_INLINE void transpose_square(real *to, int64_t to_stride, const real *from,
     for (int64_t r = 0; r < LANES; r++) {
         rows[r] = v_load(from + r * from_stride);
     }
-#pragma GCC unroll 4
+    V4D_UNROLL(4)
     for (int round = 1; round < LANES; round *= 2) {
         vreal next[LANES];
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int64_t r = 0; r < LANES / 2; r++) {
             v_unzip(rows[2 * r], rows[2 * r + 1], &next[r], &next[r + LANES / 2]);
         }

@@ -91,7 +91,7 @@ V4D_INLINE vint64 v_widen_half(vint32 x, int half) {
 V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int count,
                                vdouble fields[]) {
 #ifdef V4D_AVX2
-#pragma GCC unroll 12
+    V4D_UNROLL(12)
     for (int f = 0; f < count; f += 2) {
         __m256d even = _mm256_insertf128_pd(_mm256_castpd128_pd256(_mm_loadu_pd(records[0] + f)),
                                             _mm_loadu_pd(records[2] + f), 1);
@@ -103,10 +103,10 @@ V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int co
 #elif defined(V4D_AVX512)
     const __m512i front = _mm512_setr_epi64(0, 1, 8, 9, 4, 5, 12, 13);
     const __m512i back = _mm512_setr_epi64(2, 3, 10, 11, 6, 7, 14, 15);
-#pragma GCC unroll 6
+    V4D_UNROLL(6)
     for (int f = 0; f < count; f += 4) {
         __m512d rows[4];
-#pragma GCC unroll 4
+        V4D_UNROLL(4)
         for (int r = 0; r < 4; r++) {
             rows[r] = _mm512_insertf64x4(_mm512_castpd256_pd512(_mm256_loadu_pd(records[r] + f)),
                                          _mm256_loadu_pd(records[r + 4] + f), 1);
@@ -121,10 +121,10 @@ V4D_INLINE void v_load_records(const double *const records[DOUBLE_LANES], int co
         fields[f + 3] = _mm512_permutex2var_pd(odd[0], back, odd[1]);
     }
 #else
-#pragma GCC unroll 24
+    V4D_UNROLL(24)
     for (int f = 0; f < count; f++) {
         vdouble field = {0};
-#pragma GCC unroll 8
+        V4D_UNROLL(8)
         for (int lane = 0; lane < DOUBLE_LANES; lane++) {
             field[lane] = records[lane][f];
         }

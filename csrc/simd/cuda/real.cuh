@@ -27,6 +27,30 @@ using lane_int = int64_t;
 constexpr v4d_dtype REAL_DTYPE = V4D_FLOAT64;
 #endif
 
+/// Whether a size or a stride is small enough for kernels that count in 32 bits, with room for one
+/// more step of a loop. A problem with a larger one goes to the kernels in double, which use 64.
+inline bool fits_32_bits(int64_t count) {
+    return count > -(1 << 30) && count < (1 << 30);
+}
+
+/// A number that is known to fit.
+V4D_PORTABLE lane_int narrow(int64_t count) {
+    return static_cast<lane_int>(count);
+}
+
+/// index * stride, where both fit a lane_int but the product may not. In single precision this is
+/// one instruction, and a product of two 64-bit numbers takes four.
+V4D_INLINE int64_t wide_product(lane_int index, int64_t stride) {
+#if defined(__CUDACC__) && defined(V4D_SINGLE_PRECISION)
+    // Given the line of C++ below, nvcc often widens both numbers first.
+    int64_t product;
+    asm("mul.wide.s32 %0, %1, %2;" : "=l"(product) : "r"(index), "r"(narrow(stride)));
+    return product;
+#else
+    return int64_t{index} * narrow(stride);
+#endif
+}
+
 using vreal = real;
 /// Only the lowest bit is significant, so that ~ negates the result of a comparison.
 using vmask = int;

@@ -80,6 +80,14 @@ template <typename T> T atomicOr(T *at, T x) {
 inline uint4 __ldg(const uint4 *from) {
     return *from;
 }
+inline void __stwb(uint4 *to, uint4 bits) {
+    *to = bits;
+}
+inline void __threadfence_system() {}
+inline double __dmul_rn(double a, double b) {
+    const volatile double product = a * b;
+    return product;
+}
 inline int __ffsll(long long x) {
     return __builtin_ffsll(x);
 }
@@ -104,6 +112,8 @@ inline float __double2float_ru(double x) {
 enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, cudaErrorRefused };
 enum cudaDeviceAttr { cudaDevAttrMaxGridDimX, cudaDevAttrMultiProcessorCount };
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
+constexpr unsigned cudaHostAllocPortable = 1, cudaHostAllocMapped = 2;
 using cudaStream_t = void *;
 struct cudaFuncAttributes {};
 struct cudaLaunchConfig_t {
@@ -117,6 +127,8 @@ cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device);
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, void (*kernel)());
 cudaError_t cudaMallocAsync(void **memory, size_t bytes, cudaStream_t stream);
+cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned flags);
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode);
 cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream);
 cudaError_t cudaMemsetAsync(void *memory, int byte, size_t bytes, cudaStream_t stream);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,

@@ -15,6 +15,8 @@ using emulation::card;
 // Few, so that kernels have to go through their tasks in several rounds.
 constexpr int MOST_BLOCKS = 5;
 
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
 cudaError_t unless(bool refused) {
     return refused ? cudaErrorRefused : cudaSuccess;
 }
@@ -53,6 +55,17 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes * /*attributes*/, void (* /
 cudaError_t cudaMallocAsync(void **memory, size_t bytes, cudaStream_t stream) {
     *memory = std::malloc(bytes);
     return *memory ? cudaMemsetAsync(*memory, 0xFF, bytes, stream) : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
+    std::swap(*mode, capture_mode);
+    return cudaSuccess;
+}
+
+/// Refuses what would invalidate a graph, since one may be being captured at any time.
+cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned /*flags*/) {
+    *memory = capture_mode == cudaStreamCaptureModeRelaxed ? std::malloc(bytes) : nullptr;
+    return unless(!*memory);
 }
 
 cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream) {

@@ -1,7 +1,7 @@
 // Builds a table of attention's levels on the GPU, and checks there that each lies within `value`.
 #pragma once
 
-#include "ops/attention/attention.h"
+#include "ops/attention/cuda/misfit_report.cuh"
 #include "simd/cuda/real.cuh"
 
 namespace {
@@ -44,6 +44,7 @@ struct LevelBatch {
     LevelColumn heights, widths, starts;
     bool has_starts;
     int64_t first, count, pixels;
+    MisfitReport *report; ///< NULL if the CPU has checked the levels
 };
 
 /// Each thread reads one level. The entry after the last gets only a start, for the next launch.
@@ -63,6 +64,9 @@ __global__ void __launch_bounds__(LEVELS_AT_ONCE) check_levels(LevelBatch batch,
         v4d_level level = levels[i];
         level.start = batch.has_starts ? level.start : end;
         const bool fits = v4d_level_fits(level, batch.pixels);
+        if (!fits && batch.report) {
+            batch.report->file({level, batch.first + i, batch.pixels, batch.has_starts});
+        }
         if (!fits || level.height == 0 || level.width == 0) {
             level = {0, 0, end};
         }
@@ -75,13 +79,14 @@ __global__ void __launch_bounds__(LEVELS_AT_ONCE) check_levels(LevelBatch batch,
 
 inline const Level *build_level_table(Queue &queue, const v4d_attention_problem &p) {
     Level *table = queue.scratch<Level>(p.level_count + 1);
+    MisfitReport *report = p.levels ? nullptr : open_misfit_report(queue);
     for (int64_t first = 0; first < p.level_count && !queue.failed(); first += LEVELS_AT_ONCE) {
         const int64_t count = v4d_min(LEVELS_AT_ONCE, p.level_count - first);
         const auto heights = LevelColumn::of(p.shapes, p.shapes_on_cpu, 0, first, count);
         const auto widths = LevelColumn::of(p.shapes, p.shapes_on_cpu, 1, first, count);
         const auto starts = LevelColumn::of(p.starts, p.starts_on_cpu, 0, first, count);
         const bool has_starts = p.starts.data != nullptr;
-        const LevelBatch batch{heights, widths, starts, has_starts, first, count, p.pixels};
+        const LevelBatch batch{heights, widths, starts, has_starts, first, count, p.pixels, report};
         queue.launch(check_levels, 1, LEVELS_AT_ONCE, batch, table);
     }
     return table;

@@ -14,16 +14,18 @@ constexpr int64_t DEFAULT_CHUNK_BYTES = int64_t{128} << 20;
 
 /// A matrix for each group.
 struct Matrices {
-    real *data;
+    Buffer buffer;
     std::array<int64_t, 3> shape, strides;
 
     [[nodiscard]] Matrices transposed() const {
-        return {data, {shape[0], shape[2], shape[1]}, {strides[0], strides[2], strides[1]}};
+        return {buffer, {shape[0], shape[2], shape[1]}, {strides[0], strides[2], strides[1]}};
     }
 
     DLTensor tensor(int device) {
-        return {data,         {kDLCUDA, device}, 3, {kDLFloat, 8 * sizeof(real), 1},
-                shape.data(), strides.data(),    0};
+        const DLDataType dtype{buffer.dtype == V4D_BFLOAT16 ? uint8_t{kDLBfloat}
+                                                            : uint8_t{kDLFloat},
+                               static_cast<uint8_t>(8 * buffer.item_bytes()), 1};
+        return {buffer.data, {kDLCUDA, device}, 3, dtype, shape.data(), strides.data(), 0};
     }
 };
 
@@ -61,13 +63,23 @@ __global__ void __launch_bounds__(TRANSFER_THREADS)
     }
 }
 
+/// The dtype of the matrix products' factors. Their results always have the working precision.
+/// Tensor cores need 16 bits, to which only the samples and any float32 weights have to be rounded.
+inline v4d_dtype factor_dtype(const v4d_cuda_host &host, const v4d_conv_problem &p) {
+    const v4d_dtype dtype = p.input.dtype;
+    const bool offered = (dtype == V4D_FLOAT16 && host.multiplies_float16) ||
+                         (dtype == V4D_BFLOAT16 && host.multiplies_bfloat16);
+    const bool suits = REAL_DTYPE == V4D_FLOAT32 && p.output.dtype == dtype &&
+                       (p.weight.dtype == dtype || p.weight.dtype == V4D_FLOAT32);
+    return offered && suits ? dtype : REAL_DTYPE;
+}
+
 class Convolution {
   public:
     Convolution(v4d_call *of, const v4d_conv_problem &problem)
         : call(of), host(*of->host.cuda), p(problem), queue(of), points(p.kernel[0] * p.kernel[1]),
           in_area(p.in_size[0] * p.in_size[1]), out_area(p.out_size[0] * p.out_size[1]),
-          depth(p.channels / p.groups * points),
-          job{p, points, p.channels / p.groups, p.channels / p.offset_groups} {
+          depth(p.channels / p.groups * points), factors(factor_dtype(host, p)), job{p} {
         if (!host.multiply) {
             v4d_fail(call, V4D_UNSUPPORTED, "cuda must set multiply, got NULL");
         }
@@ -77,9 +89,12 @@ class Convolution {
         chunk_pixels =
             balanced_size(sub_batch * out_area, v4d_min(capacity / p.groups / depth,
                                                         capacity / v4d_max(p.out_channels, 1)));
-        job.input = queue.scratch<real>(sub_batch * in_area, p.channels);
-        job.columns = queue.scratch<real>(chunk_pixels * p.groups, depth);
-        output_rows = queue.scratch<real>(chunk_pixels, p.out_channels);
+        job.input = Buffer::take(queue, factors, sub_batch * in_area, p.channels);
+        job.columns =
+            Buffer::take(queue, p.backward ? REAL_DTYPE : factors, chunk_pixels * p.groups, depth)
+                .data;
+        output_rows =
+            Buffer::take(queue, p.backward ? factors : REAL_DTYPE, chunk_pixels, p.out_channels);
     }
 
     void forward() {
@@ -87,7 +102,7 @@ class Convolution {
         for (int64_t image = 0; image < p.batch && !queue.failed(); image += sub_batch) {
             for_each_chunk(image, true, [&] {
                 launch_sampling(queue, job, false);
-                multiply(columns(), weights.transposed(), outputs(), false);
+                multiply(columns(factors), weights.transposed(), outputs(), false);
                 transfer(queue, {TransferMode::WRITE, p.output, job.pixels, output_rows, p.bias});
             });
         }
@@ -97,32 +112,36 @@ class Convolution {
         const bool to_offset_or_mask = p.grad_offset.data || p.grad_mask.data;
         const bool to_samples = to_offset_or_mask || p.grad_input.data;
         const Matrices weights = to_samples ? read_weights() : Matrices{};
-        const Matrices weight_sums = p.grad_weight.data ? allocate_weights() : Matrices{};
+        const Matrices weight_sums = p.grad_weight.data ? allocate_weights(REAL_DTYPE) : Matrices{};
         job.sums =
             p.grad_input.data ? queue.scratch<real>(sub_batch * in_area, p.channels) : nullptr;
         const TransferMode mode = p.accumulate ? TransferMode::ADD : TransferMode::WRITE;
 
-        queue.zero(weight_sums.data, weight_sums.data ? p.out_channels * depth : 0);
+        if (p.grad_weight.data && p.batch * out_area == 0) {
+            queue.zero(weight_sums.buffer.reals(), p.out_channels * depth);
+        }
         for (int64_t image = 0; image < p.batch && !queue.failed(); image += sub_batch) {
             queue.zero(job.sums, job.sums ? input_pixels(image).count * p.channels : 0);
-            for_each_chunk(image, to_offset_or_mask || weight_sums.data, [&] {
+            for_each_chunk(image, to_offset_or_mask || p.grad_weight.data, [&] {
                 transfer(queue, {TransferMode::READ, p.output, job.pixels, output_rows});
-                if (weight_sums.data) {
+                if (p.grad_weight.data) {
                     launch_sampling(queue, job, false);
-                    multiply(outputs().transposed(), columns(), weight_sums, true);
+                    multiply(outputs().transposed(), columns(factors), weight_sums,
+                             job.pixels.first > 0);
                 }
                 if (to_samples) {
-                    multiply(outputs(), weights, columns(), false);
+                    multiply(outputs(), weights, columns(REAL_DTYPE), false);
                     launch_sampling(queue, job, true);
                 }
             });
             if (job.sums) {
-                transfer(queue, {mode, p.grad_input, input_pixels(image), job.sums});
+                const Buffer sums{reinterpret_cast<char *>(job.sums), REAL_DTYPE};
+                transfer(queue, {mode, p.grad_input, input_pixels(image), sums});
             }
         }
-        if (weight_sums.data) {
+        if (p.grad_weight.data) {
             const PixelRange all = {0, p.out_channels * points};
-            transfer(queue, {mode, p.grad_weight, all, weight_sums.data, {}, p.weight_scale});
+            transfer(queue, {mode, p.grad_weight, all, weight_sums.buffer, {}, p.weight_scale});
         }
         if (p.grad_bias.data) {
             queue.launch(sum_channels, p.out_channels, TRANSFER_THREADS, p.output, p.grad_bias,
@@ -153,21 +172,24 @@ class Convolution {
         }
     }
 
-    Matrices allocate_weights() {
+    Matrices allocate_weights(v4d_dtype dtype) {
         const int64_t each = p.out_channels / p.groups;
-        return {queue.scratch<real>(p.out_channels, depth),
+        return {Buffer::take(queue, dtype, p.out_channels, depth),
                 {p.groups, each, depth},
                 {each * depth, depth, 1}};
     }
 
     Matrices read_weights() {
-        const Matrices weights = allocate_weights();
-        transfer(queue, {TransferMode::READ, p.weight, {0, p.out_channels * points}, weights.data});
+        const Matrices weights = allocate_weights(factors);
+        transfer(queue,
+                 {TransferMode::READ, p.weight, {0, p.out_channels * points}, weights.buffer});
         return weights;
     }
 
-    [[nodiscard]] Matrices columns() const {
-        return {job.columns, {p.groups, job.pixels.count, depth}, {depth, p.groups * depth, 1}};
+    [[nodiscard]] Matrices columns(v4d_dtype dtype) const {
+        return {{job.columns, dtype},
+                {p.groups, job.pixels.count, depth},
+                {depth, p.groups * depth, 1}};
     }
 
     [[nodiscard]] Matrices outputs() const {
@@ -177,7 +199,7 @@ class Convolution {
 
     void multiply(Matrices a, Matrices b, Matrices c, bool add) {
         if (p.out_channels == 0) {
-            queue.zero(c.data, c.shape[0] * c.shape[1] * c.shape[2]);
+            queue.zero(c.buffer.reals(), c.shape[0] * c.shape[1] * c.shape[2]);
             return;
         }
         const DLTensor left = a.tensor(host.device);
@@ -193,9 +215,10 @@ class Convolution {
     const v4d_conv_problem &p;
     Queue queue;
     int64_t points, in_area, out_area, depth;
+    v4d_dtype factors;
     Sampling job;
     int64_t sub_batch, chunk_pixels;
-    real *output_rows;
+    Buffer output_rows;
 };
 
 inline void conv(v4d_call *call, const v4d_conv_problem &problem) {

@@ -1,5 +1,5 @@
-// Copies between an NCHW tensor of any dtype and strides, and a channels-last matrix in the working
-// precision. The weights are copied as such a tensor too.
+// Copies between an NCHW tensor of any dtype and strides, and a channels-last matrix in scratch
+// memory. The weights are copied as such a tensor too.
 #pragma once
 
 #include "ops/conv/conv.h"
@@ -12,13 +12,39 @@ struct PixelRange {
     int64_t first, count;
 };
 
+/// Scratch memory whose elements have the working precision, or 16 bits.
+struct Buffer {
+    char *data;
+    v4d_dtype dtype;
+
+    static Buffer take(Queue &queue, v4d_dtype dtype, int64_t rows, int64_t columns) {
+        return {dtype == REAL_DTYPE
+                    ? reinterpret_cast<char *>(queue.scratch<real>(rows, columns))
+                    : reinterpret_cast<char *>(queue.scratch<uint16_t>(rows, columns)),
+                dtype};
+    }
+
+    [[nodiscard]] __host__ __device__ int item_bytes() const {
+        return dtype == REAL_DTYPE ? sizeof(real) : sizeof(uint16_t);
+    }
+
+    [[nodiscard]] __device__ char *at(int64_t index) const {
+        return data + index * item_bytes();
+    }
+
+    /// Only if the dtype is REAL_DTYPE.
+    [[nodiscard]] __host__ __device__ real *reals() const {
+        return reinterpret_cast<real *>(data);
+    }
+};
+
 enum class TransferMode { READ, WRITE, ADD };
 
 struct Transfer {
     TransferMode mode;
     v4d_view tensor;
     PixelRange pixels;
-    real *rows;
+    Buffer rows;        ///< may have 16 bits only for READ
     v4d_view bias = {}; ///< for WRITE
     double scale = 1;   ///< for ADD
 
@@ -70,18 +96,20 @@ __global__ void __launch_bounds__(TRANSFER_THREADS) transfer_tiles(Transfer job)
             pixel_offsets[i] = line / t.shape[2] * t.strides[0] + left * t.strides[1] +
                                line % t.shape[2] * t.strides[2] + pixel % t.shape[3] * t.strides[3];
         }
-        real *rows = job.rows + top * t.shape[1] + left;
+        const Buffer rows{job.rows.at(top * t.shape[1] + left), job.rows.dtype};
+        const auto index = [&](int p, int c) { return wide_product(p, t.shape[1]) + c; };
         if (job.mode == TransferMode::READ) {
             __syncthreads();
             visit_tile(pixels, channels, channels_last, [&](int p, int c) {
                 tile[p][c] = read_real(t.data + pixel_offsets[p] + c * t.strides[1], t.dtype);
             });
             __syncthreads();
-            visit_tile(pixels, channels, true,
-                       [&](int p, int c) { rows[p * t.shape[1] + c] = tile[p][c]; });
+            visit_tile(pixels, channels, true, [&](int p, int c) {
+                write_real(rows.at(index(p, c)), rows.dtype, tile[p][c]);
+            });
         } else {
             visit_tile(pixels, channels, true,
-                       [&](int p, int c) { tile[p][c] = rows[p * t.shape[1] + c]; });
+                       [&](int p, int c) { tile[p][c] = rows.reals()[index(p, c)]; });
             __syncthreads();
             visit_tile(pixels, channels, channels_last, [&](int p, int c) {
                 job.store(t.data + pixel_offsets[p] + c * t.strides[1], left + c, tile[p][c]);

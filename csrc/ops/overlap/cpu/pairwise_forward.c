@@ -82,7 +82,7 @@ V4D_INLINE int queue_hits(pair_batch *batch, int count, int64_t row, int64_t col
                           uint64_t hits) {
     const int total = count + __builtin_popcountll(hits);
     do {
-#pragma GCC unroll 4
+        V4D_UNROLL(4)
         for (int i = 0; i < 4; i++, count++, hits &= hits - 1) {
             batch->first[count] = row;
             batch->second[count] = column + __builtin_ctzll(hits | (uint64_t)1 << 63);
