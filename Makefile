@@ -122,27 +122,13 @@ test-stress: $(VENV)/.tools $(VENV)/.package
 test-emulated: libraries $(VENV)/.package
 	$(PYTEST) -m kernels --device=emulated
 
-# With torch's caching allocator, compute-sanitizer would not see where a tensor ends.
-SANITIZE := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --tool
-GPU_WORKLOADS := iou3d-dense rotated-overlapping nms-20k \
-	$(foreach name,attention-encoder conv-256,$(name) $(name)-backward)
+# With this machine's own Python, torch, pytest and nvcc, and no network. STEPS= picks some steps, and
+# DEVICE=emulated rehearses them without a GPU, after `make libraries`.
+DEVICE ?= cuda
+RESULTS ?= build/gpu/results
 
-# With this machine's own Python, torch, pytest-xdist and nvcc, and no network. A step that fails
-# doesn't stop the later ones.
-test-gpu: export VIS4D_OPS_CUDA := 1
-test-gpu: export VIS4D_OPS_LIBTORCH := 0
 test-gpu:
-	$(PYTHON) setup.py --quiet build_ext --inplace --build-temp build/gpu --build-lib build/gpu
-	status=0; \
-	$(PYTHON) -m vis4d_ops info --check || status=1; \
-	OMP_NUM_THREADS=2 $(PYTHON) -m pytest -q -n $$(($(JOBS) < 8 ? $(JOBS) : 8)) --dist worksteal \
-		-m 'kernels or gpu' --device=cuda || status=1; \
-	for tool in memcheck racecheck synccheck; do \
-		$(SANITIZE) $$tool $(PYTHON) -m vis4d_ops info --check || status=1; \
-	done; \
-	$(PYTHON) -m vis4d_ops bench $(GPU_WORKLOADS) --device cuda --limit --seconds 0.3 \
-		--json build/gpu/results.json || status=1; \
-	exit $$status
+	$(PYTHON) tests/gpu_steps.py --device $(DEVICE) --results $(RESULTS) $(STEPS)
 
 # test-wheel builds one wheel and tests it in each SOURCE-PYTHON-TORCH here. Needs micromamba.
 TORCHES ?= conda-3.10-2.4 pypi-3.11-2.8 conda-3.12-2.10 pypi-3.13-newest

@@ -24,8 +24,12 @@ from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.command.editable_wheel import editable_wheel
 from setuptools.errors import CCompilerError
+
+try:
+    from setuptools.command.editable_wheel import editable_wheel
+except ImportError:  # `make test-gpu` runs build_ext with whichever setuptools is installed.
+    from setuptools import Command as editable_wheel  # type: ignore[assignment]
 
 WINDOWS = sys.platform == "win32"
 INCLUDES = ["csrc", "csrc/include"]

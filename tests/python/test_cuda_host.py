@@ -1,7 +1,5 @@
 """The package's side of a CUDA call, with no GPU: on the emulated kernels, and on none."""
 
-import re
-import shlex
 import warnings
 from pathlib import Path
 from unittest.mock import patch
@@ -12,7 +10,7 @@ import torch
 from calls import ALL, assert_same
 from conv_cases import legacy_calls, make, new_targets
 from devices import CUDA_KEYS, EMULATED, as_if_on_a_gpu, needs_emulation, operators_on
-from inputs import rectangles, run_python
+from inputs import rectangles
 
 import vis4d_ops
 from vis4d_ops import _native
@@ -192,17 +190,6 @@ def test_a_full_card_is_an_error_that_passes():
         ):
             operator.redispatch(CUDA_KEYS, boxes, boxes)
         assert cuda.open_gpu(0)
-
-
-@pytest.mark.once
-@pytest.mark.parametrize("target", ["test-emulated", "test-gpu"])
-def test_pytest_takes_the_options_of(target):
-    """CI runs neither. Before it has read conftest.py, pytest takes a bare value for a path."""
-    checkout = Path(__file__).parents[2]
-    recipe = (checkout / "Makefile").read_text().partition(f"\n{target}: ")[2]
-    options = shlex.split(re.search(r"-m ('kernels|kernels).*--device[= ]\w+", recipe)[0])
-    run = run_python("-m", "pytest", *options, "--help", cwd=checkout)
-    assert "where the operator tests run" in run.stdout
 
 
 def warnings_of_two_calls(library):

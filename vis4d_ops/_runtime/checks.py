@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 from vis4d_ops import _native
 
@@ -63,6 +63,8 @@ def check_dense(function: str, name: str, tensor: object) -> None:
 
 def refuse_tangents(function: str, *tensors: object) -> None:
     """Refuses forward-mode autograd, for which torch would silently give a derivative of zero."""
+    if forward_ad._current_level < 0:
+        return  # No tensor can have a tangent, and asking each one would take a microsecond.
     for tensor in tensors:
-        if isinstance(tensor, Tensor) and unpack_dual(tensor).tangent is not None:
+        if isinstance(tensor, Tensor) and forward_ad.unpack_dual(tensor).tangent is not None:
             raise RuntimeError(f"{function}: forward-mode differentiation is not supported")

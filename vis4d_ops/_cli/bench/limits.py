@@ -19,6 +19,7 @@ from .workers import Settings
 Ceilings = dict[str, float]
 
 _FMAS = {torch.float32: "float32_fmas", torch.float64: "float64_fmas"}
+_TENSOR_CORES = "float16_fmas"
 # A core takes about a millisecond for this. Short samples are the least likely to be interrupted.
 _AMOUNT_PER_THREAD = 1 << 26
 
@@ -74,8 +75,8 @@ def _cpu_ceilings(settings: Settings, fraction: float) -> Ceilings:
 def _gpu_ceilings(settings: Settings) -> Ceilings:
     """The rates of torch's large matrix product, and of a copy too large for any cache."""
     rates = {}
-    for dtype, name in _FMAS.items():
-        if dtype == torch.float32 or torch.device(settings.device).type != "mps":
+    for dtype, name in (_FMAS | {torch.float16: _TENSOR_CORES}).items():
+        if dtype != torch.float64 or torch.device(settings.device).type != "mps":
             matrix = torch.rand(4096, 4096, dtype=dtype, device=settings.device)
             rates[name] = 4096**3 / _best_time(partial(torch.mm, matrix, matrix), settings, 0.3)
     source = torch.ones(1 << 27, device=settings.device)
@@ -124,6 +125,8 @@ class Limits:
             for name, rate in _cpu_ceilings(self._settings, 0.05).items():
                 self.ceilings[name] = max(self.ceilings[name], rate)
         else:
+            if work.suits_tensor_cores:
+                amounts["arithmetic"] = {_TENSOR_CORES: sum(work.fmas.values())}
             moved = sum(tensor.nbytes for tensor in work.inputs) + sum(work.output_bytes)
             amounts["copy"] = {"copied_bytes": moved}
         return lambda: {part: self._seconds(each) for part, each in amounts.items()} | measured

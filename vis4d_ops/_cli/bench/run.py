@@ -12,15 +12,16 @@ from . import models, speed_table
 from .cases import Case, Workload
 from .console import Progress
 from .limits import Limits, torch_threads
-from .remote.contenders import BASELINES, OURS, OURS_ON_CPU, PLAIN
+from .remote.contenders import BASELINES, OURS, OURS_IN_A_GRAPH, OURS_ON_CPU, PLAIN
 from .wording import Report, Result, Row
 from .work import least_work
 from .workers import RemoteContender, Settings, Workers
 
 
 def _takes_part(contender: RemoteContender, workload: Workload) -> bool:
+    ours = OURS, OURS_ON_CPU, OURS_IN_A_GRAPH
     return workload.entry in contender.operators and (
-        workload.peers is None or contender.name in (OURS, OURS_ON_CPU, *workload.peers)
+        workload.peers is None or contender.name in (*ours, *workload.peers)
     )
 
 

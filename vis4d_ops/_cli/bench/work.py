@@ -25,6 +25,8 @@ class Work:
     fmas: dict[torch.dtype, float]
     #: The bytes that must be loaded into registers, even if every load hits L1.
     loaded_bytes: int = 0
+    #: The multiply-adds are products of 16-bit matrices, which a GPU does on its tensor cores.
+    suits_tensor_cores: bool = False
 
 
 def _gradient_bytes(workload: Workload, leaves: Sequence[Tensor]) -> list[int]:
@@ -63,6 +65,7 @@ def _convolution(workload: Workload, call: Sequence[Any]) -> Work:
         list(call),
         [pixels * len(weight) * input.itemsize, *_gradient_bytes(workload, call[:5])],
         {working_dtype(input): pixels * weight.numel() * (3 if workload.backward else 1)},
+        suits_tensor_cores=input.itemsize == 2,
     )
 
 

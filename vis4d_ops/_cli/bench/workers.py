@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from vis4d_ops._runtime import cuda_library
+
 from ..errors import UsageError, WorkerError
 from .process import WorkerProcess
 from .remote import contenders
@@ -87,6 +89,8 @@ class Workers:
         yield self._find(self._local, contenders.CONV2D)
         if not self._settings.on_cpu:
             yield self._find(self._local, OURS_ON_CPU)
+        if torch.device(self._settings.device).type == "cuda" and not cuda_library.obstacle():
+            yield self._find(self._ours, contenders.OURS_IN_A_GRAPH)
         yield from self._peers()
         for name in (contenders.GRID_SAMPLE, PLAIN):
             yield self._find(self._local, name)

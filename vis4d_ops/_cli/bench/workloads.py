@@ -14,7 +14,7 @@ from vis4d_ops._testing.cases import CASES
 from .box_workloads import BOX_WORKLOADS
 from .cases import Case, Workload, attention_case, both_ways, conv_case, listed_case, to_tensor
 from .remote import onnx_contenders
-from .remote.contenders import CONV2D, TEST_CASE, TORCH_MS_DEFORM_ATTN
+from .remote.contenders import CONV2D, TEST_CASE, TORCH_MS_DEFORM_ATTN, TORCHVISION
 from .sampled_cases import large_attention_case
 
 _ENCODER_LEVELS = [(100, 167), (50, 84), (25, 42), (13, 21)]
@@ -170,6 +170,15 @@ WORKLOADS = [
         partial(_convolution, (1, 256, 50, 84), 1),
         peers=(CONV2D,),
         dtype=torch.bfloat16,
+    ),
+    *both_ways(
+        "conv-float16",
+        "deform_conv2d",
+        "batch 1, 256 channels, 50x84",
+        partial(_convolution, (1, 256, 50, 84), 1),
+        peers=(CONV2D, TORCHVISION),
+        by_default=False,  # It is for GPUs. On a CPU, the peers take very long in float16.
+        dtype=torch.float16,
     ),
     *both_ways(
         "conv-channels-last",

@@ -90,6 +90,17 @@ static void scale_gradients(const v4d_overlap_problem *problem, int64_t begin, i
     }
 }
 
+/// It is inlined, so that each constant `length` gets a loop of its own.
+V4D_INLINE void scale_rows(const v4d_overlap_problem *problem, int64_t begin, int64_t count,
+                           int length, double *rows) {
+    for (int64_t box = 0; box < count; box++, rows += length) {
+        const double factor = factor_of(problem, begin + box);
+        for (int i = 0; i < length; i++) {
+            rows[i] *= factor; // NOLINT(clang-analyzer-core.uninitialized.Assign): all are loaded.
+        }
+    }
+}
+
 /// The fast backward pass for one set of boxes, which scales the gradients that the forward pass
 /// saved. Returns false if there are none that it can use, or if one of them has overflowed.
 static bool scale_saved(const v4d_overlap_problem *problem, int set, int64_t begin) {
@@ -104,18 +115,19 @@ static bool scale_saved(const v4d_overlap_problem *problem, int set, int64_t beg
     double rows[CHUNK_BOXES * MAX_GRADIENT_DOUBLES];
     load_reals(rows, saved->data + begin * length * saved->item_bytes, saved->dtype,
                saved->item_bytes, count * length);
-    bool finite = true;
-    for (int64_t box = 0; box < count; box++) {
-        const double factor = factor_of(problem, begin + box);
-        for (int64_t i = box * length; i < (box + 1) * length; i++) {
-            // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): load_reals has filled them.
-            finite &= fabs(rows[i]) <= DBL_MAX;
-            rows[i] *= factor;
-        }
+    int64_t overflows = 0; // With a bool, the loop would not be vectorised.
+    for (int64_t i = 0; i < count * length; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): load_reals has filled them.
+        overflows += !(fabs(rows[i]) <= DBL_MAX);
+    }
+    if (is_3d) {
+        scale_rows(problem, begin, count, 24, rows);
+    } else {
+        scale_rows(problem, begin, count, 5, rows);
     }
     store_reals(gradient->data + begin * length * gradient->item_bytes, gradient->dtype, rows,
                 count * length);
-    return finite;
+    return overflows == 0;
 }
 
 static void run_chunk(const v4d_overlap_problem *problem, int64_t begin, bool forward) {

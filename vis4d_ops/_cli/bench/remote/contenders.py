@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 
 from . import box_contenders, conv_contenders, model_contenders, onnx_contenders
-from .entries import Call, Entries, Entry, both_passes, direct
+from .entries import Call, Entries, Entry, both_passes, direct, replayed
 
 OURS = "vis4d-ops"
 OURS_ON_CPU = "vis4d-ops on the CPU"
+OURS_IN_A_GRAPH = "vis4d-ops in a CUDA graph"
 PLAIN = "plain PyTorch"
 GRID_SAMPLE = "grid_sample"
 GRID_SAMPLE_GRAPH = "GridSample graph"
@@ -92,6 +93,14 @@ def _ours_on_cpu() -> Contender:
     ours = _ours()
     del ours.operators[model_contenders.ENTRY]
     return ours
+
+
+def _ours_in_a_graph() -> Contender:
+    """The kernels' own time. A graph can't hold NMS or a join, whose sizes depend on the data."""
+    ours = _ours()
+    fixed_size = ("box_iou", "aligned_iou", "ms_deform_attn", "deform_conv2d")
+    names = [name for name in ours.operators if name.startswith(fixed_size)]
+    return ours._replace(operators={name: replayed(ours.operators[name]) for name in names})
 
 
 def _upstream() -> Contender:
@@ -236,6 +245,7 @@ PEERS = {
 LOADERS = {
     OURS: _ours,
     OURS_ON_CPU: _ours_on_cpu,
+    OURS_IN_A_GRAPH: _ours_in_a_graph,
     PLAIN: _plain,
     GRID_SAMPLE: _needing("torch", _attention(direct(_models_fallback))),
     GRID_SAMPLE_GRAPH: _needing(

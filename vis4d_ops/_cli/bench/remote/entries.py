@@ -37,3 +37,26 @@ def both_passes(operator: str, forward: Entry, leaves: Sequence[int]) -> Entries
         return call
 
     return {operator: forward, f"{operator}+backward": with_backward}
+
+
+def replayed(entry: Entry) -> Entry:
+    """The entry that captures `entry`'s call in a CUDA graph, and then only replays that."""
+
+    def capture(*arguments: torch.Tensor) -> Call:
+        call = entry(*arguments)
+        with torch.cuda.device(arguments[0].device):
+            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(stream):
+                call()  # Set-up, such as cuBLAS's for this stream, can't be captured.
+            with torch.cuda.graph(graph, stream=stream):
+                results = call()
+
+        # The graph holds only the inputs' addresses, so this keeps the inputs alive.
+        def replay(_inputs: Call = call) -> Any:
+            graph.replay()
+            return results
+
+        return replay
+
+    return capture
