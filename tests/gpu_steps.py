@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -45,7 +46,10 @@ def list_steps(device, results):
         [python, "-m", "vis4d_ops", "info", "--check"] if real else [python, "-c", EMULATED_CHECK]
     )
 
-    def pytest(*selection, adapter=""):
+    # Where the extension can be built, the torch-free module must not pass for it.
+    extension = "1" if tuple(map(int, version("torch").split(".")[:2])) >= (2, 10) else ""
+
+    def pytest(*selection, adapter=extension):
         # Each worker has a CUDA context of its own, which takes memory.
         workers = ["-n", str(min(os.cpu_count(), 8))] if find_spec("xdist") else []
         command = [python, "-m", "pytest", "-q", "--tb=short", "--continue-on-collection-errors"]
@@ -53,7 +57,7 @@ def list_steps(device, results):
         return Step(
             [*command, *workers, f"--device={device}", *selection],
             540,
-            (*environment, ("VIS4D_OPS_LIBTORCH", adapter)),
+            (*environment, ("CUBLAS_WORKSPACE_CONFIG", ":4096:8"), ("VIS4D_OPS_LIBTORCH", adapter)),
         )
 
     def sanitizer(tool):
@@ -79,7 +83,12 @@ def list_steps(device, results):
         str(CHECKOUT),
     ]
     return {
-        "build": Step(build, 570, (("VIS4D_OPS_CUDA", str(int(real))),), STAGE),
+        "build": Step(
+            build,
+            570,
+            (("VIS4D_OPS_CUDA", str(int(real))), ("VIS4D_OPS_LIBTORCH", extension)),
+            STAGE,
+        ),
         "check": Step(check, 180),
         "cuda-tests": pytest(*cuda_tests),
         "memcheck": sanitizer("memcheck"),

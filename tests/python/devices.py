@@ -36,11 +36,12 @@ def _claiming_cuda(tensor):
 
 
 _real_call = cuda.call_from_python
+_one_thread_patches = threading.Lock()
 
 
 def _call_claiming_cuda(*arguments):
     """The libtorch extension needs no such help: it takes the first tensor's device for the GPU."""
-    with patch("vis4d_ops._runtime.capsules.to_dlpack", _claiming_cuda):
+    with _one_thread_patches, patch("vis4d_ops._runtime.capsules.to_dlpack", _claiming_cuda):
         return _real_call(*arguments)
 
 

@@ -10,6 +10,7 @@ from devices import CUDA_KEYS
 from inputs import FLOATS, scrambled
 
 import vis4d_ops
+from vis4d_ops._runtime import cuda
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -35,6 +36,17 @@ def assert_near(results, expected, conv):
             rtol=torch.finfo(source.dtype).eps / 2,
             atol=noise * float(right.abs().max()),
         )
+
+
+def assert_near_with_16_bit_factors(results, conv):
+    """The weights are rounded first. Rounding the samples then adds at most one rounding error of
+    each product to the two sums that contain them, the output and the weight's gradient."""
+    expected = list(truth(conv.changed(lambda t: t.to(conv.input.dtype), ["weight"])))
+    magnitudes = truth(conv.changed(torch.abs, ["input", "weight", "mask", "grad_output"]))
+    for index in (0, 3):
+        bound = torch.finfo(conv.input.dtype).eps / 2 * magnitudes[index].abs()
+        expected[index] += (results[index] - expected[index]).clamp(-bound, bound)
+    assert_near(results, expected, conv)
 
 
 def assert_right(way, conv):
@@ -126,14 +138,18 @@ def test_the_smallest_offset_decides_the_side(way, dtype):
 @pytest.mark.parametrize(
     "names", [NAMES, ["input"], ["offset", "mask"], ["input", "offset", "mask"]], ids=str
 )
-def test_dtypes_and_their_mixtures(way, dtype, names):
+def test_dtypes_and_their_mixtures(way, dtype, names, device):
     conv = make(channels=24, size=(5, 300), dtype=torch.float32).changed(
         lambda t: t.to(dtype), names
     )
     conv = off_the_edge(conv.changed(lambda t: t.to(conv.input.dtype), ["grad_output"]))
     with torch.autocast("cpu"):
         results = way(conv)
-    assert_near(results, truth(conv), conv)
+    on_tensor_cores = device != "cpu" and way is not plain and conv.input.itemsize == 2
+    if on_tensor_cores and cuda.open_gpu(0)[2 + (dtype == torch.bfloat16)]:
+        assert_near_with_16_bit_factors(results, conv)
+    else:
+        assert_near(results, truth(conv), conv)
 
 
 def channels_last(tensor):

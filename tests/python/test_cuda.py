@@ -47,12 +47,18 @@ def test_with_kernels_and_without(name, setting, monkeypatch):
 def test_work_follows_the_current_stream(name):
     case, stream = ALL[name], torch.cuda.Stream()
     real = on_gpu(case.make(0))
-    late = [torch.zeros_like(tensor) for tensor in real]
+    late = [tensor.clone() for tensor in real]
+    for tensor in late:
+        tensor.requires_grad_(case.derivatives > 0 and tensor.is_floating_point())
+    outcome(case.call, late)  # The checks of a first call would wait out the delay below.
+    delayed = [(to.detach(), t) for to, t in zip(late, real, strict=True) if t.is_floating_point()]
+    for to, _ in delayed:
+        to.zero_()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
-        torch.cuda._sleep(20_000_000)  # A kernel on another stream would see the zeros.
-        for to, source in zip(late, real, strict=True):
-            to.copy_(source).requires_grad_(case.derivatives > 0 and to.is_floating_point())
+        torch.cuda._sleep(100_000_000)  # A kernel on another stream would see the zeros.
+        for to, source in delayed:
+            to.copy_(source)
         results = outcome(case.call, late)
     stream.synchronize()
     assert_as_on_cpu(results, case)
@@ -131,7 +137,7 @@ def test_later_calls_never_wait(name):
 @pytest.mark.parametrize("name", ALL)
 def test_deterministic_mode_repeats_every_bit(name, deterministic):
     case = ALL[name]
-    deterministic(True, warn_only=True)  # An older torch would demand a setting for cuBLAS.
+    deterministic(True)
     first, second = (outcome(case.call, on_gpu(case.leaves(case.large))) for _ in range(2))
     assert_same(first, second)
 

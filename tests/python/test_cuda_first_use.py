@@ -198,6 +198,13 @@ def test_the_callers_modes_neither_hide_a_fault_nor_change(mode, launches, deter
     assert np.array_equal(np.random.get_state()[1], states[1])
 
 
+def test_the_cases_stay_on_the_cpu_whatever_the_default_device():
+    """torch.set_default_tensor_type would reach the check's own thread."""
+    with torch.device("meta"):
+        for case in self_check.guards_of("box_iou_3d") + self_check.guards_of("ms_deform_attn"):
+            assert self_check._fault(case, 0, torch.float32, "cpu") is None
+
+
 def test_threads_that_start_together_share_one_check(launches):
     with on_gpu(), ThreadPoolExecutor(4) as pool:
         list(pool.map(run, ["nms_3d"] * 4))

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from calls import ALL, assert_same
+from calls import ALL, LEGACY, PUBLIC, assert_same
 from conv_cases import legacy_calls, make, new_targets
 from devices import CUDA_KEYS, EMULATED, as_if_on_a_gpu, needs_emulation, operators_on
 from inputs import rectangles
@@ -44,14 +44,15 @@ def test_every_function_is_right(name):
 
 
 @needs_emulation
-@pytest.mark.parametrize("warn_only", [False, True])
 @pytest.mark.parametrize("name", WITH_ATOMICS)
-def test_deterministic_mode_gives_the_cpus_sums(name, warn_only, deterministic):
+def test_deterministic_mode_gives_the_cpus_sums_or_warns(name, deterministic):
     case = ALL[name]
     expected = outcome(case.call, case.leaves())
-    deterministic(True, warn_only=warn_only)
-    with operators_on("emulated"), warnings.catch_warnings():
-        warnings.simplefilter("error")
+    with operators_on("emulated"):
+        deterministic(True, warn_only=True)
+        with pytest.warns(UserWarning, match="is not deterministic on CUDA"):
+            outcome(case.call, case.leaves())
+        deterministic(True)
         results = outcome(case.call, case.leaves())
     forward = name != "ms_deform_attn_backward"
     assert_same(results[forward:], expected[forward:])
@@ -59,7 +60,7 @@ def test_deterministic_mode_gives_the_cpus_sums(name, warn_only, deterministic):
 
 @needs_emulation
 @pytest.mark.skipif(not libtorch.in_use(), reason=libtorch.explain())
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", PUBLIC | LEGACY)
 def test_the_extension_needs_no_call_back_into_python(name):
     with operators_on("emulated"), patch.object(cuda, "call_from_python") as from_python:
         outcome(ALL[name].call, ALL[name].leaves())
@@ -72,12 +73,13 @@ def refuse(*arguments, **keywords):
 
 @needs_emulation
 @pytest.mark.filterwarnings("ignore:Warning only once")
-def test_torchs_own_error_comes_through_from_a_product():
-    case = ALL["deform_conv2d"]
+@pytest.mark.parametrize("name", ["deform_conv2d", "modulated_deform_conv"])
+def test_torchs_own_error_comes_through_from_a_product(name):
+    case = ALL[name]
     with operators_on("emulated"), torch.library._scoped_library("aten", "IMPL") as aten:
         case.call(*case.make())
-        for name in ["bmm.out", "baddbmm_"]:
-            aten.impl(name, refuse, "CPU")
+        for product in ["bmm.out", "baddbmm_"]:
+            aten.impl(product, refuse, "CPU")
         with pytest.raises(torch.cuda.OutOfMemoryError, match="no room"):
             case.call(*case.make())
 
@@ -125,6 +127,19 @@ def test_16_bit_convolution_multiplies_in_16_bits_and_sums_in_32(dtype, weight_d
     assert products == [torch.float32] * 3
     for result, right in zip(results, outcome(case.call, tensors), strict=True):
         assert (result - right).abs().max() <= torch.finfo(dtype).eps * right.abs().max()
+
+
+@needs_emulation
+def test_float16_convolution_avoids_the_product_that_a_setting_forbids():
+    case = CASES["deform_conv2d-32"]
+    tensors = case.make(0, torch.float16)
+    with (
+        operators_on("emulated"),
+        patch.object(cuda, "sums_in_float16", return_value=True),
+        patch.object(torch, "bmm", refuse),
+    ):
+        result = case.call(*tensors)
+    torch.testing.assert_close(result, case.call(*tensors), rtol=1e-3, atol=1e-4)
 
 
 @needs_emulation

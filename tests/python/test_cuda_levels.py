@@ -52,10 +52,21 @@ def test_one_wait_serves_every_layer_and_both_passes():
     with on_gpu() as attention:
         for _ in range(3):
             attention.forward(), attention.backward()
+            attention.shapes = attention.shapes.detach()  # As reentrant checkpointing does.
     assert attention.waits == 1
-    key = id(attention.shapes)
-    del attention.shapes
-    assert key not in level_tables._passed
+
+
+def test_a_new_table_is_never_taken_for_a_freed_one():
+    with on_gpu() as attention:
+        right = attention.shapes
+        for _ in range(level_tables._MOST_REMEMBERED + 9):
+            attention.shapes = right.clone()
+            attention.forward()
+            del attention.shapes
+            attention.shapes = right + 1
+            with pytest.raises(RuntimeError, match=OUTSIDE):
+                attention.forward()
+    assert len(level_tables._passed) <= level_tables._MOST_REMEMBERED
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])

@@ -16,6 +16,9 @@ Matrices = tuple[int, tuple[int, int], Sequence[int], Sequence[int]]
 
 _reported: set[str] = set()
 
+#: While this setting is on, torch refuses a float32 result from a product of float16 matrices.
+sums_in_float16 = getattr(torch._C, "_get_cublas_allow_fp16_accumulation", lambda: False)
+
 
 class Gpu(NamedTuple):
     """A GPU on which the kernels load. The fields are those of v4d_cuda_host."""
@@ -53,6 +56,15 @@ def report_fallback(reason: str) -> None:
             RuntimeWarning,
             stacklevel=1,
         )
+
+
+def warn_of_atomics(name: str) -> None:
+    warnings.warn(
+        f"{name} is not deterministic on CUDA, and you set 'warn_only=True'. With "
+        "'torch.use_deterministic_algorithms(True)' alone it is, but it then runs on the CPU.",
+        UserWarning,
+        stacklevel=1,
+    )
 
 
 @functools.cache

@@ -70,8 +70,11 @@ class _Kernels:
         self.check_on_gpu = check_on_gpu
         _library.define(description.schema, tags=(torch.Tag.pt2_compliant_tag,))
         self.operator = getattr(torch.ops.vis4d, description.name).default
+        # A call that fails in the extension is repeated, which would add to an input twice.
+        adds_in_place = uses_atomics and not description.outputs
+        uses_extension = description.cuda and not adds_in_place
         self.extension_on_gpu = (
-            libtorch.define_for_gpu(description.schema) if description.cuda else None
+            libtorch.define_for_gpu(description.schema) if uses_extension else None
         )
         # The first tensor to be checked never has `may_stay_on_cpu`, so it gives the call's device.
         slots = [s for s in description.inputs if description.arguments[s].kind == "tensor"]
@@ -120,7 +123,7 @@ class _Kernels:
             # If an operator is left out of a compiled graph, Dynamo would trace its kernel instead.
             return torch.compiler.disable(self.on_gpu)(*inputs)
         first = inputs[self.first]
-        index = cuda.index_of(first)
+        index = None if first is None else cuda.index_of(first)
         if index is None or self.must_avoid_atomics(inputs):
             return self.through_cpu(inputs)
         gpu = cuda.open_gpu(index)
@@ -139,27 +142,27 @@ class _Kernels:
             raise
 
     def must_avoid_atomics(self, inputs: Sequence[Any]) -> bool:
-        return bool(
-            self.uses_atomics
-            and torch.are_deterministic_algorithms_enabled()
-            and self.uses_atomics(*inputs)
-            and not first_use.is_checking()
-        )
+        if not (self.uses_atomics and torch.are_deterministic_algorithms_enabled()):
+            return False
+        if first_use.is_checking() or not self.uses_atomics(*inputs):
+            return False
+        # Training frameworks set warn_only by default, and their users expect the GPU's speed.
+        if torch.is_deterministic_algorithms_warn_only_enabled():
+            cuda.warn_of_atomics(self.description.name)
+            return False
+        return True
 
     def launch(self, gpu: cuda.Gpu, inputs: Sequence[Any]) -> Any:
         kernels, index, float16, bfloat16 = gpu
+        float16 = float16 and not cuda.sums_in_float16()
         host = kernels, index, cuda.current_stream(index), float16, bfloat16
         if self.extension_on_gpu:
             try:
                 return self.extension_on_gpu(*host, *inputs)
             except RuntimeError as error:
                 # The extension loses torch's own exception, such as the OutOfMemoryError that
-                # programs catch. Repeating the call from Python recovers it, which is safe if no
-                # input has been written to.
-                is_torchs = "out of memory" in str(error) or (
-                    "matrix product failed" in str(error) and self.description.outputs
-                )
-                if not is_torchs:
+                # programs catch. Repeating the call from Python recovers it.
+                if "out of memory" not in str(error) and "product failed" not in str(error):
                     raise
         return cuda.call_from_python(self.run, host, inputs[self.first].device, inputs)
 

@@ -57,7 +57,8 @@ class Case:
         return f"{function}-{self.suffix}" if self.suffix else function
 
     def make(self, size: int = 0, dtype: torch.dtype | None = None) -> list[Tensor]:
-        tensors = map(torch.tensor, self.draw(np.random.default_rng(0), size).values())
+        arrays = self.draw(np.random.default_rng(0), size).values()
+        tensors = (torch.tensor(array, device="cpu") for array in arrays)
         return [t.to(dtype or self.dtypes[0]) if t.is_floating_point() else t for t in tensors]
 
     def leaves(self, size: int = 0, dtype: torch.dtype | None = None) -> list[Tensor]:

@@ -17,7 +17,13 @@ _TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, to
 _TF32_TOLERANCE = _TOLERANCES[torch.float16]
 # Errors with these words are no fault of the kernels, and the user's own call would raise them too:
 # a full GPU, deterministic mode without cuBLAS's setting for it, and a wrong table of levels.
-_OTHER_CAUSES = ("out of memory", "CUBLAS_WORKSPACE_CONFIG", "in an earlier call")
+_OTHER_CAUSES = (
+    "out of memory",
+    "ALLOC_FAILED",
+    "cublasCreate",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "in an earlier call",
+)
 
 
 def _outcome(case: Case, size: int, dtype: torch.dtype, device: str) -> list[Tensor]:
@@ -30,7 +36,7 @@ def _outcome(case: Case, size: int, dtype: torch.dtype, device: str) -> list[Ten
     first, *others = (each.cpu() for each in (results if isinstance(results, tuple) else [results]))
     if not first.requires_grad:
         return [first, *others]
-    weights = torch.arange(first.numel(), dtype=torch.float32).cos().view(first.shape)
+    weights = torch.arange(first.numel(), dtype=torch.float32, device="cpu").cos().view(first.shape)
     # A scalar needs no gradient passed in, for which autograd would spend a second importing SymPy.
     loss = (first * weights).sum()
     return [first.detach(), *torch.autograd.grad(loss, [t for t in tensors if t.requires_grad])]

@@ -12,7 +12,7 @@ from vis4d_ops._runtime import cuda_library
 from ..errors import UsageError
 from ..info import describe
 from . import accuracy_table, speed_table, wording
-from .remote.contenders import OURS
+from .remote.contenders import OURS, OURS_IN_A_GRAPH
 from .wording import Report, Result
 
 # Users keep these files. A change that makes older files invalid needs a new version, and a
@@ -103,6 +103,9 @@ def load_together(paths: list[Path]) -> Report:
 
 def ours_is_right(report: Report) -> bool:
     if report["format"] == SPEED:
-        return all(map(speed_table.our_seconds, report["results"]))
+        rows = [row for result in report["results"] for row in result["contenders"]]
+        replays = [row for row in rows if row["contender"] == OURS_IN_A_GRAPH]
+        replays_are_right = all(row["seconds"] and not row["check"]["wrong"] for row in replays)
+        return replays_are_right and all(map(speed_table.our_seconds, report["results"]))
     totals = accuracy_table.totals_by_contender(report["results"]).items()
     return all(each.is_within_tolerance for name, each in totals if accuracy_table.is_ours(name))
