@@ -25,9 +25,10 @@ from ._ops import flops as _flops
 from ._ops.attention import ms_deform_attn
 from ._ops.conv import deform_conv2d
 from ._ops.corners import box_corners
-from ._ops.join import overlapping_pairs_3d, overlapping_pairs_rotated
-from ._ops.nms import nms_3d, nms_rotated
-from ._ops.overlap import box_iou_3d, box_iou_rotated, iou_loss_3d, iou_loss_rotated
+from ._ops.join import overlapping_pairs_3d, overlapping_pairs_bev, overlapping_pairs_rotated
+from ._ops.losses import iou_loss_3d, iou_loss_bev, iou_loss_rotated
+from ._ops.nms import nms_3d, nms_bev, nms_rotated
+from ._ops.overlap import box_iou_3d, box_iou_bev, box_iou_rotated
 from ._runtime import first_use as _first_use
 from ._stand_ins import drop_in as _drop_in
 from ._stand_ins.accelerate import accelerate
@@ -48,15 +49,19 @@ __all__ = [
     "accelerate",
     "box_corners",
     "box_iou_3d",
+    "box_iou_bev",
     "box_iou_rotated",
     "deform_conv2d",
     "iou_loss_3d",
+    "iou_loss_bev",
     "iou_loss_rotated",
     "ms_deform_attn",
     "nms_3d",
+    "nms_bev",
     "nms_rotated",
     "nn",
     "overlapping_pairs_3d",
+    "overlapping_pairs_bev",
     "overlapping_pairs_rotated",
 ]
 

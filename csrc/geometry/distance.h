@@ -8,6 +8,8 @@
 /// box is not finite, neither is its centre.
 typedef struct v4d_extent {
     vreal centre, lower, upper;
+    /// They are measured from this point of the box, so that a distant box loses no digits.
+    vreal origin;
 } v4d_extent;
 
 typedef struct v4d_penalty {
@@ -23,11 +25,17 @@ V4D_INLINE vreal v4d_max_derivative(vreal a, vreal b) {
     return v_select(a > b, v_splat(1), v_select(a == b, v_splat(0.5), v_splat(0)));
 }
 
-V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], const v4d_extent b[]) {
+/// If `detached`, the gradients treat the diagonal as a constant.
+V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[],
+                                            const v4d_extent other[], bool detached) {
     vreal spans[3];
     vreal gaps[3];
     vreal longest = v_splat(0);
+    v4d_extent b[3];
     for (int k = 0; k < axes; k++) {
+        const v4d_extent e = other[k];
+        const vreal shift = e.origin - a[k].origin;
+        b[k] = (v4d_extent){e.centre + shift, e.lower + shift, e.upper + shift, a[k].origin};
         spans[k] = v_max(a[k].upper, b[k].upper) - v_min(a[k].lower, b[k].lower);
         longest = v_max(longest, spans[k]);
     }
@@ -48,12 +56,13 @@ V4D_INLINE v4d_penalty v4d_distance_penalty(int axes, const v4d_extent a[], cons
     penalty.value = v_select(penalty.defined, distance / diagonal, v_splat(0));
     const vreal factor = 2 * scale / diagonal;
     for (int k = 0; k < axes; k++) {
-        vreal by_span = -factor * penalty.value * spans[k];
+        vreal by_span = detached ? v_splat(0) : -factor * penalty.value * spans[k];
         vreal upper = v4d_max_derivative(a[k].upper, b[k].upper);
         vreal lower = v4d_max_derivative(b[k].lower, a[k].lower);
-        penalty.grads[0][k] = (v4d_extent){-factor * gaps[k], -by_span * lower, by_span * upper};
-        penalty.grads[1][k] =
-            (v4d_extent){factor * gaps[k], by_span * (lower - 1), by_span * (1 - upper)};
+        penalty.grads[0][k] =
+            (v4d_extent){-factor * gaps[k], -by_span * lower, by_span * upper, v_splat(0)};
+        penalty.grads[1][k] = (v4d_extent){factor * gaps[k], by_span * (lower - 1),
+                                           by_span * (1 - upper), v_splat(0)};
     }
     return penalty;
 }

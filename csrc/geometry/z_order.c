@@ -7,10 +7,16 @@
 enum { FEW_BOXES = 32 };
 enum { SAMPLED_BOXES = 4096 };
 
+/// Where the boxes' coordinates are.
+typedef struct positions {
+    const char *first[3];
+    int64_t stride;
+    v4d_dtype dtype;
+} positions;
+
 /// Half of a box's coordinate, so that no difference of two overflows.
-static inline double position_of(const v4d_view *boxes, int axes, int axis, int64_t box) {
-    const char *item = boxes->data + box * boxes->strides[0] + axis * boxes->strides[axes - 1];
-    return 0.5 * v4d_read_float(item, boxes->dtype);
+static inline double position_of(const positions *boxes, int axis, int64_t box) {
+    return 0.5 * v4d_read_float(boxes->first[axis] + box * boxes->stride, boxes->dtype);
 }
 
 /// Moves bit i of a cell number, which has at most 32 / axes bits, to bit i * axes.
@@ -34,14 +40,14 @@ typedef struct grid {
 
 /// Fits a square grid to every `step`th item. A flat scene, such as a street, gets a 2D grid,
 /// because cells in height would be wasted.
-static inline __attribute__((always_inline)) grid grid_over(v4d_view boxes, int axes,
+static inline __attribute__((always_inline)) grid grid_over(positions boxes, int axes,
                                                             const v4d_keyed *items, int64_t count,
                                                             int64_t step) {
     double least[3] = {INFINITY, INFINITY, INFINITY};
     double most[3] = {-INFINITY, -INFINITY, -INFINITY};
     for (int64_t i = 0; i < count; i += step) {
         for (int axis = 0; axis < axes; axis++) {
-            double position = position_of(&boxes, axes, axis, items[i].index);
+            double position = position_of(&boxes, axis, items[i].index);
             if (isfinite(position)) {
                 least[axis] = position < least[axis] ? position : least[axis];
                 most[axis] = position > most[axis] ? position : most[axis];
@@ -61,8 +67,8 @@ static inline __attribute__((always_inline)) grid grid_over(v4d_view boxes, int 
     return g;
 }
 
-static inline __attribute__((always_inline)) void
-assign_cells(v4d_view boxes, int box_axes, grid g, int axes, v4d_keyed *items, int64_t count) {
+static inline __attribute__((always_inline)) void assign_cells(positions boxes, grid g, int axes,
+                                                               v4d_keyed *items, int64_t count) {
     // There are enough cells to tell boxes apart, and few enough to sort in two or three passes.
     const int key_bits = count < 1 << 11 ? 16 : count < 1 << 20 ? 22 : 32;
     const double last_cell = (1 << key_bits / axes) - 1;
@@ -70,8 +76,7 @@ assign_cells(v4d_view boxes, int box_axes, grid g, int axes, v4d_keyed *items, i
     for (int64_t i = 0; i < count; i++) {
         uint64_t key = 0;
         for (int k = 0; k < axes; k++) {
-            double cell =
-                (position_of(&boxes, box_axes, g.along[k], items[i].index) - g.least[k]) * scale;
+            double cell = (position_of(&boxes, g.along[k], items[i].index) - g.least[k]) * scale;
             const uint32_t clamped = (uint32_t)(cell < 0 ? 0 : cell < last_cell ? cell : last_cell);
             key |= spread_bits(clamped, axes) << k;
         }
@@ -81,7 +86,7 @@ assign_cells(v4d_view boxes, int box_axes, grid g, int axes, v4d_keyed *items, i
 
 /// With a `step` above 1 the grid is fitted to a sample, which saves a pass over a long set. Boxes
 /// outside the grid go to the cells on its border.
-static void sort_along_curve(const v4d_view *boxes, int axes, v4d_keyed *items, v4d_keyed *spare,
+static void sort_along_curve(const positions *boxes, int axes, v4d_keyed *items, v4d_keyed *spare,
                              int64_t count, int64_t step) {
     if (count <= FEW_BOXES) {
         return;
@@ -96,9 +101,9 @@ static void sort_along_curve(const v4d_view *boxes, int axes, v4d_keyed *items, 
         return;
     }
     if (g.axes == 2) {
-        assign_cells(*boxes, axes, g, 2, items, count);
+        assign_cells(*boxes, g, 2, items, count);
     } else {
-        assign_cells(*boxes, 3, g, 3, items, count);
+        assign_cells(*boxes, g, 3, items, count);
     }
     v4d_sort(items, spare, count);
     // A crowded cell gets a grid of its own, or else one distant box would put all others in one
@@ -117,9 +122,17 @@ static void sort_along_curve(const v4d_view *boxes, int axes, v4d_keyed *items, 
     }
 }
 
-void v4d_z_order(const v4d_view *boxes, int axes, const v4d_view *ids, v4d_keyed *order,
-                 v4d_keyed *spare) {
-    const int64_t count = boxes->shape[0];
+void v4d_z_order(const v4d_view *source, v4d_box_format format, const v4d_view *ids,
+                 v4d_keyed *order, v4d_keyed *spare) {
+    const int64_t count = source->shape[0];
+    const int axes = v4d_axes_of(format);
+    const bool corners = format.shape == V4D_SOLIDS && !v4d_has_quaternion(format);
+    const int64_t step = source->strides[corners ? 2 : 1];
+    const positions *boxes = &(positions){{source->data + format.columns[V4D_COLUMN_X] * step,
+                                           source->data + format.columns[V4D_COLUMN_Y] * step,
+                                           source->data + format.columns[V4D_COLUMN_Z] * step},
+                                          source->strides[0],
+                                          source->dtype};
     for (int64_t box = 0; box < count; box++) {
         order[box].index = box;
     }

@@ -111,16 +111,44 @@ V4D_API v4d_status v4d_nms_rotated(const v4d_host *host, const DLTensor *boxes,
                                    const DLTensor *scores, double iou_threshold, DLTensor *keep,
                                    int64_t *kept);
 
+/// How a box is written. Angles `r` are in radians. A 3D box with a negative size is empty. For
+/// rows with further columns, pass a view of the first ones.
 typedef enum v4d_box_kind {
-    V4D_ROTATED_BOXES = 0, ///< float (n, 5)
-    V4D_3D_BOXES = 1,      ///< float (n, 8, 3)
+    /// Float (n, 5): cx, cy, w, h, degrees, with the width along (cos, -sin), as in Detectron2.
+    V4D_ROTATED_BOXES = 0,
+    V4D_3D_BOXES = 1,     ///< float (n, 8, 3): corners
+    V4D_MMCV_BOXES = 2,   ///< float (n, 5): cx, cy, w, h, r, with the width along (cos, +sin)
+    V4D_OPENCV_BOXES = 3, ///< the same in degrees
+    /// Float (n, 7): x, y, z of the centre, length, width, height, r about z. The length lies along
+    /// (cos, +sin).
+    V4D_LIDAR_BOXES = 4,
+    V4D_LIDAR_FLOOR_BOXES = 5, ///< the same, with z at the floor
+    /// Float (n, 7): x, y, z, length, height, width, r about y. y points down, and is at the floor.
+    /// The length lies along (x, z) = (cos, -sin).
+    V4D_CAMERA_BOXES = 6,
+    V4D_KITTI_BOXES = 7, ///< the same, in the order height, width, length, x, y, z, r
+    /// Float (n, 10): x, y, z of the centre, sizes along the box's own x, y and z, and a quaternion
+    /// (w, x, y, z). That need not have unit length, and all zeros means no rotation.
+    V4D_QUATERNION_BOXES = 8,
+    /// These three take the rows of upright boxes, and compare only their footprints on the ground.
+    /// The first serves both kinds of LiDAR box.
+    V4D_LIDAR_FOOTPRINTS = 9,
+    V4D_CAMERA_FOOTPRINTS = 10,
+    V4D_KITTI_FOOTPRINTS = 11,
 } v4d_box_kind;
 
-/// Like v4d_nms_rotated, for either kind of box. `labels` is NULL or ids (n). With labels, a box
+/// Like v4d_nms_rotated, for any kind of box. `labels` is NULL or ids (n). With labels, a box
 /// suppresses only boxes with the same label.
 V4D_API v4d_status v4d_nms(const v4d_host *host, v4d_box_kind kind, const DLTensor *boxes,
                            const DLTensor *scores, const DLTensor *labels, double iou_threshold,
                            DLTensor *keep, int64_t *kept);
+
+/// Like v4d_nms. `suppressors` is int64 (n), and receives for each box the index of the first kept
+/// box that suppresses it. A kept box gets its own index.
+V4D_API v4d_status v4d_nms_with_suppressors(const v4d_host *host, v4d_box_kind kind,
+                                            const DLTensor *boxes, const DLTensor *scores,
+                                            const DLTensor *labels, double iou_threshold,
+                                            DLTensor *keep, int64_t *kept, DLTensor *suppressors);
 
 typedef enum v4d_overlap_mode {
     V4D_IOU = 0,
@@ -131,13 +159,22 @@ typedef enum v4d_overlap_mode {
     /// the diagonal of the axis-aligned box that encloses both. The last term is 0 if a box is not
     /// finite.
     V4D_DIOU_LOSS = 4,
+    /// The IoU minus the fraction of the enclosure that neither box covers. The enclosure is the
+    /// convex hull of two rotated boxes, or that of two upright boxes' footprints times their joint
+    /// height. Corners and quaternions are refused. The result is 0 if a box is not finite.
+    V4D_GIOU = 5,
+    V4D_DIOU = 6,      ///< IoU - (d / c)^2
+    V4D_GIOU_LOSS = 7, ///< 1 - GIoU, for aligned boxes only
+    /// V4D_DIOU_LOSS, with no gradient through c. A box then can't lower its loss by growing.
+    V4D_DETACHED_DIOU_LOSS = 8,
 } v4d_overlap_mode;
 
 typedef struct v4d_overlap_inputs {
     v4d_box_kind kind;
     const DLTensor *boxes1, *boxes2;
     /// If true, box i is paired with box i, and the result is (n). If false, every box is paired
-    /// with every box of the other set, and the result is (n, m).
+    /// with every box of the other set, and the result is (n, m). Both sets may then have up to
+    /// three leading axes of the same sizes, which the result has too. A stride of 0 broadcasts.
     bool aligned;
     v4d_overlap_mode mode;
 } v4d_overlap_inputs;

@@ -62,9 +62,20 @@ static v4d_shape shape_of(const v4d_request *request, int slot) {
     return argument->shape.sizes ? argument->shape : shape_of(request, argument->like);
 }
 
+static bool has_leading_axes(const char *text) {
+    return *text == '.';
+}
+
 /// Works out the sizes of a shape, and notes each axis's symbol. Returns the rank.
 static int evaluate(const v4d_request *request, const char *text, int64_t *sizes, char *symbols) {
     int rank = 0;
+    if (has_leading_axes(text)) {
+        for (; rank < request->leading_axes; rank++) {
+            symbols[rank] = '.';
+            sizes[rank] = request->leading_sizes[rank];
+        }
+        text += strlen("..., ");
+    }
     while (*text) {
         symbols[rank] = *text;
         sizes[rank] = 0;
@@ -97,10 +108,36 @@ bool v4d_is_countable(int rank, const int64_t *sizes) {
     return countable;
 }
 
+/// The first tensor of a batch sets the leading axes. They are those that its shape has no other
+/// use for.
+static bool set_leading_axes(v4d_request *request, int slot, const char *text) {
+    const DLTensor *tensor = request->values[slot].tensor;
+    int64_t sizes[V4D_MAX_RANK];
+    char symbols[V4D_MAX_RANK];
+    const int axes = tensor->ndim - evaluate(request, text, sizes, symbols);
+    if (axes > V4D_MAX_LEADING_AXES) {
+        return V4D_REFUSE(&request->call,
+                          "%s must have at most %d leading dimensions, got shape %s",
+                          request->names[slot], V4D_MAX_LEADING_AXES,
+                          v4d_describe_sizes(tensor->ndim, tensor->shape).text);
+    }
+    request->leading_source = slot;
+    for (; request->leading_axes < axes; request->leading_axes++) {
+        // A negative size then fails to match, and is not taken for an unknown one.
+        const int64_t size = tensor->shape[request->leading_axes];
+        request->leading_sizes[request->leading_axes] = size < 0 ? 0 : size;
+    }
+    return true;
+}
+
 static bool check_shape(v4d_request *request, int slot) {
     const char *name = request->names[slot];
     const DLTensor *tensor = request->values[slot].tensor;
     const v4d_shape shape = shape_of(request, slot);
+    if (has_leading_axes(shape.sizes) && request->op->takes_batches && !request->leading_source &&
+        !set_leading_axes(request, slot, shape.sizes)) {
+        return false;
+    }
     int64_t sizes[V4D_MAX_RANK];
     char symbols[V4D_MAX_RANK];
     const int rank = evaluate(request, shape.sizes, sizes, symbols);

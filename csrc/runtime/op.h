@@ -38,7 +38,9 @@ typedef struct v4d_shape {
     /// Axes separated by ", ", such as "B, Q, H*C" or "N, 5". An axis is a number, a symbol, which
     /// is a capital letter, or a product of symbols. The first input that has a symbol sets its
     /// value, and has it on one axis only. An output's first axis may be "?", which depends on the
-    /// data.
+    /// data. A shape may start with "...", which stands for the leading axes of a batch. Their
+    /// sizes are the same in every tensor, and there are none unless the operator has
+    /// `takes_batches`.
     const char *sizes;
     /// Text after the shape in an error message. The default is "to match <another tensor>".
     const char *meaning;
@@ -98,6 +100,7 @@ typedef struct v4d_op {
     uint8_t inputs[V4D_MAX_SLOTS], outputs[V4D_MAX_OUTPUTS];
     /// The number of trailing inputs that may be omitted. They are then 0, false or absent.
     int defaults;
+    bool takes_batches;
     /// By slot, the value of an integer that no input or ONNX attribute sets.
     int8_t presets[V4D_MAX_SLOTS];
     /// The operator that computes the gradients of this one's inputs, if any. If one of its inputs

@@ -32,6 +32,9 @@ typedef struct v4d_request {
     // The rest is for the family's `check` and `run` functions.
     int64_t sizes[V4D_SYMBOLS];
     uint8_t sources[V4D_SYMBOLS]; ///< the slot from which each symbol has its size
+    /// The axes that "..." stands for, and the slot that has set them, or 0 if none has yet.
+    int leading_axes, leading_source;
+    int64_t leading_sizes[V4D_MAX_LEADING_AXES];
     /// An output may overlap an input whose values this call doesn't read.
     bool unread[V4D_MAX_SLOTS];
     void *notes; ///< whatever `check` leaves for `run`

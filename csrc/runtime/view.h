@@ -23,7 +23,7 @@ typedef enum v4d_dtype {
     V4D_OTHER_DTYPE,
 } v4d_dtype;
 
-enum { V4D_MAX_RANK = 6 };
+enum { V4D_MAX_RANK = 6, V4D_MAX_LEADING_AXES = 3 };
 
 typedef struct v4d_view {
     char *data;

@@ -1,8 +1,9 @@
-// The types and functions that the formulas in geometry and sampling use. A formula never branches
-// on one lane, so the same code handles a SIMD vector on a CPU and one scalar per thread on a GPU.
-// cpu/real.h and cuda/real.cuh each define:
+// The types and functions that the formulas in geometry and sampling use. A formula's main path
+// never branches on one lane, so the same code handles a SIMD vector on a CPU and one scalar per
+// thread on a GPU. cpu/real.h and cuda/real.cuh each define:
 //   real, vreal      a number, and one number per lane
 //   vmask            the result of comparing two vreal, which supports &, |, ^ and ~
+//   LANES, V_LANE    their number, and one lane, for the rare inputs that need scalar code
 //   V4D_INLINE       the functions' storage class
 //   v_splat, v_min, v_max, v_abs, v_sqrt, v_select, v_any
 //   v_fma(a, b, c)   a * b + c, with a single rounding if real is float

@@ -1,5 +1,5 @@
 // Aligned pairs, gradients and corners.
-#include "support.h"
+#include "formats.h"
 
 #include <functional>
 #include <numeric>
@@ -49,6 +49,16 @@ TEST(Overlap, GradientsAtEveryTailLength) {
             check_gradients(V4D_ROTATED_BOXES, Random(1).rectangles<double>(count, 3),
                             Random(2).rectangles<double>(others, 3), aligned, mode);
             check_gradients(V4D_3D_BOXES, solids(count, 1), solids(others, 2), aligned, mode);
+        }
+    }
+}
+
+TEST(Overlap, GradientsOfOtherKindsAndModes) {
+    for (const v4d_box_kind kind : SOME_KINDS) {
+        for (const v4d_overlap_mode mode : modes_of(kind)) {
+            SCOPED_TRACE(testing::Message() << "kind " << kind << ", mode " << mode);
+            check_gradients(kind, rows_of(kind, {67}, 1), rows_of(kind, {67}, 2), true, mode);
+            check_gradients(kind, rows_of(kind, {67}, 1), rows_of(kind, {3}, 2), false, mode);
         }
     }
 }

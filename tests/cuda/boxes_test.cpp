@@ -1,4 +1,5 @@
 #include "calls.h"
+#include "formats.h"
 
 #include <algorithm>
 #include <fstream>
@@ -43,6 +44,19 @@ TEST(CudaBoxes, EveryModeAtAwkwardSizes) {
                 }
             }
         }
+    }
+}
+
+TEST(CudaBoxes, OtherKindsAndModesInBatches) {
+    for (const v4d_box_kind kind : SOME_KINDS) {
+        for (const v4d_overlap_mode mode : modes_of(kind)) {
+            SCOPED_TRACE(testing::Message() << "kind " << kind << ", mode " << mode);
+            const Tensor<double> few = rows_of(kind, {2, 2}, 2);
+            expect_both_passes({rows_of(kind, {2, 17}, 1), few, false, mode, kind});
+            expect_both_passes({few, rows_of(kind, {2, 33}, 1), false, mode, kind});
+            expect_both_passes({rows_of(kind, {9}, 1), rows_of(kind, {9}, 2), true, mode, kind});
+        }
+        expect_as_on_cpu(nms_of(rows_of(kind, {70}, 1), 0.2, 2, kind), 0);
     }
 }
 
@@ -108,7 +122,7 @@ TEST(CudaBoxes, NmsAtTheEdgesOfWordsRunsAndChunks) {
                 nms_of(Random(1).rectangles<double>(count, 20), threshold, count % 2 ? 3 : 0), 0);
         }
     }
-    expect_as_on_cpu(nms_of(mixed_solids(4300, 1, 50, 150), 0.05, 2), 0);
+    expect_as_on_cpu(nms_of(mixed_solids(4300, 1, 50, 150), 0.05, 2, V4D_3D_BOXES), 0);
 }
 
 TEST(CudaBoxes, NmsOfAChainInWhichEachBoxWaitsForTheLast) {

@@ -6,6 +6,8 @@
 #include "conv_case.h"
 #include "gpu.h"
 
+#include <optional>
+
 inline v4d_box_kind kind_of(const Tensor<double> &boxes) {
     return boxes.shape.size() == 2 ? V4D_ROTATED_BOXES : V4D_3D_BOXES;
 }
@@ -14,13 +16,19 @@ struct BoxPairs {
     Tensor<double> a, b;
     bool aligned = false;
     v4d_overlap_mode mode = V4D_IOU;
+    /// With this, the boxes are rows, and may have leading axes.
+    std::optional<v4d_box_kind> kind = std::nullopt;
 
     [[nodiscard]] std::vector<int64_t> shape() const {
-        return aligned ? std::vector{a.shape[0]} : std::vector{a.shape[0], b.shape[0]};
+        std::vector<int64_t> sizes(a.shape.begin(), kind ? a.shape.end() - 1 : a.shape.begin() + 1);
+        if (!aligned) {
+            sizes.push_back(b.shape[sizes.size() - 1]);
+        }
+        return sizes;
     }
 
     v4d_overlap_inputs inputs() {
-        return {kind_of(a), a.dl(), b.dl(), aligned, mode};
+        return {kind.value_or(kind_of(a)), a.dl(), b.dl(), aligned, mode};
     }
 };
 
@@ -43,8 +51,9 @@ inline Call backward_of(BoxPairs pairs) {
     };
 }
 
-/// Scores tie often.
-inline Call nms_of(Tensor<double> boxes, double threshold, int classes = 0) {
+/// Scores tie often. With a `kind`, the suppressors are found too.
+inline Call nms_of(Tensor<double> boxes, double threshold, int classes = 0,
+                   std::optional<v4d_box_kind> kind = std::nullopt) {
     return [=](const v4d_host *host) mutable {
         Tensor<float> scores = Random(2).tensor<float>({boxes.shape[0]}, -300, 300);
         for (float &score : scores.values) {
@@ -52,10 +61,14 @@ inline Call nms_of(Tensor<double> boxes, double threshold, int classes = 0) {
         }
         Tensor<int16_t> labels = Random(4).tensor<int16_t>(scores.shape, 0, classes);
         Tensor<int64_t> keep(scores.shape), kept({1});
+        const DLTensor *ids = classes ? labels.dl() : nullptr;
+        Tensor<int64_t> suppressors(scores.shape);
         const v4d_status status =
-            v4d_nms(host, kind_of(boxes), boxes.dl(), scores.dl(), classes ? labels.dl() : nullptr,
-                    threshold, keep.dl(), kept.values.data());
-        return outcome_of(status, keep, kept);
+            kind ? v4d_nms_with_suppressors(host, *kind, boxes.dl(), scores.dl(), ids, threshold,
+                                            keep.dl(), kept.values.data(), suppressors.dl())
+                 : v4d_nms(host, kind_of(boxes), boxes.dl(), scores.dl(), ids, threshold, keep.dl(),
+                           kept.values.data());
+        return outcome_of(status, keep, kept, suppressors);
     };
 }
 

@@ -6,14 +6,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_DISTINCT_BOXES = 4100, REPEATED_BOXES = 331 };
+enum { MOST_DISTINCT_BOXES = 4100, REPEATED_BOXES = 331, KINDS = V4D_KITTI_FOOTPRINTS + 1 };
 
 static double power_of_two(int widest_exponent) {
     return exp2(round(widest_exponent * (draw(256) / 127.5 - 1)));
 }
 
 scene draw_scene(void) {
-    scene s = {.kind = (v4d_box_kind)draw_enumerator(2), .scale = 1, .thinness = 1};
+    scene s = {
+        .kind = (v4d_box_kind)draw_enumerator(one_in(2) ? KINDS : 2), .scale = 1, .thinness = 1};
     if (one_in(3)) {
         s.scale = power_of_two(one_in(2) ? 1074 : 140);
     }
@@ -33,12 +34,23 @@ scene draw_scene(void) {
     return s;
 }
 
+bool is_solid(v4d_box_kind kind) {
+    return kind == V4D_3D_BOXES || kind == V4D_QUATERNION_BOXES;
+}
+
+static int64_t numbers_of(v4d_box_kind kind) {
+    if (is_solid(kind)) {
+        return kind == V4D_3D_BOXES ? 24 : 10;
+    }
+    return kind < V4D_LIDAR_BOXES ? 5 : 7;
+}
+
 int64_t pair_budget(const scene *s) {
-    return (s->kind == V4D_ROTATED_BOXES ? 2200 : 150) * (int64_t)(one_in(16) ? 8 : 1);
+    return (is_solid(s->kind) ? 150 : 2200) * (int64_t)(one_in(16) ? 8 : 1);
 }
 
 sizes box_sizes(v4d_box_kind kind, int64_t count) {
-    return kind == V4D_ROTATED_BOXES ? SIZES(count, 5) : SIZES(count, 8, 3);
+    return kind == V4D_3D_BOXES ? SIZES(count, 8, 3) : SIZES(count, numbers_of(kind));
 }
 
 static double length(const scene *s, double low, double high) {
@@ -53,6 +65,28 @@ static void make_rectangle(const scene *s, double *box) {
     box[3] = s->scale * length(s, 0.4, 4) * (any_below(4) ? s->thinness : 1);
     box[4] = s->on_grid ? 45 * any_below(16) : s->upright ? 30 : uniform(-720, 720);
     box[4] += s->warp * uniform(-1, 1);
+}
+
+static void make_row(const scene *s, double *box) {
+    // For each order of columns: those of x, y, length, width, the angle, z and the height.
+    static const int flat[] = {0, 1, 2, 3, 4}, lidar[] = {0, 1, 3, 4, 6, 2, 5};
+    static const int camera[] = {0, 2, 3, 5, 6, 1, 4}, kitti[] = {3, 5, 2, 1, 6, 4, 0};
+    const v4d_box_kind kind = s->kind;
+    const int64_t count = numbers_of(kind);
+    const int *columns = count == 5 ? flat : lidar;
+    columns = kind == V4D_CAMERA_BOXES || kind == V4D_CAMERA_FOOTPRINTS ? camera : columns;
+    columns = kind == V4D_KITTI_BOXES || kind == V4D_KITTI_FOOTPRINTS ? kitti : columns;
+    double numbers[7];
+    make_rectangle(s, numbers);
+    numbers[4] *= kind == V4D_ROTATED_BOXES || kind == V4D_OPENCV_BOXES ? 1 : atan(1) / 45;
+    numbers[5] = s->scale * (s->origin + length(s, 0, 2));
+    numbers[6] = s->scale * length(s, 0.4, 4) * (any_below(4) ? 1 : s->thinness);
+    for (int i = 0; i < count && i < 7; i++) {
+        box[columns[i]] = numbers[i];
+    }
+    for (int i = 6; kind == V4D_QUATERNION_BOXES && i < count; i++) {
+        box[i] = s->upright && (i == 7 || i == 8) ? 0 : length(s, -1, 1);
+    }
 }
 
 static void make_edges(const scene *s, double edges[3][3]) {
@@ -88,27 +122,31 @@ static void make_solid(const scene *s, double *box) {
     }
 }
 
-DLTensor *draw_boxes(const scene *s, int64_t count, DLDataType dtype) {
-    const int64_t width = s->kind == V4D_ROTATED_BOXES ? 5 : 24;
+DLTensor *draw_batch(const scene *s, sizes shape, int64_t count, DLDataType dtype) {
+    const int64_t width = numbers_of(s->kind);
     const int64_t most = count > MOST_DISTINCT_BOXES ? REPEATED_BOXES : count;
     const int64_t distinct = count < 1 || one_in(16) ? 1 : most;
     double *values = calloc((size_t)(distinct * width), sizeof(double));
     for (int64_t box = 0; box < distinct; box++) {
-        (s->kind == V4D_ROTATED_BOXES ? make_rectangle : make_solid)(s, values + box * width);
+        (s->kind == V4D_3D_BOXES ? make_solid : make_row)(s, values + box * width);
     }
     for (int edits = one_in(3) ? draw(8) : 0; edits > 0; edits--) {
         double *value = &values[draw(256) % (distinct * width)];
         const double extreme = draw_extreme();
         *value = one_in(3) ? *value * extreme : extreme;
     }
-    DLTensor *boxes = input_of(box_sizes(s->kind, count), dtype, values, distinct * width);
+    DLTensor *boxes = input_of(shape, dtype, values, distinct * width);
     free(values);
     return boxes;
 }
 
+DLTensor *draw_boxes(const scene *s, int64_t count, DLDataType dtype) {
+    return draw_batch(s, box_sizes(s->kind, count), count, dtype);
+}
+
 double *iou_matrix(v4d_box_kind kind, const DLTensor *boxes1, const DLTensor *boxes2) {
     int64_t shape[] = {boxes1->shape[0], boxes2->shape[0]};
-    const int64_t most = kind == V4D_ROTATED_BOXES ? 4400 : 400;
+    const int64_t most = is_solid(kind) ? 400 : 4400;
     if (shape[0] == 0 || shape[1] == 0 || shape[0] > most / shape[1]) {
         return NULL;
     }

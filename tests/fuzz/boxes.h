@@ -15,11 +15,17 @@ typedef struct scene {
 
 scene draw_scene(void);
 
+/// Whether such boxes may be turned about any axis.
+bool is_solid(v4d_box_kind kind);
+
 /// How many pairs an input can afford: general hulls take far longer than other boxes.
 int64_t pair_budget(const scene *s);
 
 sizes box_sizes(v4d_box_kind kind, int64_t count);
 DLTensor *draw_boxes(const scene *s, int64_t count, DLDataType dtype);
+
+/// Repeats a set of `count` boxes over the leading axes of `shape`.
+DLTensor *draw_batch(const scene *s, sizes shape, int64_t count, DLDataType dtype);
 
 /// The IoU of every pair, row by row, for the caller to free. NULL if there are none, or many.
 double *iou_matrix(v4d_box_kind kind, const DLTensor *boxes1, const DLTensor *boxes2);

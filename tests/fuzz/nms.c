@@ -8,7 +8,7 @@
 
 typedef struct nms_call {
     v4d_box_kind kind;
-    DLTensor *boxes, *scores, *labels, *keep;
+    DLTensor *boxes, *scores, *labels, *keep, *suppressors;
     double threshold;
     int64_t *kept;
 } nms_call;
@@ -18,11 +18,16 @@ static v4d_status call(const v4d_host *host, void *arguments) {
     if (c->kept) {
         *c->kept = -1;
     }
-    const v4d_status status =
-        c->kind == V4D_ROTATED_BOXES && !c->labels
-            ? v4d_nms_rotated(host, c->boxes, c->scores, c->threshold, c->keep, c->kept)
-            : v4d_nms(host, c->kind, c->boxes, c->scores, c->labels, c->threshold, c->keep,
-                      c->kept);
+    v4d_status status;
+    if (c->suppressors) {
+        status = v4d_nms_with_suppressors(host, c->kind, c->boxes, c->scores, c->labels,
+                                          c->threshold, c->keep, c->kept, c->suppressors);
+    } else if (c->kind == V4D_ROTATED_BOXES && !c->labels) {
+        status = v4d_nms_rotated(host, c->boxes, c->scores, c->threshold, c->keep, c->kept);
+    } else {
+        status =
+            v4d_nms(host, c->kind, c->boxes, c->scores, c->labels, c->threshold, c->keep, c->kept);
+    }
     REQUIRE(!c->kept || (*c->kept == -1) == (status.code != V4D_OK));
     return status;
 }
@@ -64,6 +69,20 @@ static void require_greedy_choice(const nms_call *c) {
     free(matrix);
 }
 
+/// A suppressor is kept, so it is its own, and no other box is.
+static void require_kept_suppressors(const nms_call *c) {
+    const int64_t count = count_of(c->suppressors);
+    int64_t own = 0;
+    for (int64_t box = 0; box < count; box++) {
+        const int64_t by = integer_at(c->suppressors, box);
+        REQUIRE(by >= 0 && by < count && integer_at(c->suppressors, by) == by);
+        REQUIRE(by == box || ranks_before(c->scores, by, box));
+        REQUIRE(same_id(c->labels, by, c->labels, box));
+        own += by == box;
+    }
+    REQUIRE(!c->suppressors || own == *c->kept);
+}
+
 void fuzz_nms(void) {
     const scene s = draw_scene();
     int64_t budget = pair_budget(&s) / 8;
@@ -75,8 +94,10 @@ void fuzz_nms(void) {
     c.scores = draw_floats(SIZES(count), draw_float_dtype(), -1, 1);
     c.labels = one_in(2) ? draw_ids(count) : NULL;
     c.keep = draw_output(SIZES(count), int64, PARTLY_WRITTEN);
+    c.suppressors = one_in(2) ? draw_output(SIZES(count), int64, OVERWRITTEN) : NULL;
     if (passes_trial(call, &c, v4d_check_nms(c.kind, c.boxes, c.scores, c.labels))) {
         require_ranked_indices(&c);
         require_greedy_choice(&c);
+        require_kept_suppressors(&c);
     }
 }

@@ -1,11 +1,11 @@
+import json
 import math
 import re
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from inputs import rectangles, run_python
+from inputs import run_python
 
 import vis4d_ops
 
@@ -47,9 +47,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.fixture(scope="module")
-def recipes():
-    return run_examples(CHECKOUT / "docs" / "boxes.md")
+def corners_by_the_manual(source, boxes):
+    page = (CHECKOUT / "docs/formats.md").read_text("utf-8")
+    columns = json.loads(re.search(rf"^\| .*{source}.* \| `(\[.+\])` \|$", page, re.MULTILINE)[1])
+    centers, sizes, quaternion = boxes[..., columns].split([3, 3, 4], -1)
+    return vis4d_ops.box_corners(centers, sizes, quaternion=quaternion)
 
 
 def assert_same_corners(corners, expected):
@@ -57,39 +59,21 @@ def assert_same_corners(corners, expected):
     assert max(distances.amin(-1).max(), distances.amin(-2).max()) < 1e-5
 
 
-def test_the_recipe_for_kitti(recipes):
-    # At this angle, the front lies 4 to the right and 3 nearer the camera.
-    label = torch.tensor([1.5, 5, 10, 1, 2, 20, math.atan2(3, 4)])
-    footprint = [(5 + 1.5, 17 + 2), (5 - 1.5, 17 - 2), (-3 + 1.5, 23 + 2), (-3 - 1.5, 23 - 2)]
-    expected = [(x, y, z) for x, z in footprint for y in (2, 0.5)]
-    assert_same_corners(recipes["from_kitti"](label), expected)
-
-
-def test_the_recipe_for_nuscenes(recipes):
+def test_the_columns_for_nuscenes():
     # At this heading, the front lies 4 along x and 3 along y.
     half = math.atan2(3, 4) / 2
-    fields = [1.0, 2, 3], [5.0, 10, 2], [math.cos(half), 0, 0, math.sin(half)]
+    box = torch.tensor([1, 2, 3, 5, 10, 2, math.cos(half), 0, 0, math.sin(half)])
     footprint = [(5 - 1.5, 5 + 2), (5 + 1.5, 5 - 2), (-3 - 1.5, -1 + 2), (-3 + 1.5, -1 - 2)]
     expected = [(x, y, z) for x, y in footprint for z in (2, 4)]
-    assert_same_corners(recipes["from_nuscenes"](*map(torch.tensor, fields)), expected)
+    assert_same_corners(corners_by_the_manual("nuScenes", box), expected)
 
 
 @pytest.mark.parametrize("mode", ["OPENCV", "ROS", "LIDAR"])
-def test_the_recipe_for_vis4d(recipes, mode):
+def test_the_columns_for_vis4d(mode):
     box3d = pytest.importorskip("vis4d.op.box.box3d")
     boxes = torch.rand(20, 10, generator=torch.Generator().manual_seed(0)) * 3
     expected = box3d.boxes3d_to_corners(boxes, box3d.AxisMode[mode])
-    assert_same_corners(recipes["from_vis4d"](boxes, mode == "OPENCV"), expected)
-
-
-def test_the_recipe_for_mmcv(recipes, mmcv_ops):
-    boxes = rectangles(30).double() / torch.tensor([1, 1, 1, 1, 50])
-    footprints = sys.modules[f"{mmcv_ops.__name__}.diff_iou_rotated"].box2corners(boxes[None])[0]
-    solids = torch.cat([torch.nn.functional.pad(footprints, (0, 1), value=z) for z in (0, 1)], 1)
-    converted = recipes["from_mmcv"](boxes)
-    torch.testing.assert_close(
-        vis4d_ops.box_iou_rotated(converted, converted), vis4d_ops.box_iou_3d(solids, solids)
-    )
+    assert_same_corners(corners_by_the_manual(f"`{mode}`", boxes), expected)
 
 
 @pytest.mark.once

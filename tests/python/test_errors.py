@@ -56,8 +56,8 @@ def test_the_arguments_for_training_and_evaluation(kind, boxes):
             assert quoted in mistaken(join, "frames2", boxes, boxes, frames1=ids, frames2=wrong)
     assert "broadcast with (3,), got shape (2," in mistaken(loss, "boxes2", boxes, boxes[:2])
     assert "got (1, 3, " in mistaken(iou, "boxes1", boxes[None, ..., :2], boxes, aligned=True)
-    assert "got 'diou'" in mistaken(iou, "mode", boxes, boxes, mode="diou")
-    assert "got 'giou'" in mistaken(loss, "mode", boxes, boxes, mode="giou")
+    assert "got 'ciou'" in mistaken(iou, "mode", boxes, boxes, mode="ciou")
+    assert "got 'iof'" in mistaken(loss, "mode", boxes, boxes, mode="iof")
     assert "got 'max'" in mistaken(loss, "reduction", boxes, boxes, "max")
     assert "got only frames1" in mistaken(join, "frames2", boxes, boxes, frames1=ids)
     assert "got nan" in mistaken(join, "min_iou", boxes, boxes, min_iou=torch.nan)
@@ -130,7 +130,7 @@ def test_a_wrong_shape_is_named_even_if_its_result_would_not_fit():
     boxes = torch.zeros(4).expand(2**27, 4)
     with refusal("boxes1 must have shape (N, 5)"):
         vis4d_ops.box_iou_rotated(boxes, boxes)
-    with refusal("boxes1 must be a tensor"):
+    with refusal("boxes1 must be a dense tensor, got the type NoneType"):
         vis4d_ops.box_iou_rotated(None, rectangles(1))
 
 

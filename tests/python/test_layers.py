@@ -119,7 +119,9 @@ def test_every_shape_follows_the_rules_of_op_h(name):
     def shapes_of(slot):
         argument = description.arguments[slot]
         own = argument.shapes or ([argument.shape] if argument.shape else [])
-        return [shape.split(", ") for shape in own] or shapes_of(argument.like)
+        return [shape.removeprefix("..., ").split(", ") for shape in own] or shapes_of(
+            argument.like
+        )
 
     known = set()
     for slot in sorted([*description.inputs, *description.outputs]):

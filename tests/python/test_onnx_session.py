@@ -175,7 +175,7 @@ def test_a_wrong_argument(nms, arguments, named, message):
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        ('BoxIoURotated<mode = "giou">(x, x)', "knows no mode 'giou'"),
+        ('BoxIoURotated<mode = "ciou">(x, x)', "knows no mode 'ciou'"),
         (f'BoxIoURotated<mode = "{"x" * 99}">(x, x)', "knows no mode"),
         ("BoxIoURotated<mode = 1>(x, x)", "mode must be a string"),
         ("BoxIoURotated<aligned = 1.0>(x, x)", "aligned must be an integer"),

@@ -40,6 +40,15 @@ def call(function: Kernel, *arguments: Any) -> Any:
     return function(*arguments)
 
 
+def call_as(function: str, operator: Kernel, inputs: Sequence[Any], **renamed: str) -> Any:
+    """As `call`, with the public function's names in any error. See `refuse_as`."""
+    try:
+        return call(operator, *inputs)
+    except RuntimeError:
+        refuse_as(function, operator, inputs, **renamed)
+        raise
+
+
 def refuse_as(function: str, operator: Any, arguments: Sequence[Any], **renamed: str) -> None:
     """Repeats the checks of a failed call, so that the error uses the public function's names.
 

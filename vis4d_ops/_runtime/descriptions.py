@@ -47,6 +47,7 @@ class Description(NamedTuple):
     exports_as: str | None
     family: str
     cuda: bool
+    takes_batches: bool
 
     def values(self, inputs: Sequence[Any]) -> Values:
         """The arguments by slot. Trailing inputs that the dispatcher omits get their defaults."""
@@ -76,7 +77,11 @@ class Description(NamedTuple):
         tensors = self.tensors(values)
         sizes: dict[str, Any] = {}
         for slot, tensor in tensors.items():
-            sizes = dict(zip(self._axes(slot, values), tensor.shape, strict=False)) | sizes
+            axes, shape = self._axes(slot, values), list(tensor.shape)
+            if axes[0] == "...":
+                leading = max(len(shape) - len(axes) + 1, 0)
+                shape[:leading] = [shape[:leading]]
+            sizes = dict(zip(axes, shape, strict=False)) | sizes
         if any("?" in self._axes(slot, values) for slot in self.outputs):
             sizes["?"] = self._new_dynamic_size()
         return [self._new_output(slot, values, sizes) for slot in self.outputs]
@@ -100,7 +105,7 @@ class Description(NamedTuple):
         if not self.is_wanted(slot, values):
             shape = [0]
         else:
-            shape = [_size_of(axis, sizes) for axis in self._axes(slot, values)]
+            shape = [size for axis in self._axes(slot, values) for size in _sizes_of(axis, sizes)]
             if output.any_strides and _is_channels_last(like):
                 layout = torch.channels_last
         device = next(iter(tensors)).device
@@ -116,9 +121,11 @@ class Description(NamedTuple):
         return context.new_dynamic_size()
 
 
-def _size_of(axis: str, sizes: dict[str, Any]) -> Any:
+def _sizes_of(axis: str, sizes: dict[str, Any]) -> Any:
+    if axis == "...":
+        return sizes[axis]
     # A symbol is missing only if a tensor has too few axes, which the real call will refuse.
-    return int(axis) if axis.isdigit() else math.prod(sizes.get(s, 0) for s in axis.split("*"))
+    return [int(axis) if axis.isdigit() else math.prod(sizes.get(s, 0) for s in axis.split("*"))]
 
 
 def _is_channels_last(tensor: Any) -> Any:

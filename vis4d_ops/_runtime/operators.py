@@ -124,7 +124,9 @@ class _Kernels:
             return torch.compiler.disable(self.on_gpu)(*inputs)
         first = inputs[self.first]
         index = None if first is None else cuda.index_of(first)
-        if index is None or self.must_avoid_atomics(inputs):
+        if index is None:
+            return self.elsewhere(*inputs)
+        if self.must_avoid_atomics(inputs):
             return self.through_cpu(inputs)
         gpu = cuda.open_gpu(index)
         if gpu is None or not first_use.allows(self.description, index, first.dtype):

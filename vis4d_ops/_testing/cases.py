@@ -19,6 +19,7 @@ from vis4d_ops._ops.overlap import box_iou_rotated_detached, box_volume_iou_3d
 from vis4d_ops._ops.plain import attention, conv
 
 from . import plain_boxes as plain
+from . import plain_formats
 from .families import Array, random_cuboids
 
 Inputs = dict[str, Array]
@@ -101,6 +102,20 @@ def _solids(rng: Generator, count: int, extent: float) -> Array:
     corners = random_cuboids(rng, count, extent / 2)
     corners[::10] += rng.uniform(-0.2, 0.2, corners[::10].shape)
     return corners
+
+
+def _rows(fmt: str, rng: Generator, count: int, extent: float) -> Array:
+    """Upright boxes in KITTI's order or a LiDAR's, or boxes with quaternions."""
+    places, sizes = rng.uniform(0, [extent, extent, 1], (count, 3)), rng.uniform(1, 4, (count, 3))
+    turns = rng.uniform(-7, 7, (count, 4 if fmt == "quaternion" else 1))
+    return np.hstack(
+        [sizes, places[:, [0, 2, 1]], turns] if fmt == "kitti" else [places, sizes, turns]
+    )
+
+
+def _batch_of_sets(boxes: Boxes, rng: Generator, size: int) -> Inputs:
+    first = boxes(rng, 2 * (5 + size), 5)
+    return {"boxes1": first.reshape(2, 5 + size, -1), "boxes2": boxes(rng, 3 + size, 5)}
 
 
 def _two_sets(boxes: Boxes, rng: Generator, size: int) -> Inputs:
@@ -195,7 +210,7 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 # Each kind of box has its own kernels, which a GPU loads only if they are used.
 _ROTATED, _SOLID = ("box_iou_rotated",), ("box_iou_3d", "box_volume_iou_3d")
 _variant = partial(Case, variant=True)
-_pairwise = partial(Case, truth=plain.box_iou, derivatives=1)
+_pairwise = partial(Case, truth=plain.box_iou, derivatives=1, broadcasts=True)
 _batched = partial(Case, large=2100, derivatives=1, broadcasts=True)
 _loss = partial(_batched, truth=plain.iou_loss, settings={"mode": "diou"})
 _corners = partial(_batched, ops.box_corners, truth=plain.box_corners, guards=("box_corners",))
@@ -215,6 +230,13 @@ _convolve = partial(
     multiplies=True,
     guards=("deform_conv2d",),
 )
+_lidar, _kitti, _posed = (partial(_rows, fmt) for fmt in ("lidar", "kitti", "quaternion"))
+_FORMATTED, _BOX_NMS = ("box_overlap",), ("box_nms",)
+
+
+def _on_the_ground(truth: Callable[..., Any]) -> Callable[..., Any]:
+    return partial(truth, bev=True)
+
 
 _LIST = [
     _pairwise(ops.box_iou_rotated, partial(_two_sets, _rectangles), guards=_ROTATED),
@@ -222,14 +244,65 @@ _LIST = [
     _batched(ops.box_iou_3d, _broadcast_sets, plain.iof, {"aligned": True, "mode": "iof"}, "iof"),
     _loss(ops.iou_loss_rotated, partial(_aligned_sets, _rectangles), guards=_ROTATED),
     _loss(ops.iou_loss_3d, partial(_aligned_sets, _solids), variant=True, guards=_SOLID),
+    _pairwise(
+        ops.box_iou_3d,
+        partial(_batch_of_sets, _lidar),
+        truth=plain_formats.box_iou,
+        settings={"fmt": "lidar", "mode": "giou"},
+        suffix="giou",
+        guards=_FORMATTED,
+    ),
+    _pairwise(
+        ops.box_iou_bev,
+        partial(_two_sets, _kitti),
+        truth=_on_the_ground(plain_formats.box_iou),
+        settings={"fmt": "kitti"},
+    ),
+    _pairwise(
+        ops.box_iou_3d,
+        partial(_two_sets, _posed),
+        truth=plain_formats.box_iou,
+        settings={"fmt": "quaternion", "mode": "diou"},
+        suffix="quaternion",
+        variant=True,
+        guards=_FORMATTED,
+    ),
+    _loss(
+        ops.iou_loss_bev,
+        partial(_aligned_sets, _lidar),
+        truth=_on_the_ground(plain_formats.iou_loss),
+        settings={"fmt": "lidar", "mode": "giou"},
+        guards=_FORMATTED,
+    ),
     _corners(partial(_poses, "quaternion", [4])),
     _corners(partial(_poses, "yaw", []), settings={"axis": "z"}, suffix="yaw", variant=True),
     _nms(ops.nms_rotated, partial(_detections, _rectangles, 2), guards=("nms_rotated",)),
     _nms(ops.nms_3d, partial(_detections, _solids, 3), guards=("nms_3d",)),
+    _nms(
+        ops.nms_bev,
+        partial(_detections, _kitti, 2),
+        truth=_on_the_ground(plain_formats.nms),
+        settings={"iou_threshold": 0.1, "fmt": "kitti"},
+        guards=_BOX_NMS,
+    ),
+    _nms(
+        ops.nms_3d,
+        partial(_detections, _lidar, 2),
+        truth=plain_formats.nms,
+        settings={"iou_threshold": 0.1, "fmt": "lidar", "return_suppressors": True},
+        suffix="suppressors",
+        guards=_BOX_NMS,
+    ),
     _nms64(ops.nms_rotated, partial(_detections, _rectangles, 2)),
     _nms64(ops.nms_3d, partial(_detections, _solids, 3)),
     _join(ops.overlapping_pairs_rotated, partial(_framed_sets, _rectangles)),
     _join(ops.overlapping_pairs_3d, partial(_framed_sets, _solids)),
+    _join(
+        ops.overlapping_pairs_bev,
+        partial(_framed_sets, _lidar),
+        truth=_on_the_ground(plain_formats.overlapping_pairs),
+        settings={"min_iou": 0.01, "fmt": "lidar"},
+    ),
     _attend(partial(_attention, 8), large=18, dtypes=_FLOATS[:2], guards=()),
     # A GPU loads 16 bytes of channels at a time, if their number allows it.
     _attend(partial(_attention, 32), suffix="32", variant=True),

@@ -31,7 +31,7 @@ def _pi() -> Fraction:
     return Fraction(16 * _arctangent_of_inverse(5) - 4 * _arctangent_of_inverse(239), _ONE)
 
 
-def degrees_of(radians: float) -> Fraction:
+def degrees_of(radians: float | Fraction) -> Fraction:
     return Fraction(radians) * 180 / _pi()
 
 
@@ -71,14 +71,12 @@ def _sides(polygon: list[Point]) -> Iterator[tuple[Point, Point]]:
     return zip(polygon, polygon[1:] + polygon[:1], strict=True)
 
 
-def _area(polygon: list[Point]) -> Fraction:
+def area(polygon: list[Point]) -> Fraction:
     return Fraction(sum(p[0] * q[1] - p[1] * q[0] for p, q in _sides(polygon)), 2)
 
 
-def iou_rotated(box1: Box, box2: Box) -> float:
-    first, second = _rectangle(box1), _rectangle(box2)
-    if not first or not second:
-        return 0.0
+def clip(first: list[Point], second: list[Point]) -> list[Point]:
+    """The intersection of two convex polygons, both counter-clockwise."""
     shared = first
     for a, b in _sides(second):
         depths = [(b[0] - a[0]) * (p[1] - a[1]) - (b[1] - a[1]) * (p[0] - a[0]) for p in shared]
@@ -90,7 +88,15 @@ def iou_rotated(box1: Box, box2: Box) -> float:
                 t = p_depth / (p_depth - q_depth)
                 kept.append((p[0] + t * (q[0] - p[0]), p[1] + t * (q[1] - p[1])))
         shared = kept
-    return float(_area(shared) / (_area(first) + _area(second) - _area(shared)))
+    return shared
+
+
+def iou_rotated(box1: Box, box2: Box) -> float:
+    first, second = _rectangle(box1), _rectangle(box2)
+    if not first or not second:
+        return 0.0
+    shared = area(clip(first, second))
+    return float(shared / (area(first) + area(second) - shared))
 
 
 def _minus(a: Vector, b: Vector) -> Point:
@@ -146,6 +152,12 @@ def _volume_within(planes: set[Point]) -> Fraction:
             a, b, c = (_minus(places[v], apex) for v in (min(face), *edge))
             volume += abs(_dot(a, _cross(b, c))) / 6
     return volume
+
+
+def shared_volume(box1: Box, box2: Box) -> Fraction:
+    """For two hulls of integer points, neither of them flat."""
+    first, second = (_supporting_planes([*map(tuple, box)]) for box in (box1, box2))
+    return _volume_within(first | second)
 
 
 def overlap_3d(box1: Box, box2: Box) -> tuple[Fraction, float]:

@@ -44,6 +44,8 @@ class Pairs:
     second: Tensor
     iou: Array
     tolerance: Array
+    #: If the sets were converted from another format: its name, and both sets in it.
+    as_given: tuple[str, Tensor, Tensor] | None = None
 
 
 @dataclass(frozen=True)

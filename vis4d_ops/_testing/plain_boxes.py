@@ -75,7 +75,7 @@ def _in_chunks(pairs: Tensor, size: int, iou: Callable[[Tensor, Tensor], Tensor]
     return torch.cat([pairs.new_zeros(0, dtype=torch.float64), *parts])
 
 
-def _rectangle_corners(boxes: Tensor) -> Tensor:
+def rectangle_corners(boxes: Tensor) -> Tensor:
     """Counter-clockwise, relative to the centre."""
     radians = boxes[:, 4].fmod(360).deg2rad()
     along = torch.stack([radians.cos(), -radians.sin()], 1) * boxes[:, 2:3] / 2
@@ -85,7 +85,7 @@ def _rectangle_corners(boxes: Tensor) -> Tensor:
 
 def _rotated_overlaps(boxes1: Tensor, boxes2: Tensor, find: _Finder) -> tuple[Tensor, Tensor]:
     boxes1, boxes2 = boxes1.double(), boxes2.double()
-    corners1, corners2 = _rectangle_corners(boxes1), _rectangle_corners(boxes2)
+    corners1, corners2 = rectangle_corners(boxes1), rectangle_corners(boxes2)
     area1, area2 = boxes1[:, 2] * boxes1[:, 3], boxes2[:, 2] * boxes2[:, 3]
     normals = (corners2.roll(-1, 1) - corners2).flip(2) * corners2.new_tensor([1, -1])
     planes = torch.cat([normals, (normals * corners2).sum(2, keepdim=True)], 2)
@@ -217,7 +217,7 @@ def iof(boxes1: Tensor, boxes2: Tensor, **_: Any) -> Tensor:
 
 def iou_loss(boxes1: Tensor, boxes2: Tensor, mode: Literal["diou"]) -> Tensor:
     first, second = (
-        _rectangle_corners(b) + b[:, None, :2] if b.dim() == 2 else b for b in (boxes1, boxes2)
+        rectangle_corners(b) + b[:, None, :2] if b.dim() == 2 else b for b in (boxes1, boxes2)
     )
     low, high = torch.cat([first, second], 1).aminmax(dim=1)
     penalty = (first - second).mean(1).square().sum(1) / (high - low).square().sum(1)
@@ -247,6 +247,12 @@ def box_corners(centers: Tensor, sizes: Tensor, **rotation: Any) -> Tensor:
 def nms(
     boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
 ) -> Tensor:
+    return nms_with_suppressors(boxes, scores, iou_threshold, labels)[0]
+
+
+def nms_with_suppressors(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """For a threshold that is not negative."""
     pairs, iou = _overlaps(boxes, boxes)
     if labels is not None:
@@ -256,9 +262,10 @@ def nms(
     for box, neighbour in pairs[iou > iou_threshold + 1e-12].tolist():
         neighbours[box].append(neighbour)
     keep: list[int] = []
-    dropped: set[int] = set()
+    suppressors: dict[int, int] = {}
     for box in scores.sort(descending=True, stable=True).indices.tolist():
-        if box not in dropped:
+        if box not in suppressors:
             keep.append(box)
-            dropped.update(neighbours[box])
-    return pairs.new_tensor(keep)
+            for other in [box, *neighbours[box]]:
+                suppressors.setdefault(other, box)
+    return pairs.new_tensor(keep), pairs.new_tensor([suppressors[i] for i in range(len(boxes))])

@@ -144,7 +144,8 @@ def _copy(tensor: Tensor) -> Tensor:
 
 def _batches_and_box_counts(tensors: list[Tensor]) -> Any:
     # Scores and labels are recognised by having the same first two sizes as a batch of boxes.
-    of_boxes = {tensor.shape[:2] for tensor in tensors if tensor.shape[2:] in ((5,), (8, 3))}
+    box_shapes = (5,), (7,), (9,), (10,), (8, 3)  # Nine columns are seven and a velocity.
+    of_boxes = {tensor.shape[:2] for tensor in tensors if tensor.shape[2:] in box_shapes}
     sizes = torch.export.ShapesCollection()
     for tensor in tensors:
         leading = 2 if tensor.shape[:2] in of_boxes else min(tensor.dim(), 1)

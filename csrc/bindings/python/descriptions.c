@@ -42,11 +42,11 @@ static PyObject *describe_op(const v4d_op *op) {
         arguments = append(arguments, describe_argument(op->family, &op->family->arguments[slot]));
         presets = append(presets, PyLong_FromLong(op->presets[slot]));
     }
-    return Py_BuildValue("(ssNyyNzzyyzsi)", op->name, v4d_schema_of(op).text, arguments, op->inputs,
-                         op->outputs, presets, op->backward ? op->backward->name : NULL,
+    return Py_BuildValue("(ssNyyNzzyyzsii)", op->name, v4d_schema_of(op).text, arguments,
+                         op->inputs, op->outputs, presets, op->backward ? op->backward->name : NULL,
                          op->onnx.name, op->onnx.inputs, op->onnx.attributes,
                          op->exports_as ? op->exports_as->name : NULL, op->family->name,
-                         op->family->cuda);
+                         op->family->cuda, op->takes_batches);
 }
 
 PyObject *v4d_python_descriptions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {

@@ -16,6 +16,30 @@ V4D_INLINE lane_indices lanes_from(int64_t first) {
     return indices;
 }
 
+/// Lane i of gathered[k] is arrays[k][indices[i]].
+V4D_INLINE void v_gather(double *const arrays[], int count, const int64_t indices[LANES],
+                         vreal gathered[]) {
+    vint64 steps;
+    memcpy(&steps, indices, sizeof steps);
+    steps -= indices[0];
+    vint64 ascending;
+    memcpy(&ascending, lanes_from(0).at, sizeof ascending);
+    // Where most pairs overlap, a vector's boxes are adjacent or all the same, which loads faster.
+    const bool adjacent = v_all(steps == ascending);
+    const bool same = v_all(steps == 0);
+    V4D_UNROLL(3)
+    for (int k = 0; k < count; k++) {
+        vreal lanes = adjacent ? v_load(arrays[k] + indices[0]) : v_splat(arrays[k][indices[0]]);
+        if (!adjacent && !same) {
+            V4D_UNROLL(8)
+            for (int lane = 1; lane < LANES; lane++) {
+                lanes[lane] = arrays[k][indices[lane]];
+            }
+        }
+        gathered[k] = lanes;
+    }
+}
+
 /// Finds the addresses of these boxes. Returns false unless each is contiguous float32.
 V4D_INLINE bool find_float_boxes(const box_set *set, int rank, const int64_t indices[LANES],
                                  const float *boxes[LANES]) {
@@ -27,6 +51,34 @@ V4D_INLINE bool find_float_boxes(const box_set *set, int rank, const int64_t ind
         boxes[lane] = (const float *)source_of(set, indices[lane]);
     }
     return true;
+}
+
+/// Reads rows of `count` numbers, which must be at least 4.
+V4D_INLINE void read_rows(const box_set *set, const int64_t indices[LANES], int count,
+                          vreal row[]) {
+    const v4d_view *source = set->source;
+    const float *floats[LANES];
+    if (find_float_boxes(set, 2, indices, floats)) {
+        v_load_four_floats(floats, count - 4, row + count - 4);
+        V4D_UNROLL(2)
+        for (int first = 0; first < count - 4; first += 4) {
+            v_load_four_floats(floats, first, row + first);
+        }
+        return;
+    }
+    const char *boxes[LANES];
+    V4D_UNROLL(8)
+    for (int lane = 0; lane < LANES; lane++) {
+        boxes[lane] = source_of(set, indices[lane]);
+    }
+    for (int column = 0; column < count; column++) {
+        vreal lanes = {0};
+        V4D_UNROLL(8)
+        for (int lane = 0; lane < LANES; lane++) {
+            lanes[lane] = v4d_read_float(boxes[lane] + column * source->strides[1], source->dtype);
+        }
+        row[column] = lanes;
+    }
 }
 
 /// Reads the (count, 3) numbers at `from`, which are one item of a view of rank 3.

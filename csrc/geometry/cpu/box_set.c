@@ -38,19 +38,42 @@ bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_li
     return true;
 }
 
-bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set) {
-    const box_type *type = set->type;
-    set->count = set->source->shape[0];
-    set->records = v4d_scratch(call, v4d_round_up(set->count, DOUBLE_LANES),
-                               type->record_doubles * (int64_t)sizeof(double));
-    if (!V4D_CPU(allocate_bounds)(call, type->axes, set->count, &set->bounds)) {
+/// `memory` has room for `capacity` records, and after those for the arrays of upright boxes.
+static void lay_out_records(box_set *set, double *memory, int64_t capacity) {
+    set->records = memory;
+    for (int k = 0; k < UPRIGHT_ARRAYS && set->format.shape == V4D_UPRIGHT_BOXES; k++) {
+        set->upright[k] = memory + capacity * (set->type->record_doubles + k);
+    }
+}
+
+bool V4D_CPU(allocate_boxes)(v4d_call *call, box_set *set) {
+    const int64_t capacity = v4d_round_up(set->count, DOUBLE_LANES);
+    const int doubles =
+        set->type->record_doubles + (set->format.shape == V4D_UPRIGHT_BOXES ? UPRIGHT_ARRAYS : 0);
+    double *memory = v4d_scratch(call, capacity, doubles * (int64_t)sizeof(double));
+    if (!V4D_CPU(allocate_bounds)(call, set->type->axes, set->count, &set->bounds)) {
         return false;
     }
-    int64_t tasks = v4d_divide_up(set->count, type->task_boxes);
+    lay_out_records(set, memory, capacity);
+    return true;
+}
+
+void V4D_CPU(prepare_boxes)(const v4d_call *call, const box_set *set) {
+    int64_t tasks = v4d_divide_up(set->count, set->type->task_boxes);
     v4d_parallel_for(call, v4d_workers(call, tasks), tasks, prepare_part, set);
     // Preparing the last vector has written over the padding.
-    clear_padding(&set->bounds, type->axes, set->count);
-    return true;
+    clear_padding(&set->bounds, set->type->axes, set->count);
+}
+
+/// Chunks are read in bursts, between which the CPU's own prefetcher stops.
+static void prefetch_chunk(const box_set *whole, int64_t begin, int64_t end) {
+    const int64_t stride = whole->source->strides[0];
+    if (!whole->order && stride > 0 && stride <= V4D_CACHE_LINE) {
+        const int64_t stop = v4d_min(begin + CHUNK_BOXES, end) * stride;
+        for (int64_t offset = begin * stride; offset < stop; offset += V4D_CACHE_LINE) {
+            __builtin_prefetch(whole->source->data + offset);
+        }
+    }
 }
 
 void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, box_chunk *chunk) {
@@ -59,15 +82,18 @@ void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, bo
     box_set *set = &chunk->set;
     *set = (box_set){
         .type = whole->type,
+        .format = whole->format,
         .source = &chunk->source,
         .order = whole->order ? whole->order + begin : NULL,
         .count = v4d_min(end - begin, CHUNK_BOXES),
-        .records = chunk->records,
+        .skips_z_bounds = whole->skips_z_bounds,
     };
+    lay_out_records(set, chunk->records, CHUNK_BOXES);
     for (int axis = 0; axis < MAX_AXES; axis++) {
         set->bounds.lower[axis] = chunk->bounds[0][axis];
         set->bounds.upper[axis] = chunk->bounds[1][axis];
     }
+    prefetch_chunk(whole, begin + 2 * CHUNK_BOXES, end);
     prepare_part(set, 0, 0);
     clear_padding(&set->bounds, set->type->axes, set->count);
 }

@@ -1,7 +1,8 @@
 // Boxes that are prepared once for use in many pairs. The operators reach them through a box_type,
-// so each operator is written once for rotated and 3D boxes.
+// so each operator is written once for every format.
 #pragma once
 
+#include "geometry/box_format.h"
 #include "runtime/instruction_set.h"
 #include "runtime/sort.h"
 #include "simd/cpu/real.h"
@@ -17,8 +18,11 @@ typedef struct bounds_list {
     float *lower[MAX_AXES], *upper[MAX_AXES];
 } bounds_list;
 
+enum { UPRIGHT_Z, UPRIGHT_Z_SIZE, UPRIGHT_AREA, UPRIGHT_ARRAYS };
+
 typedef struct box_set {
     const struct box_type *type;
+    v4d_box_format format;
     const v4d_view *source;
     /// Box i of the set is box order[i].index of the source. NULL keeps the source's order.
     const v4d_keyed *order;
@@ -26,6 +30,11 @@ typedef struct box_set {
     bounds_list bounds;
     /// Each box's prepared form, in a layout that depends on the box type.
     double *records;
+    /// Only for upright boxes, whose records are those of their footprints.
+    double *upright[UPRIGHT_ARRAYS];
+    /// For upright boxes that are each in one pair, finding the bounds along z costs more than it
+    /// saves. With this, they stay unset.
+    bool skips_z_bounds;
 } box_set;
 
 enum { BATCH_PAIRS = 256, RUN_PAIRS = 64 };
@@ -68,40 +77,47 @@ typedef struct gradient_sums {
 /// Adds the gradients of a batch's pairs to `sums`, in order. No pair may have an IoS of 0.
 typedef void gradient_step(const box_set *first, const box_set *second, const pair_batch *batch,
                            v4d_overlap_mode mode, gradient_sums sums);
-/// Adds DIoU's penalty of first[i] and second[i] to `values`, in whole vectors, and its gradients
-/// to `sums`. `values` may be NULL.
-typedef void distance_step(const box_set *first, const box_set *second, double *values,
-                           gradient_sums sums);
 
 typedef struct box_type {
     int axes;
     int record_doubles;
-    /// How many numbers a box has, and that count rounded up to whole vectors.
-    int numbers, gradient_doubles;
+    /// Room for the numbers of a box of any of this type's formats, in whole vectors.
+    int gradient_doubles;
     /// How many overlapping pairs, or boxes to prepare, make a task worth giving to another thread.
     int64_t task_pairs, task_boxes;
     /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
-    /// Fills `value`, `ios`, and for 3D boxes `volume`. No pair's results depend on another pair.
+    /// Fills `value`, `ios`, and for solids `volume`. No pair's results depend on another pair.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
     /// Writes the same IoUs as `measure`, but loads the run's columns only once. It is NULL if a
     /// pair costs so much that loading doesn't matter.
     void (*measure_runs)(const box_set *rows, const box_set *columns, const run_list *runs);
     gradient_step *differentiate;
-    distance_step *add_distances;
 } box_type;
 
-extern const box_type V4D_CPU(rotated_boxes), V4D_CPU(boxes_3d);
+extern const box_type V4D_CPU(rotated_boxes), V4D_CPU(upright_boxes), V4D_CPU(boxes_3d);
 
-V4D_INLINE const box_type *box_type_of(v4d_box_kind kind) {
-    return kind == V4D_3D_BOXES ? &V4D_CPU(boxes_3d) : &V4D_CPU(rotated_boxes);
+V4D_INLINE const box_type *box_type_of(v4d_box_format format) {
+    if (format.shape == V4D_SOLIDS) {
+        return &V4D_CPU(boxes_3d);
+    }
+    return format.shape == V4D_RECTANGLES ? &V4D_CPU(rotated_boxes) : &V4D_CPU(upright_boxes);
+}
+
+/// A set that is not yet prepared. `order` may be NULL.
+V4D_INLINE box_set box_set_of(v4d_box_format format, const v4d_view *source,
+                              const v4d_keyed *order) {
+    return (box_set){box_type_of(format), format, source, order, .count = source->shape[0]};
 }
 
 /// Allocates bounds for `count` boxes and fills the padding. False if there is no memory.
 bool V4D_CPU(allocate_bounds)(v4d_call *call, int axes, int64_t count, bounds_list *bounds);
 
-/// Prepares a set whose type, source and order are set. False if there is no memory.
-bool V4D_CPU(prepare_boxes)(v4d_call *call, box_set *set);
+/// Allocates the records and bounds of a set. False if there is no memory.
+bool V4D_CPU(allocate_boxes)(v4d_call *call, box_set *set);
+
+/// Fills them from the source. This may be repeated for another source of as many boxes.
+void V4D_CPU(prepare_boxes)(const v4d_call *call, const box_set *set);
 
 /// A chunk is a few boxes prepared on the stack, so a long set needs no scratch and stays in cache.
 enum { CHUNK_BOXES = 64 };
@@ -113,7 +129,7 @@ typedef struct box_chunk {
     double records[CHUNK_BOXES * MAX_RECORD_DOUBLES];
 } box_chunk;
 
-/// Prepares up to CHUNK_BOXES boxes from `begin`, of a set whose type, source and order are set.
+/// Prepares up to CHUNK_BOXES boxes from `begin`, of a set that need not be allocated.
 void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, box_chunk *chunk);
 
 /// The address of a box's input. An index past the end gives the last box, to fill a vector.
@@ -127,7 +143,7 @@ enum { PREFETCH_BOXES = 16 };
 
 /// Prefetches a vector of boxes if the set has an order, which makes its reads scattered.
 V4D_INLINE void prefetch_sources(const box_set *set, int64_t first) {
-    const int64_t last_byte = set->type->numbers * set->source->item_bytes - 1;
+    const int64_t last_byte = set->format.numbers * set->source->item_bytes - 1;
     for (int lane = 0; set->order && lane < DOUBLE_LANES; lane++) {
         const char *box = source_of(set, first + lane);
         __builtin_prefetch(box);

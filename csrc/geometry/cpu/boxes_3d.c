@@ -1,4 +1,5 @@
-// The box type of 3D boxes. Parallelepipeds are measured in vectors, and other hulls one by one.
+// The box type of solids, which are given by corners or with quaternions. Parallelepipeds are
+// measured in vectors, and other hulls one by one.
 #include "geometry/cpu/boxes_3d.h"
 
 /// The corners of a vector of boxes, and for each box the order of corners that the fit will try.
@@ -59,6 +60,14 @@ V4D_INLINE vreal ulp_within(vreal lower, vreal upper, v4d_dtype dtype) {
 
 #define XYZ(point) (point).x, (point).y, (point).z
 
+V4D_INLINE void store_fits(const box_set *set, int64_t first, const v4d_fitted_box *box) {
+    // Fields are listed singly: GCC copies a struct in half vectors, which stalls the next load.
+    const v4d_parallelepiped *shape = &box->shape;
+    store_records(set, first, RECORD_DOUBLES,
+                  (vreal[]){XYZ(box->anchor), XYZ(shape->centre), XYZ(shape->axes[0]),
+                            XYZ(shape->axes[1]), XYZ(shape->axes[2]), box->distortion});
+}
+
 /// Stores the records and bounds. Returns the lanes that didn't fit and may need another order.
 static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t first,
                                                  const box_lanes *boxes) {
@@ -70,11 +79,7 @@ static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t fir
                              ulp_within(bounds.lower.y, bounds.upper.y, dtype),
                              ulp_within(bounds.lower.z, bounds.upper.z, dtype)};
     const v4d_fit fit = v4d_fit_box(corners, ulps);
-    // Fields are listed singly: GCC copies a struct in half vectors, which stalls the next load.
-    const v4d_parallelepiped *shape = &fit.box.shape;
-    store_records(set, first, RECORD_DOUBLES,
-                  (vreal[]){XYZ(fit.box.anchor), XYZ(shape->centre), XYZ(shape->axes[0]),
-                            XYZ(shape->axes[1]), XYZ(shape->axes[2]), fit.box.distortion});
+    store_fits(set, first, &fit.box);
     const vmask valid = bounds.has_volume & ~fit.flat;
     store_bounds(set, first, 0, bounds.lower.x, bounds.upper.x, valid);
     store_bounds(set, first, 1, bounds.lower.y, bounds.upper.y, valid);
@@ -83,7 +88,21 @@ static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t fir
     return bounds.has_volume & (fit.box.distortion == V4D_NO_FIT);
 }
 
-static void prepare(const box_set *set, int64_t begin, int64_t end) {
+static void prepare_quaternions(const box_set *set, int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += LANES) {
+        prefetch_sources(set, first + PREFETCH_BOXES);
+        vreal row[V4D_QUATERNION_NUMBERS];
+        read_rows(set, lanes_from(first).at, V4D_QUATERNION_NUMBERS, row);
+        v4d_bounded_fit fit;
+        v4d_fit_quaternion_box(row, &fit);
+        store_fits(set, first, &fit.box);
+        for (int axis = 0; axis < 3; axis++) {
+            store_bounds(set, first, axis, fit.lower[axis], fit.upper[axis], fit.has_volume);
+        }
+    }
+}
+
+static void prepare_corners(const box_set *set, int64_t begin, int64_t end) {
     // Each lane first tries the corner order of its previous box, starting with PyTorch3D's order.
     box_lanes boxes;
     boxes.one_order = true;
@@ -109,18 +128,51 @@ static void prepare(const box_set *set, int64_t begin, int64_t end) {
     }
 }
 
+static void prepare(const box_set *set, int64_t begin, int64_t end) {
+    (v4d_has_quaternion(set->format) ? prepare_quaternions : prepare_corners)(set, begin, end);
+}
+
+bool V4D_CPU(read_pair_corners)(const box_set *const sets[2], const int64_t boxes[2],
+                                v4d_corners corners[2], v4d_oriented_box oriented[2]) {
+    if (!v4d_has_quaternion(sets[0]->format)) {
+        read_corners(sets[0], boxes[0], &corners[0]);
+        read_corners(sets[1], boxes[1], &corners[1]);
+        return true;
+    }
+    vreal rows[2][V4D_CORNER_NUMBERS];
+    for (int i = 0; i < 2; i++) {
+        const v4d_view *source = sets[i]->source;
+        for (int column = 0; column < V4D_QUATERNION_NUMBERS; column++) {
+            const char *number = source_of(sets[i], boxes[i]) + column * source->strides[1];
+            rows[i][column] = v_splat(v4d_read_float(number, source->dtype));
+        }
+    }
+    vreal lanes[2][V4D_CORNER_NUMBERS];
+    const vmask finite = v4d_corners_of_pair(rows, oriented, lanes);
+    for (int i = 0; i < 2; i++) {
+        for (int corner = 0; corner < V4D_CORNERS; corner++) {
+            const vreal *xyz = &lanes[i][3 * (int64_t)corner];
+            corners[i].at[corner] = (v4d_xyz){xyz[0][0], xyz[1][0], xyz[2][0]};
+        }
+    }
+    return v_any(finite);
+}
+
 /// Measures a pair by its hulls if it needs them, or else sets an exact 1 for identical boxes.
 static void finish_from_corners(const box_set *first, const box_set *second, pair_batch *batch,
                                 int pair, bool needs_hulls) {
-    v4d_corners a;
-    v4d_corners b;
-    read_corners(first, batch->first[pair], &a);
-    read_corners(second, batch->second[pair], &b);
+    v4d_corners corners[2];
+    v4d_oriented_box oriented[2];
+    if (!V4D_CPU(read_pair_corners)((const box_set *[]){first, second},
+                                    (int64_t[]){batch->first[pair], batch->second[pair]}, corners,
+                                    oriented)) {
+        return;
+    }
     if (needs_hulls) {
-        v4d_overlap overlap = v4d_hull_overlap(&a, &b);
+        v4d_overlap overlap = v4d_hull_overlap(&corners[0], &corners[1]);
         batch->volume[pair] = overlap.volume;
         batch->value[pair] = (double[]){overlap.iou, overlap.iof, overlap.volume}[batch->wanted];
-    } else if (batch->wanted != PAIR_INTERSECTION && v4d_same_corners(&a, &b)) {
+    } else if (batch->wanted != PAIR_INTERSECTION && v4d_same_corners(&corners[0], &corners[1])) {
         batch->value[pair] = 1;
     }
 }
@@ -219,12 +271,10 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
 const box_type V4D_CPU(boxes_3d) = {
     .axes = 3,
     .record_doubles = RECORD_DOUBLES,
-    .numbers = V4D_CORNER_NUMBERS,
     .gradient_doubles = V4D_CORNER_NUMBERS,
     .task_pairs = 256,
     .task_boxes = 512,
     .prepare = prepare,
     .measure = measure,
     .differentiate = V4D_CPU(differentiate_3d),
-    .add_distances = V4D_CPU(add_3d_distances),
 };

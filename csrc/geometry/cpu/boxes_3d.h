@@ -1,12 +1,16 @@
-// What the files that implement the box type of 3D boxes have in common.
+// What the files that implement the box type of solids have in common.
 #pragma once
 
 #include "geometry/cpu/box_rows.h"
 #include "geometry/hull/hull.h"
-#include "geometry/parallelepiped/box_fit.h"
+#include "geometry/parallelepiped/quaternion_box.h"
 
 gradient_step V4D_CPU(differentiate_3d);
-distance_step V4D_CPU(add_3d_distances);
+
+/// A pair's corners, for the hull code. Boxes with quaternions also leave their rotations in
+/// `oriented`, in every lane. Returns false if the corners are not finite.
+bool V4D_CPU(read_pair_corners)(const box_set *const sets[2], const int64_t boxes[2],
+                                v4d_corners corners[2], v4d_oriented_box oriented[2]);
 
 enum { RECORD_DOUBLES = sizeof(v4d_fitted_box) / sizeof(vreal) };
 _Static_assert(sizeof(v4d_fitted_box) <= MAX_RECORD_DOUBLES * sizeof(vreal),

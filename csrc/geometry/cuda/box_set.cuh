@@ -1,16 +1,17 @@
 // Boxes prepared once for use in many pairs. Each operator is a template on a `BoxType` that has:
 //   AXES                      the number of axes of its bounds
-//   NUMBERS, Record           how many numbers a box has, and the type of a prepared box
+//   NUMBERS, Record           the most numbers that a box has, and the type of a prepared box
 //   HAS_HULLS                 whether `measure` can leave a pair to `measure_hulls`
 //   prepare(source, record)   fills the record and returns the bounds
 //   measure(a, b, mode)       returns an Overlap, for boxes whose bounds intersect
 //   differentiate(a, b, mode, ios, grad_result, gradients), for an IoS other than 0
-//   add_distance(a, b, gradients)     returns DIoU's penalty; `gradients` may be NULL
 //   measure_hulls and differentiate_hulls, if HAS_HULLS: the same, without `ios`
 // These functions add to `gradients` and don't overwrite it.
 #pragma once
 
+#include "geometry/box_format.h"
 #include "geometry/cuda/ranking.cuh"
+#include "geometry/leading_axes.h"
 #include "simd/cuda/real.cuh"
 
 namespace {
@@ -20,6 +21,7 @@ struct Source {
     const char *data;
     int64_t strides[2];
     v4d_dtype dtype;
+    v4d_box_format format;
 
     [[nodiscard]] __device__ double at(int row, int column = 0) const {
         return read_real(data + row * strides[0] + column * strides[1], dtype);
@@ -56,20 +58,35 @@ struct Overlap {
     bool needs_hulls;
 };
 
+/// The boxes of all items of a batch, numbered one item after another.
 template <typename BoxType> struct BoxSet {
-    v4d_view source;
+    v4d_box_format format;
+    v4d_view source; ///< of the first item
     /// Box i of the set is box order[i].index of the source. NULL keeps the source's order.
     const Ranked *order;
+    int64_t items;
+    v4d_leading_axes axes;
     typename BoxType::Record *records;
     Bounds<BoxType::AXES> *bounds;
 
-    static BoxSet take(Queue &queue, const v4d_view &boxes, const Ranked *order = nullptr) {
-        return {boxes, order, queue.scratch<typename BoxType::Record>(boxes.shape[0]),
-                queue.scratch<Bounds<BoxType::AXES>>(boxes.shape[0])};
+    static BoxSet take(Queue &queue, v4d_box_format format, const v4d_view &boxes,
+                       const Ranked *order = nullptr, int64_t items = 1,
+                       const v4d_leading_axes &axes = {}) {
+        return {format,
+                boxes,
+                order,
+                items,
+                axes,
+                queue.scratch<typename BoxType::Record>(items, boxes.shape[0]),
+                queue.scratch<Bounds<BoxType::AXES>>(items, boxes.shape[0])};
     }
 
     [[nodiscard]] __host__ __device__ int64_t count() const {
-        return source.shape[0];
+        return items * source.shape[0];
+    }
+
+    [[nodiscard]] __device__ int64_t item_of(int64_t box) const {
+        return items > 1 ? box / source.shape[0] : 0;
     }
 
     [[nodiscard]] __device__ int64_t index_of(int64_t box) const {
@@ -77,10 +94,12 @@ template <typename BoxType> struct BoxSet {
     }
 
     __device__ Box<typename BoxType::Record> operator[](int64_t box) const {
-        return {records + box,
-                {source.data + index_of(box) * source.strides[0],
-                 {source.strides[1], source.strides[2]},
-                 source.dtype}};
+        const int64_t item = item_of(box);
+        const int64_t offset = v4d_offset_of_item(&axes, item) +
+                               index_of(box - item * source.shape[0]) * source.strides[0];
+        return {
+            records + box,
+            {source.data + offset, {source.strides[1], source.strides[2]}, source.dtype, format}};
     }
 };
 

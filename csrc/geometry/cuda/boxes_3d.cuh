@@ -1,4 +1,4 @@
-// The box type of 3D boxes. Its large functions stay out of line, so that each is compiled once and
+// The box type of solids. Its large functions stay out of line, so that each is compiled once and
 // every kernel gets the same answer on whether a pair needs hulls.
 #pragma once
 
@@ -7,6 +7,7 @@
 namespace {
 
 #include "geometry/parallelepiped/box_gradients.h"
+#include "geometry/parallelepiped/quaternion_box.h"
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "geometry/hull/corner_order.c"
 #include "geometry/hull/hull.c"
@@ -19,8 +20,8 @@ struct alignas(16) Fit : v4d_fitted_box {};
 
 __device__ __noinline__ void read_numbers(Source source, double numbers[V4D_CORNER_NUMBERS]) {
 #pragma unroll 1
-    for (int i = 0; i < V4D_CORNER_NUMBERS; i++) {
-        numbers[i] = source.at(i / 3, i % 3);
+    for (int i = 0; i < source.format.numbers; i++) {
+        numbers[i] = v4d_has_quaternion(source.format) ? source.at(i) : source.at(i / 3, i % 3);
     }
 }
 
@@ -31,11 +32,48 @@ __device__ __noinline__ void read_corners(Source source, v4d_corners *corners) {
     }
 }
 
+/// A pair's corners, for the hull code. Returns false if they are not finite.
+__device__ __noinline__ bool read_pair_corners(Source a, Source b, v4d_corners corners[2]) {
+    if (!v4d_has_quaternion(a.format)) {
+        read_corners(a, &corners[0]);
+        read_corners(b, &corners[1]);
+        return true;
+    }
+    double rows[2][V4D_CORNER_NUMBERS];
+    read_numbers(a, rows[0]);
+    read_numbers(b, rows[1]);
+    v4d_oriented_box oriented[2];
+    double numbers[2][V4D_CORNER_NUMBERS];
+    const bool finite = v_any(v4d_corners_of_pair(rows, oriented, numbers));
+    memcpy(corners, numbers, sizeof numbers);
+    return finite;
+}
+
 __device__ __noinline__ bool are_identical(Source a, Source b) {
     v4d_corners corners[2];
-    read_corners(a, &corners[0]);
-    read_corners(b, &corners[1]);
-    return v4d_same_corners(&corners[0], &corners[1]);
+    return read_pair_corners(a, b, corners) && v4d_same_corners(&corners[0], &corners[1]);
+}
+
+/// Sets `numbers` to a box's corners. Those of a box with a quaternion lie around its centre.
+__device__ __noinline__ void read_own_corners(Source source, v4d_oriented_box *oriented,
+                                              double numbers[V4D_CORNER_NUMBERS]) {
+    read_numbers(source, numbers);
+    if (v4d_has_quaternion(source.format)) {
+        v4d_read_quaternion_box(numbers, oriented);
+        v4d_centred_corners(oriented, numbers);
+    }
+}
+
+/// Adds the gradient of a box's corners to that of its numbers. `by_corner` is overwritten.
+__device__ __noinline__ void add_corner_gradient(Source source, v4d_oriented_box *oriented,
+                                                 double by_corner[V4D_CORNER_NUMBERS],
+                                                 double *sums) {
+    if (v4d_has_quaternion(source.format)) {
+        v4d_gradient_of_quaternion_box(oriented, by_corner);
+    }
+    for (int i = 0; i < source.format.numbers; i++) {
+        sums[i] += by_corner[i];
+    }
 }
 
 __device__ double value_in(v4d_overlap_mode mode, double iou, double iof, double volume) {
@@ -48,6 +86,24 @@ struct Box3d {
     using Record = Fit;
 
     static __device__ Bounds<AXES> prepare(Source source, Record *record) {
+        return v4d_has_quaternion(source.format) ? prepare_quaternion(source, record)
+                                                 : prepare_corners(source, record);
+    }
+
+    static __device__ __noinline__ Bounds<AXES> prepare_quaternion(Source source, Record *record) {
+        double row[NUMBERS];
+        read_numbers(source, row);
+        v4d_bounded_fit found;
+        v4d_fit_quaternion_box(row, &found);
+        *record = {found.box};
+        Bounds<AXES> bounds;
+        for (int axis = 0; axis < AXES; axis++) {
+            bounds.set(axis, found.lower[axis], found.upper[axis], v_any(found.has_volume));
+        }
+        return bounds;
+    }
+
+    static __device__ Bounds<AXES> prepare_corners(Source source, Record *record) {
         v4d_corners corners;
         read_corners(source, &corners);
         v4d_point3 lower = {HUGE_VAL, HUGE_VAL, HUGE_VAL};
@@ -84,8 +140,9 @@ struct Box3d {
     static __device__ __noinline__ Overlap measure_hulls(Box<Record> a, Box<Record> b,
                                                          v4d_overlap_mode mode) {
         V4D_BULKY v4d_corners corners[2];
-        read_corners(a.source, &corners[0]);
-        read_corners(b.source, &corners[1]);
+        if (!read_pair_corners(a.source, b.source, corners)) {
+            return {};
+        }
         const v4d_overlap found = v4d_hull_overlap(&corners[0], &corners[1]);
         return {value_in(mode, found.iou, found.iof, found.volume), found.volume, 0, false};
     }
@@ -99,9 +156,13 @@ struct Box3d {
 #pragma unroll 1
         for (int i = 0; i < 2; i++) {
             double numbers[NUMBERS];
-            read_numbers(i ? b.source : a.source, numbers);
-            v4d_gradient_of_fit(i ? b.record : a.record, &by_affine[i], numbers);
-            add_numbers<NUMBERS>(gradients[i], numbers);
+            const Box<Record> &box = i ? b : a;
+            v4d_oriented_box oriented;
+            read_own_corners(box.source, &oriented, numbers);
+            Fit fitted = *box.record;
+            fitted.anchor = v4d_has_quaternion(box.source.format) ? v4d_point3{} : fitted.anchor;
+            v4d_gradient_of_fit(&fitted, &by_affine[i], numbers);
+            add_corner_gradient(box.source, &oriented, numbers, gradients[i]);
         }
     }
 
@@ -111,36 +172,23 @@ struct Box3d {
                                                             double gradients[2][NUMBERS]) {
         V4D_BULKY v4d_corners corners[2];
         V4D_BULKY v4d_hull_gradients hulls;
-        read_corners(a.source, &corners[0]);
-        read_corners(b.source, &corners[1]);
-        if (v4d_differentiate_hulls(&corners[0], &corners[1], mode, &hulls)) {
+        if (read_pair_corners(a.source, b.source, corners) &&
+            v4d_differentiate_hulls(&corners[0], &corners[1], mode, &hulls)) {
             const v4d_mode_derivatives by = v4d_differentiate_mode(
                 mode, {hulls.ios, hulls.ratio, hulls.smaller_volume, hulls.smaller == 0},
                 grad_result);
+#pragma unroll 1
             for (int i = 0; i < 2; i++) {
+                const Source &source = (i ? b : a).source;
+                double numbers[NUMBERS];
+                v4d_oriented_box oriented;
+                read_own_corners(source, &oriented, numbers);
+                memset(numbers, 0, sizeof numbers);
                 v4d_add_hull_gradient(&hulls, i, by.intersection,
-                                      i == hulls.smaller ? by.smaller : by.larger, gradients[i]);
+                                      i == hulls.smaller ? by.smaller : by.larger, numbers);
+                add_corner_gradient(source, &oriented, numbers, gradients[i]);
             }
         }
-    }
-
-    static __device__ __noinline__ double add_distance(Box<Record> a, Box<Record> b,
-                                                       double gradients[2][NUMBERS]) {
-        double numbers[NUMBERS];
-        v4d_extent extents[2][AXES];
-#pragma unroll 1
-        for (int i = 0; i < 2; i++) {
-            read_numbers(i ? b.source : a.source, numbers);
-            v4d_find_extents(numbers, extents[i]);
-        }
-        const v4d_penalty penalty = v4d_distance_penalty(AXES, extents[0], extents[1]);
-#pragma unroll 1
-        for (int i = 0; i < 2 && gradients && v_any(penalty.defined); i++) {
-            read_numbers(i ? b.source : a.source, numbers);
-            v4d_gradient_of_extents(extents[i], penalty.grads[i], penalty.magnification, numbers);
-            add_numbers<NUMBERS>(gradients[i], numbers);
-        }
-        return penalty.value;
     }
 
   private:

@@ -2,7 +2,8 @@
 // pairs doesn't pay for that code's registers and memory. A `Job` has:
 //   first, second, mode                two BoxSets, and what is measured
 //   is_aligned()                       whether row i is paired with column i alone
-//   row_box(row), column_box(column)   the indices of their boxes in the sets
+//   row_box(row)                       the index of its box in the first set
+//   column_box(row, column)            the same in the second, which in a batch depends on the row
 //   wants(row, column)                 whether to measure a pair whose bounds intersect
 //   handle(row, column, overlap)       uses a pair's Overlap
 //   handle_hulls(row, column)          redoes, by its hulls, a pair that was handled as disjoint
@@ -60,7 +61,7 @@ __global__ void __launch_bounds__(WARP) visit_hulls(Job job, Deferred deferred) 
                          ? row
                          : static_cast<int64_t>(deferred.columns.items[candidate % columns]);
             const int64_t a = job.row_box(row);
-            const int64_t b = job.column_box(column);
+            const int64_t b = job.column_box(row, column);
             needed = job.first.bounds[a].intersect(job.second.bounds[b]) &&
                      job.wants(row, column) &&
                      BoxType::measure(job.first[a], job.second[b], job.mode).needs_hulls;

@@ -86,10 +86,12 @@ V4D_INLINE void v4d_gradient_of_fit(const v4d_fitted_box *box, const v4d_affine_
 
 V4D_INLINE void v4d_find_extents(const vreal corners[V4D_CORNER_NUMBERS], v4d_extent extents[3]) {
     for (int k = 0; k < 3; k++) {
-        v4d_extent e = {v_splat(0), corners[k], corners[k]};
+        v4d_extent e = {v_splat(0), v_splat(0), v_splat(0), corners[k]};
         for (int f = k; f < V4D_CORNER_NUMBERS; f += 3) {
-            e = (v4d_extent){e.centre + 0.125 * corners[f], v_min(e.lower, corners[f]),
-                             v_max(e.upper, corners[f])};
+            const vreal place = corners[f] - e.origin;
+            e.centre += 0.125 * place;
+            e.lower = v_min(e.lower, place);
+            e.upper = v_max(e.upper, place);
         }
         extents[k] = e;
     }
@@ -104,6 +106,7 @@ V4D_INLINE void v4d_gradient_of_extents(const v4d_extent extents[3], const v4d_e
         vreal lowest = zero;
         vreal highest = zero;
         for (int f = k; f < V4D_CORNER_NUMBERS; f += 3) {
+            corners[f] -= extents[k].origin;
             lowest += v_select(corners[f] == extents[k].lower, one, zero);
             highest += v_select(corners[f] == extents[k].upper, one, zero);
         }

@@ -105,7 +105,7 @@ static V4D_SCALAR bool find_slabs(const double a[], const double b[], slab_pair 
     }
     double sine = 0;
     double cosine = 0;
-    relative_turn(a[V4D_DEGREES], b[V4D_DEGREES], &sine, &cosine);
+    relative_turn(a, b, &sine, &cosine);
     choose_square(pair, sine, cosine);
     const int *square = pair->square;
     const unbounded cross = u_scaled(cross_of_normals(square[0], square[1], sine, cosine), 0);
@@ -198,8 +198,8 @@ static V4D_SCALAR unbounded area_of_box(const double box[]) {
     return u_product(u_scaled(box[V4D_WIDTH], 0), u_scaled(box[V4D_HEIGHT], 0));
 }
 
-V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_RECTANGLE_FIELDS],
-                                                const double b[V4D_RECTANGLE_FIELDS],
+V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_EXACT_FIELDS],
+                                                const double b[V4D_EXACT_FIELDS],
                                                 v4d_overlap_mode mode) {
     slab_pair pair;
     if (!find_slabs(a, b, &pair)) {
@@ -312,8 +312,8 @@ static V4D_SCALAR mode_derivatives differentiate_mode(const double a[], const do
                               {u_product(by_area, areas[0]), u_product(by_area, areas[1])}};
 }
 
-V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_RECTANGLE_FIELDS],
-                                                const double b[V4D_RECTANGLE_FIELDS],
+V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_EXACT_FIELDS],
+                                                const double b[V4D_EXACT_FIELDS],
                                                 v4d_overlap_mode mode, double grad_result,
                                                 double gradients[2][V4D_RECTANGLE_NUMBERS]) {
     memset(gradients, 0, 2 * sizeof gradients[0]);

@@ -32,15 +32,15 @@ static V4D_SCALAR void pose_in_first(const double a[], const double b[],
 
     double turn_sine = 0;
     double turn_cosine = 0;
-    relative_turn(a[V4D_DEGREES], b[V4D_DEGREES], &turn_sine, &turn_cosine);
+    relative_turn(a, b, &turn_sine, &turn_cosine);
     pose[V4D_U_X] = scaled_product(b[V4D_WIDTH], turn_cosine, shift_x);
     pose[V4D_U_Y] = scaled_product(b[V4D_WIDTH], -turn_sine, shift_y);
     pose[V4D_V_X] = scaled_product(b[V4D_HEIGHT], turn_sine, shift_x);
     pose[V4D_V_Y] = scaled_product(b[V4D_HEIGHT], turn_cosine, shift_y);
 }
 
-V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
-                                           const double b[V4D_RECTANGLE_FIELDS],
+V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_EXACT_FIELDS],
+                                           const double b[V4D_EXACT_FIELDS],
                                            double pose[V4D_POSE_FIELDS]) {
     const bool swap = longer_side(b) > longer_side(a);
     pose_in_first(swap ? b : a, swap ? a : b, pose);
@@ -52,4 +52,13 @@ V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
             pose[V4D_CENTRE_X] = 2;
         }
     }
+}
+
+V4D_SCALAR v4d_placement2 v4d_place_exactly(const double a[V4D_EXACT_FIELDS],
+                                            const double b[V4D_EXACT_FIELDS]) {
+    ddouble offset[2];
+    const int shift = offset_in_first(a, b, offset);
+    v4d_placement2 place = {ldexp(offset[0].high, -shift), ldexp(offset[1].high, -shift), 0, 0};
+    relative_turn(a, b, &place.sine, &place.cosine);
+    return place;
 }

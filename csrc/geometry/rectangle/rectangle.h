@@ -65,12 +65,16 @@ V4D_INLINE vmask v4d_normalise_rectangle(vreal box[V4D_RECTANGLE_FIELDS]) {
     return valid;
 }
 
+/// What bounds are widened by. Rounding could otherwise collapse those of a small, distant box.
+V4D_INLINE vreal v4d_bounds_margin(vreal position, vreal size) {
+    return (size + v_abs(position)) * 1e-15 + DBL_MIN;
+}
+
 /// Half the size, along an axis, of the axis-aligned bounding box of a box in normal form.
 V4D_INLINE vreal v4d_rectangle_radius(const vreal box[], int axis) {
     vreal radius = 0.5 * box[V4D_COSINE] * box[V4D_WIDTH + axis] +
                    0.5 * v_abs(box[V4D_SINE]) * box[V4D_HEIGHT - axis];
-    // The margin covers rounding, which could collapse the bounds of a small, distant box.
-    return radius + ((radius + v_abs(box[V4D_X + axis])) * 1e-15 + DBL_MIN);
+    return radius + v4d_bounds_margin(box[V4D_X + axis], radius);
 }
 
 /// The second box in the first one's frame, at twice the size so that no side needs halving.

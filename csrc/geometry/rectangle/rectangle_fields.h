@@ -21,6 +21,16 @@ enum v4d_rectangle_field {
     V4D_RECTANGLE_FIELDS,
 };
 
+/// The code for extreme pairs takes one more field. It is what V4D_DEGREES lost by rounding, if the
+/// angle was given in radians.
+enum { V4D_DEGREES_LOST = V4D_RECTANGLE_FIELDS, V4D_EXACT_FIELDS };
+
+/// Returns that field, given the angle in radians and the box's V4D_DEGREES. It is 0 for 0 radians.
+V4D_SCALAR double v4d_degrees_lost(double radians, double degrees);
+
+/// Removes the quarter turns from any angle. `turned` is whether their number is odd.
+V4D_SCALAR double v4d_reduce_large_radians(double radians, bool *turned);
+
 /// The caller gives a box as this many numbers, which are its first fields.
 enum { V4D_RECTANGLE_NUMBERS = V4D_DEGREES + 1 };
 
@@ -57,20 +67,47 @@ enum v4d_pose_field {
 };
 
 /// The pose for the IoU of very thin boxes, or of boxes near the ends of double's range.
-V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_RECTANGLE_FIELDS],
-                                           const double b[V4D_RECTANGLE_FIELDS],
+V4D_SCALAR void v4d_extreme_rectangle_pose(const double a[V4D_EXACT_FIELDS],
+                                           const double b[V4D_EXACT_FIELDS],
                                            double pose[V4D_POSE_FIELDS]);
+
+/// The second box's centre and angle in the first one's frame.
+typedef struct v4d_placement2 {
+    double x, y, sine, cosine;
+} v4d_placement2;
+
+/// Accurate relative to the thinner side, whatever the aspect ratio. x and y may overflow for boxes
+/// that are millions of lengths apart.
+V4D_SCALAR v4d_placement2 v4d_place_exactly(const double a[V4D_EXACT_FIELDS],
+                                            const double b[V4D_EXACT_FIELDS]);
 
 /// Stored in place of the IoS of a pair that needs the next two functions.
 #define V4D_EXTREME_PAIR (-1.0)
 
 /// The IoF or the intersection area of boxes of any two sizes and aspect ratios.
-V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_RECTANGLE_FIELDS],
-                                                const double b[V4D_RECTANGLE_FIELDS],
+V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_EXACT_FIELDS],
+                                                const double b[V4D_EXACT_FIELDS],
                                                 v4d_overlap_mode mode);
 
 /// The gradients of such a pair's result for both boxes in normal form, times `grad_result`.
-V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_RECTANGLE_FIELDS],
-                                                const double b[V4D_RECTANGLE_FIELDS],
+V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_EXACT_FIELDS],
+                                                const double b[V4D_EXACT_FIELDS],
                                                 v4d_overlap_mode mode, double grad_result,
                                                 double gradients[2][V4D_RECTANGLE_NUMBERS]);
+
+/// Two upright boxes whose heights overlap, for the two functions below.
+typedef struct v4d_upright_pair {
+    double footprints[2][V4D_EXACT_FIELDS];
+    double heights[2], shared_height;
+} v4d_upright_pair;
+
+typedef struct v4d_upright_gradients {
+    double footprints[2][V4D_RECTANGLE_NUMBERS];
+    double shared, own[2], unit; ///< as in v4d_height_derivatives
+} v4d_upright_gradients;
+
+/// The IoU, the IoF or the intersection's volume, for upright boxes of any sizes.
+V4D_SCALAR double v4d_extreme_upright_overlap(const v4d_upright_pair *pair, v4d_overlap_mode mode);
+
+V4D_SCALAR void v4d_extreme_upright_gradients(const v4d_upright_pair *pair, v4d_overlap_mode mode,
+                                              double grad_result, v4d_upright_gradients *result);

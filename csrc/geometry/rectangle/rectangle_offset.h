@@ -44,9 +44,9 @@ static inline V4D_SCALAR ddouble divide(ddouble a, double b) {
 #define RADIANS_PER_DEGREE ((ddouble){0x1.1df46a2529d39p-6, 0x1.5c1d8becdd291p-62})
 
 /// Evaluates Taylor series, for angles up to 45 degrees.
-static inline V4D_SCALAR void ddouble_sincos(double degrees, ddouble *sine, ddouble *cosine) {
+static inline V4D_SCALAR void ddouble_sincos(ddouble degrees, ddouble *sine, ddouble *cosine) {
     const ddouble one = {1, 0};
-    ddouble x = multiply((ddouble){degrees, 0}, RADIANS_PER_DEGREE);
+    ddouble x = multiply(degrees, RADIANS_PER_DEGREE);
     ddouble minus_square = negate(multiply(x, x));
     ddouble odd = one;
     ddouble even = one;
@@ -56,12 +56,14 @@ static inline V4D_SCALAR void ddouble_sincos(double degrees, ddouble *sine, ddou
     }
     *sine = multiply(x, odd);
     // At 45 degrees the two must be equal, so that thin boxes can lie exactly along one another.
-    *cosine = degrees == 45 ? *sine : even;
+    *cosine = degrees.high == 45 && degrees.low == 0 ? *sine : even;
 }
 
 /// The sine and cosine of the angle from a to b, each accurate relative to its own size.
-static inline V4D_SCALAR void relative_turn(double a, double b, double *sine, double *cosine) {
-    ddouble turn = exact_sum(b, -a);
+static inline V4D_SCALAR void relative_turn(const double a[], const double b[], double *sine,
+                                            double *cosine) {
+    ddouble turn = add(exact_sum(b[V4D_DEGREES], -a[V4D_DEGREES]),
+                       exact_sum(b[V4D_DEGREES_LOST], -a[V4D_DEGREES_LOST]));
     *sine = sin(turn.high * RADIANS_PER_DEGREE.high);
     double to_quarter = (90 - fabs(turn.high)) - (turn.high < 0 ? -turn.low : turn.low);
     *cosine = turn.high == 0 ? 1 : sin(to_quarter * RADIANS_PER_DEGREE.high);
@@ -86,7 +88,7 @@ static inline V4D_SCALAR int offset_in_first(const double a[], const double b[],
                                              ddouble offset[2]) {
     ddouble sine;
     ddouble cosine;
-    ddouble_sincos(a[V4D_DEGREES], &sine, &cosine);
+    ddouble_sincos((ddouble){a[V4D_DEGREES], a[V4D_DEGREES_LOST]}, &sine, &cosine);
     // Scaling the longest side to about 2^1000 keeps the offset's low digits from underflowing.
     const int shift = 1000 - ilogb(fmax(longer_side(a), longer_side(b)));
     const ddouble dx = scaled_difference(a[V4D_X], b[V4D_X], shift);

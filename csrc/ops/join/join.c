@@ -1,7 +1,7 @@
 // The sparse join: the description, and the functions of the C API.
 #include "ops/join/join.h"
 
-#include "geometry/box_kinds.h"
+#include "geometry/box_arguments.h"
 #include "ops/list.h"
 #include "runtime/checks.h"
 #include "runtime/placement.h"
@@ -20,6 +20,11 @@ static const v4d_op ops[] = {
      .outputs = {PAIRS, IOU},
      .presets = {[KIND] = V4D_3D_BOXES},
      .onnx = {"OverlappingPairs3D", .inputs = {BOXES1, BOXES2, MIN_IOU, FRAMES1, FRAMES2}}},
+    {.name = "overlapping_pairs",
+     .family = &v4d_join_family,
+     .inputs = {BOXES1, BOXES2, FRAMES1, FRAMES2, MIN_IOU, KIND},
+     .outputs = {PAIRS, IOU},
+     .onnx = {"OverlappingPairs", {BOXES1, BOXES2, MIN_IOU, FRAMES1, FRAMES2}, {KIND}}},
     {0},
 };
 
@@ -33,7 +38,7 @@ static void check_frames(v4d_request *request) {
 
 static void run(v4d_request *request) {
     const v4d_join_problem problem = {
-        .kind = (v4d_box_kind)request->values[KIND].integer,
+        .format = v4d_box_formats[request->values[KIND].integer],
         .boxes = {request->views[BOXES1], request->views[BOXES2]},
         .frames = {request->views[FRAMES1], request->views[FRAMES2]},
         .min_iou = request->values[MIN_IOU].number,
@@ -64,7 +69,7 @@ const v4d_family v4d_join_family = {
 };
 
 static void start(v4d_request *request, const v4d_host *host, const v4d_join_inputs *in) {
-    v4d_start(request, &ops[in && in->kind == V4D_3D_BOXES], host);
+    v4d_start(request, &ops[v4d_variant_for(in ? in->kind : 0)], host);
     if (v4d_is_given(request, "inputs", in)) {
         request->values[KIND].integer = in->kind;
         request->values[BOXES1].tensor = in->boxes1;

@@ -1,15 +1,15 @@
 // Box IoU, its other modes and its losses: the description, and the functions of the C API.
 #include "ops/overlap/overlap.h"
 
-#include "geometry/box_kinds.h"
+#include "geometry/box_arguments.h"
 #include "ops/list.h"
 #include "runtime/checks.h"
 
 enum { KIND = 1, BOXES1, BOXES2, ALIGNED, MODE, WANT1, WANT2, RESULT, VOLUME, SLOPES1, SLOPES2 };
 enum { GRAD_RESULT = SLOPES2 + 1, SAVED1, SAVED2, GRAD1, GRAD2 };
 
-/// An operator for 3D boxes follows its twin for rotated ones.
-enum { FORWARD = 0, BACKWARD = 2, WITH_SLOPES = 4, FROM_SLOPES = 6 };
+/// Each of these is the first of V4D_VARIANTS operators.
+enum { FORWARD = 0, BACKWARD = 3, WITH_SLOPES = 6, FROM_SLOPES = 9 };
 
 static const v4d_op ops[] = {
     {.name = "box_iou_rotated",
@@ -17,6 +17,7 @@ static const v4d_op ops[] = {
      .inputs = {BOXES1, BOXES2, ALIGNED, MODE},
      .outputs = {RESULT},
      .defaults = 2,
+     .takes_batches = true,
      .backward = &ops[BACKWARD],
      .onnx = {"BoxIoURotated", {BOXES1, BOXES2}, {ALIGNED, MODE}}},
     {.name = "box_iou_3d",
@@ -24,19 +25,34 @@ static const v4d_op ops[] = {
      .inputs = {BOXES1, BOXES2, ALIGNED, MODE},
      .outputs = {RESULT},
      .defaults = 2,
+     .takes_batches = true,
      .presets = {[KIND] = V4D_3D_BOXES},
      .backward = &ops[BACKWARD + 1],
      .onnx = {"BoxIoU3D", {BOXES1, BOXES2}, {ALIGNED, MODE}}},
+    {.name = "box_overlap",
+     .family = &v4d_overlap_family,
+     .inputs = {BOXES1, BOXES2, ALIGNED, MODE, KIND},
+     .outputs = {RESULT},
+     .takes_batches = true,
+     .backward = &ops[BACKWARD + 2],
+     .onnx = {"BoxOverlap", {BOXES1, BOXES2}, {ALIGNED, MODE, KIND}}},
 
     {.name = "box_iou_rotated_backward",
      .family = &v4d_overlap_family,
      .inputs = {GRAD_RESULT, BOXES1, BOXES2, ALIGNED, MODE, WANT1, WANT2},
-     .outputs = {GRAD1, GRAD2}},
+     .outputs = {GRAD1, GRAD2},
+     .takes_batches = true},
     {.name = "box_iou_3d_backward",
      .family = &v4d_overlap_family,
      .inputs = {GRAD_RESULT, BOXES1, BOXES2, ALIGNED, MODE, WANT1, WANT2},
      .outputs = {GRAD1, GRAD2},
+     .takes_batches = true,
      .presets = {[KIND] = V4D_3D_BOXES}},
+    {.name = "box_overlap_backward",
+     .family = &v4d_overlap_family,
+     .inputs = {GRAD_RESULT, BOXES1, BOXES2, ALIGNED, MODE, WANT1, WANT2, KIND},
+     .outputs = {GRAD1, GRAD2},
+     .takes_batches = true},
 
     // For training on aligned boxes. Preparing the boxes is most of the work, so the forward pass
     // also finds each result's gradients, its "slopes", and the backward pass only scales them.
@@ -54,6 +70,14 @@ static const v4d_op ops[] = {
      .presets = {[KIND] = V4D_3D_BOXES, [ALIGNED] = true},
      .backward = &ops[FROM_SLOPES + 1],
      .exports_as = &ops[FORWARD + 1]},
+    {.name = "box_overlap_with_slopes",
+     .family = &v4d_overlap_family,
+     .inputs = {BOXES1, BOXES2, MODE, WANT1, WANT2, KIND},
+     .outputs = {RESULT, SLOPES1, SLOPES2},
+     .presets = {[ALIGNED] = true},
+     .backward = &ops[FROM_SLOPES + 2],
+     .exports_as = &ops[FORWARD + 2]},
+
     {.name = "box_iou_rotated_from_slopes",
      .family = &v4d_overlap_family,
      .inputs = {GRAD_RESULT, BOXES1, BOXES2, SAVED1, SAVED2, MODE, WANT1, WANT2},
@@ -64,6 +88,11 @@ static const v4d_op ops[] = {
      .inputs = {GRAD_RESULT, BOXES1, BOXES2, SAVED1, SAVED2, MODE, WANT1, WANT2},
      .outputs = {GRAD1, GRAD2},
      .presets = {[KIND] = V4D_3D_BOXES, [ALIGNED] = true}},
+    {.name = "box_overlap_from_slopes",
+     .family = &v4d_overlap_family,
+     .inputs = {GRAD_RESULT, BOXES1, BOXES2, SAVED1, SAVED2, MODE, WANT1, WANT2, KIND},
+     .outputs = {GRAD1, GRAD2},
+     .presets = {[ALIGNED] = true}},
 
     // For the drop-in, whose results carry no gradient.
     {.name = "box_iou_rotated_detached",
@@ -86,12 +115,27 @@ static const char *const modes[] = {
     [V4D_INTERSECTION] = "intersection",
     [V4D_IOU_LOSS] = "iou_loss",
     [V4D_DIOU_LOSS] = "diou_loss",
+    [V4D_GIOU] = "giou",
+    [V4D_DIOU] = "diou",
+    [V4D_GIOU_LOSS] = "giou_loss",
+    [V4D_DETACHED_DIOU_LOSS] = "diou_detached_loss",
     NULL,
 };
 
 static void check_pairing(v4d_request *request) {
     const v4d_overlap_mode mode = (v4d_overlap_mode)request->values[MODE].integer;
-    if (request->values[ALIGNED].integer) {
+    const int64_t kind = request->values[KIND].integer;
+    if (v4d_is_giou(mode) && v4d_box_formats[kind].shape == V4D_SOLIDS) {
+        V4D_REFUSE(
+            &request->call,
+            "GIoU needs rotated or upright boxes, got fmt '%s'. Pass upright boxes as 'lidar', "
+            "'lidar_floor', 'camera' or 'kitti', or use DIoU",
+            v4d_box_format_names[kind]);
+    } else if (request->values[ALIGNED].integer && request->leading_axes > 0) {
+        V4D_REFUSE(&request->call,
+                   "boxes1 must have no leading dimensions if it is aligned, got %d",
+                   request->leading_axes);
+    } else if (request->values[ALIGNED].integer) {
         V4D_SIZE(request, 'M') = V4D_SIZE(request, 'N');
         v4d_check_tensor(request, BOXES2);
     } else if (v4d_is_loss(mode)) {
@@ -100,11 +144,25 @@ static void check_pairing(v4d_request *request) {
     }
 }
 
+/// Reduces a view to its first item, and returns the axes that lead to the others.
+static v4d_leading_axes split_off(int count, v4d_view *view) {
+    v4d_leading_axes axes = {{1, 1, 1}, {0}};
+    for (int axis = 0; axis < count && axis < V4D_MAX_LEADING_AXES; axis++) {
+        axes.sizes[axis] = view->shape[axis];
+        axes.strides[axis] = view->strides[axis];
+    }
+    for (int axis = count; axis < V4D_MAX_RANK; axis++) {
+        view->shape[axis - count] = view->shape[axis];
+        view->strides[axis - count] = view->strides[axis];
+    }
+    return axes;
+}
+
 static void run(v4d_request *request) {
     const v4d_view *views = request->views;
     const bool backward = request->values[GRAD_RESULT].tensor != NULL;
-    const v4d_overlap_problem problem = {
-        .kind = (v4d_box_kind)request->values[KIND].integer,
+    v4d_overlap_problem problem = {
+        .format = v4d_box_formats[request->values[KIND].integer],
         .mode = (v4d_overlap_mode)request->values[MODE].integer,
         .aligned = request->values[ALIGNED].integer,
         .backward = backward,
@@ -113,8 +171,21 @@ static void run(v4d_request *request) {
         .volume = views[VOLUME],
         .saved = {views[SAVED1], views[SAVED2]},
         .grad_boxes = {views[backward ? GRAD1 : SLOPES1], views[backward ? GRAD2 : SLOPES2]},
+        .items = 1,
     };
-    request->kernel(&request->call, &problem);
+    if (request->leading_axes > 0) {
+        for (int i = 0; i < 2; i++) {
+            problem.boxes_axes[i] = split_off(request->leading_axes, &problem.boxes[i]);
+            split_off(request->leading_axes, &problem.grad_boxes[i]);
+        }
+        problem.result_axes = split_off(request->leading_axes, &problem.result);
+        for (int axis = 0; axis < request->leading_axes; axis++) {
+            problem.items *= request->leading_sizes[axis];
+        }
+    }
+    if (problem.items > 0) {
+        request->kernel(&request->call, &problem);
+    }
 }
 
 const v4d_family v4d_overlap_family = {
@@ -122,8 +193,8 @@ const v4d_family v4d_overlap_family = {
     .arguments =
         {
             [KIND] = V4D_BOX_KIND_ARGUMENT,
-            [BOXES1] = V4D_BOXES_ARGUMENT("boxes1", "N", KIND),
-            [BOXES2] = V4D_BOXES_ARGUMENT("boxes2", "M", KIND),
+            [BOXES1] = V4D_BOXES_ARGUMENT("boxes1", "..., N", KIND),
+            [BOXES2] = V4D_BOXES_ARGUMENT("boxes2", "..., M", KIND),
             [ALIGNED] = {"aligned", .kind = V4D_BOOL},
             [MODE] = {"mode", V4D_ENUM, check_pairing, .choices = modes},
             [WANT1] = {"want1", .kind = V4D_BOOL},
@@ -131,7 +202,7 @@ const v4d_family v4d_overlap_family = {
             [RESULT] = {"result", .dtypes = V4D_WIDEST_FLOAT, .shape_by = ALIGNED, .written = true,
                         .shapes =
                             (const v4d_shape[]){
-                                [false] = {.sizes = "N, M"}, [true] = {.sizes = "N"}}},
+                                [false] = {.sizes = "..., N, M"}, [true] = {.sizes = "N"}}},
             [VOLUME] = {"volume", .dtypes = V4D_WIDEST_FLOAT, .like = RESULT, .written = true,
                         .optional = true},
             [SLOPES1] = {"slopes1", .dtypes = V4D_WIDEST_FLOAT, .like = BOXES1, .written = true,
@@ -154,7 +225,7 @@ const v4d_family v4d_overlap_family = {
 
 static void start(v4d_request *request, int op, const v4d_host *host,
                   const v4d_overlap_inputs *in) {
-    v4d_start(request, &ops[op + (in && in->kind == V4D_3D_BOXES)], host);
+    v4d_start(request, &ops[op + v4d_variant_for(in ? in->kind : 0)], host);
     if (v4d_is_given(request, "inputs", in)) {
         request->values[KIND].integer = in->kind;
         request->values[BOXES1].tensor = in->boxes1;

@@ -1,13 +1,17 @@
 // Box IoU, its other modes and its losses: what the kernels are given.
 #pragma once
 
+#include "geometry/box_format.h"
+#include "geometry/leading_axes.h"
+#include "geometry/modes.h"
 #include "runtime/instruction_set.h"
 
 #include <float.h>
 #include <math.h>
 
+/// A batch of pairwise problems has several "items". The views describe the first of them.
 typedef struct v4d_overlap_problem {
-    v4d_box_kind kind;
+    v4d_box_format format;
     v4d_overlap_mode mode;
     bool aligned, backward;
     v4d_view boxes[2];
@@ -17,11 +21,10 @@ typedef struct v4d_overlap_problem {
     v4d_view grad_boxes[2];
     /// An aligned backward pass may get those back, which spares it from finding them again.
     v4d_view saved[2];
+    /// The items of an output follow one another.
+    int64_t items;
+    v4d_leading_axes boxes_axes[2], result_axes;
 } v4d_overlap_problem;
-
-V4D_PORTABLE bool v4d_is_loss(v4d_overlap_mode mode) {
-    return mode == V4D_IOU_LOSS || mode == V4D_DIOU_LOSS;
-}
 
 /// An aligned pair's own gradient, times that of its result. Unless the boxes are float64, the
 /// first is rounded to float as if it had been saved, so that both backward passes give the same

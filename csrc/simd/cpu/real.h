@@ -30,6 +30,8 @@ typedef vmask vint;
 
 enum { LANES = V4D_VECTOR_BYTES / sizeof(real) };
 
+#define V_LANE(vector, lane) (vector)[lane]
+
 V4D_INLINE vreal v_splat(real x) {
     return x - (vreal){0};
 }

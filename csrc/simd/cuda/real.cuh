@@ -55,6 +55,9 @@ using vreal = real;
 /// Only the lowest bit is significant, so that ~ negates the result of a comparison.
 using vmask = int;
 
+constexpr int LANES = 1;
+#define V_LANE(vector, lane) (&(vector))[lane]
+
 V4D_INLINE real v_splat(real x) {
     return x;
 }

@@ -73,6 +73,9 @@ template <typename T, typename U> T atomicAdd(T *at, U x) {
 inline void atomicAdd(float4 *at, float4 x) {
     *at = {at->x + x.x, at->y + x.y, at->z + x.z, at->w + x.w};
 }
+template <typename T> T atomicMax(T *at, T x) {
+    return atomicExch(at, std::max(*at, x));
+}
 template <typename T> T atomicOr(T *at, T x) {
     return atomicExch(at, *at | x);
 }

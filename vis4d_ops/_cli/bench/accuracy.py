@@ -14,7 +14,7 @@ from vis4d_ops._testing.hard_cases import GROSS_ERROR, HardCase, Pairs
 from ..errors import WorkerError
 from . import accuracy_table
 from .console import Progress
-from .remote.contenders import CHECKED_3D, IN_RADIANS, clockwise_radians
+from .remote.contenders import CHECKED_3D, IN_RADIANS, OURS, clockwise_radians, with_options
 from .wording import Report, Row
 from .workers import RemoteContender, Settings, Workers
 
@@ -56,6 +56,9 @@ def _measure(contender: RemoteContender, entry: str, pairs: Pairs) -> Row:
     row = contender.new_row("check", "error")
     if entry == IN_RADIANS:
         pairs = _in_radians(pairs)
+    if pairs.as_given and contender.name == OURS:
+        fmt, first, second = pairs.as_given
+        entry, pairs = with_options(entry, fmt), replace(pairs, first=first, second=second)
     torch.save([pairs.first, pairs.second], contender.inputs)
     try:
         row["check"] = count_errors(contender.request("pair_by_pair", entry)["answers"], pairs)

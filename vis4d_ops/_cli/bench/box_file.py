@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vis4d_ops._ops.box_formats import FORMATS, SEVEN_COLUMNS
+from vis4d_ops._testing import plain_formats
 from vis4d_ops._testing.families import Array
 
 from ..errors import UsageError
@@ -19,6 +21,10 @@ from .array_file import ArrayFile, open_arrays
 MAX_BOXES_IN_FRAMES = 10_000_000
 # Kinds of NumPy dtype.
 _NUMBERS, _NUMBERS_OR_NAMES = "fiu", "fiuUS"
+
+#: The choices of `--fmt`.
+FILE_FORMATS = FORMATS["rotated"] | FORMATS["3d"]
+_DEFAULT_FORMATS = "detectron2", "corners"
 
 Frames = tuple[Array, Array]
 
@@ -38,6 +44,15 @@ class BoxSets(NamedTuple):
     frames: Frames
     #: The dtype that holds both sets without rounding.
     dtype: torch.dtype
+    #: None for the two default formats, which the peers take too.
+    fmt: str | None
+
+    def converted(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """Both sets, rounded to `dtype`. Another format is then converted, in float64."""
+        first, second = self.first.to(dtype), self.second.to(dtype)
+        if self.fmt:
+            return plain_formats.convert(first, self.fmt), plain_formats.convert(second, self.fmt)
+        return first, second
 
 
 def _floats(array: Array) -> Tensor:
@@ -46,20 +61,36 @@ def _floats(array: Array) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array, dtype))
 
 
-def _find_boxes(arrays: ArrayFile) -> list[str]:
+def _holds(shape: tuple[int, ...], fmt: str) -> bool:
+    form = FILE_FORMATS[fmt]
+    is_wider = form.allows_more_columns and len(shape) == 2 and shape[1] > form.shape[0]
+    return shape[1:] == form.shape or is_wider
+
+
+def _refusal(arrays: ArrayFile, names: list[str], fmt: str | None) -> UsageError:
+    found = "; ".join(f"{name}: {arrays.describe(name)}" for name in names) or "no arrays"
+    if fmt:
+        shape = ", ".join(map(str, FILE_FORMATS[fmt].shape))
+        return UsageError(f"--fmt {fmt} needs numbers of shape (N, {shape}), got {found}")
+    has_seven = any(_holds(arrays.shape(name, _NUMBERS), "lidar") for name in names)
+    return UsageError(
+        "expected numbers of shape (N, 5) as (cx, cy, w, h, degrees) or (N, 8, 3) as corners, "
+        f"got {found}" + f". For seven columns, give --fmt:{SEVEN_COLUMNS}" * has_seven
+    )
+
+
+def _find_boxes(arrays: ArrayFile, fmt: str | None) -> list[str]:
     """The names of the one or two sets of boxes."""
-    possible = [n for n in arrays.headers if arrays.shape(n, _NUMBERS)[1:] in [(5,), (8, 3)]]
+    formats = [fmt] if fmt else _DEFAULT_FORMATS
+    shapes = {name: arrays.shape(name, _NUMBERS) for name in arrays.headers}
+    possible = [name for name in shapes if any(_holds(shapes[name], each) for each in formats)]
     names = [name for name in ["boxes1", "boxes2"] if name in arrays] or possible
     if len(names) > 2:
         raise UsageError(f"{', '.join(names)} could all be boxes: name two boxes1 and boxes2")
     if not names or any(name not in possible for name in names):
-        found = "; ".join(f"{name}: {arrays.describe(name)}" for name in names or arrays.headers)
-        raise UsageError(
-            "expected numbers of shape (N, 5) as (cx, cy, w, h, degrees) or (N, 8, 3) as corners, "
-            f"got {found or 'no arrays'}"
-        )
+        raise _refusal(arrays, names or list(arrays.headers), fmt)
     first, second = arrays.shape(names[0], _NUMBERS), arrays.shape(names[-1], _NUMBERS)
-    if first[1:] != second[1:]:
+    if first[1:] != second[1:] and not fmt:
         raise UsageError(f"{' and '.join(names)} must be one kind of box, got {first} and {second}")
     for name in names:
         arrays.check_size(name)
@@ -69,18 +100,21 @@ def _find_boxes(arrays: ArrayFile) -> list[str]:
 class BoxFile:
     """Each method loads the arrays that it needs. A file with one set pairs it with itself."""
 
-    def __init__(self, arrays: ArrayFile) -> None:
+    def __init__(self, arrays: ArrayFile, fmt: str | None) -> None:
         self._arrays = arrays
-        self._names = _find_boxes(arrays)
+        self._names = _find_boxes(arrays, fmt)
+        self._fmt = None if fmt in _DEFAULT_FORMATS else fmt
         first, second = (arrays.shape(self._names[k], _NUMBERS) for k in (0, -1))
         self.counts = first[0], second[0]
-        self.operator = "box_iou_rotated" if len(first) == 2 else "box_iou_3d"
+        self.operator = "box_iou_rotated" if first[1:] == (5,) else "box_iou_3d"
 
     def boxes(self, frames: Frames | None) -> BoxSets:
         """Without `frames`, all boxes are in frame 0."""
         sets = [_floats(self._arrays.load(name)) for name in self._names]
+        if self._fmt:
+            sets = [boxes[:, : FILE_FORMATS[self._fmt].shape[0]].contiguous() for boxes in sets]
         frames = frames or (np.zeros(self.counts[0], np.int64), np.zeros(self.counts[1], np.int64))
-        return BoxSets(sets[0], sets[-1], frames, torch.result_type(sets[0], sets[-1]))
+        return BoxSets(sets[0], sets[-1], frames, torch.result_type(sets[0], sets[-1]), self._fmt)
 
     def frames(self) -> Frames | None:
         """Each box's frame, numbered from 0 over both sets."""
@@ -142,9 +176,9 @@ class BoxFile:
 
 
 @contextmanager
-def open_boxes(path: Path) -> Iterator[BoxFile]:
+def open_boxes(path: Path, fmt: str | None) -> Iterator[BoxFile]:
     """After the block, this reports the arrays that were not used, since one may be misspelt."""
     with open_arrays(path) as arrays:
-        yield BoxFile(arrays)
+        yield BoxFile(arrays, fmt)
     if arrays.unused:
         console.note(f"{path}: these arrays are not used: {', '.join(arrays.unused)}")

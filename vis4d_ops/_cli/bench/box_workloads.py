@@ -12,7 +12,14 @@ from vis4d_ops._testing.families import CUBE, Array, random_cuboids
 
 from .cases import Case, Workload, both_ways, iou_case, nms_case, to_tensor
 from .remote.contenders import MMCV, TORCHVISION, UPRIGHT_NMS
-from .sampled_cases import aligned_case, join_case, matrix_case, nms_3d_case, one_against_many_case
+from .sampled_cases import (
+    aligned_case,
+    formatted_case,
+    join_case,
+    matrix_case,
+    nms_3d_case,
+    one_against_many_case,
+)
 
 _CUBE = CUBE - 0.5
 _ALIGNED_PAIRS = 100_000
@@ -103,6 +110,28 @@ def _aligned(draw: _Draw, backward: bool, dtype: torch.dtype) -> Case:
     arrays += [rng.uniform(0.5, 2, _ALIGNED_PAIRS)] if backward else []
     return aligned_case(*(to_tensor(array, dtype) for array in arrays))
 
+
+def _lidar_rows(rng: np.random.Generator, count: int, field: float) -> Array:
+    """Upright boxes with the footprints of `_random_rectangles` and the heights of `_extrude`."""
+    x, y, length, width, degrees = _random_rectangles(rng, count, field).T
+    z, height = rng.uniform(0, 5, count), rng.uniform(40, 50, count)
+    return np.stack([x, y, z, length, width, height, -np.radians(degrees)], 1)
+
+
+def _formatted(
+    draw: _Draw, counts: tuple[int, int], fmt: str, mode: str, aligned: bool, dtype: torch.dtype
+) -> Case:
+    return formatted_case([_two_sets(draw, counts, dtype)], fmt, mode, aligned)
+
+
+def _matching(mode: str, in_one_call: bool, dtype: torch.dtype) -> Case:
+    sets = _two_sets(partial(_lidar_rows, field=1000), (8 * 900, 8 * 50), dtype)
+    queries, labels = sets[0].view(8, 900, 7), sets[1].view(8, 50, 7)
+    calls = [(queries, labels)] if in_one_call else list(zip(queries, labels, strict=True))
+    return formatted_case(calls, "lidar", mode)
+
+
+_CROWDED_LIDAR = partial(_lidar_rows, field=14)
 
 BOX_WORKLOADS = [
     Workload(
@@ -216,6 +245,37 @@ BOX_WORKLOADS = [
         "aligned_iou_rotated",
         f"{_ALIGNED_PAIRS:,} overlapping pairs",
         partial(_aligned, partial(_random_rectangles, field=14)),
+    ),
+    Workload(
+        "aligned-lidar",
+        "aligned_iou_3d",
+        f'{_ALIGNED_PAIRS:,} overlapping pairs in the format "lidar"',
+        partial(_formatted, _CROWDED_LIDAR, (_ALIGNED_PAIRS,) * 2, "lidar", "iou", True),
+        peers=(),
+    ),
+    *(
+        Workload(
+            f"giou-{name}",
+            operator,
+            f'GIoU, 500x500, all overlapping, in the format "{fmt}"',
+            partial(_formatted, draw, (500, 500), fmt, "giou", False),
+            peers=(),
+        )
+        for name, operator, fmt, draw in [
+            ("rotated", "box_iou_rotated", "detectron2", partial(_random_rectangles, field=14)),
+            ("lidar", "box_iou_3d", "lidar", _CROWDED_LIDAR),
+        ]
+    ),
+    *(
+        Workload(
+            f"matching-{mode}{suffix}",
+            "box_iou_3d",
+            f'{title}, 8x900x50, mostly apart, in the format "lidar", in {calls}',
+            partial(_matching, mode, not suffix),
+            peers=(),
+        )
+        for mode, title in [("iou", "IoU"), ("giou", "GIoU")]
+        for suffix, calls in [("", "one call"), ("-loop", "8 calls")]
     ),
     *(
         Workload(

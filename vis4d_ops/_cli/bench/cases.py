@@ -48,6 +48,10 @@ class Case:
     remark: str = ""
     #: The expected result that `judge` uses, if plain PyTorch computes it.
     plain_answer: PlainAnswer | None = None
+    #: The boxes' format and the mode, if either is not the default. Only vis4d-ops takes them.
+    options: tuple[str, str] | None = None
+    #: With `options`, what the other contenders get: the same boxes in the default format.
+    for_peers: "Case | None" = None
 
 
 @dataclass(frozen=True)

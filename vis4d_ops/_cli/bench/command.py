@@ -19,6 +19,7 @@ from vis4d_ops._testing.hard_cases import HARD_CASES, HardCase
 
 from ..errors import UsageError
 from . import accuracy, console, models, report
+from .box_file import FILE_FORMATS
 from .cases import Workload
 from .destinations import STANDARD_OUTPUT, Destinations
 from .file_pairs import read_hard_case
@@ -80,6 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--boxes",
         help="your own boxes in a .npz or .npy file, in place of the default workloads; repeatable",
     )
+    add("--fmt", choices=FILE_FORMATS, help="of the --boxes (default: detectron2 or corners)")
     add_files("--image", help="a photo for the whole models, in place of noise; repeatable")
     add_flag("--pretrained", help="download the whole models' weights")
     add(
@@ -123,7 +125,7 @@ def _is_implied(workload: Workload, options: argparse.Namespace) -> bool:
 def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
     detectors = models.model_workloads(options.image, options.pretrained)
     chosen = _named(options.workloads, WORKLOADS + detectors, "workload")
-    chosen += [workload for path in options.boxes for workload in read_workloads(path)]
+    chosen += [workload for path in options.boxes for workload in read_workloads(path, options.fmt)]
     if not chosen:
         chosen = [each for each in WORKLOADS + detectors if _is_implied(each, options)]
     matching = _for_operators(chosen, options)
@@ -137,7 +139,7 @@ def _choose_families(options: argparse.Namespace) -> list[HardCase]:
         if getattr(options, option):
             raise UsageError(f"--{option} is for timing, which --accuracy doesn't do")
     chosen = _named(options.workloads, HARD_CASES, "family")
-    chosen += map(read_hard_case, options.boxes)
+    chosen += [read_hard_case(path, options.fmt) for path in options.boxes]
     return _for_operators(chosen or HARD_CASES, options)
 
 
@@ -225,6 +227,8 @@ def _measure(options: argparse.Namespace, chosen: list[Any], destinations: Desti
 
 def main(options: argparse.Namespace) -> int:
     """The exit status is 1 if vis4d-ops failed or gave a wrong result in this run."""
+    if options.fmt and not options.boxes:
+        raise UsageError("--fmt says how the boxes of a file are written: add --boxes FILE")
     destinations = _choose_destinations(options)
     if options.show:
         destinations.deliver(_choose_stored(options))

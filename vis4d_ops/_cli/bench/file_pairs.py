@@ -26,8 +26,8 @@ _MOST_COMPARISONS, _MOST_CANDIDATES = 200_000_000, 2_000_000
 _COMPARISONS_PER_BOX = 2000
 
 
-def read_hard_case(path: Path) -> HardCase:
-    with open_boxes(path) as file:
+def read_hard_case(path: Path, fmt: str | None = None) -> HardCase:
+    with open_boxes(path, fmt) as file:
         answers = file.answers()
         if answers and len(answers.pairs):
             stray = ((answers.pairs < 0) | (answers.pairs >= file.counts)).any(1)
@@ -44,6 +44,16 @@ def read_hard_case(path: Path) -> HardCase:
     return HardCase(path.name, file.operator, text, "from files", make, dtype=sets.dtype)
 
 
+def _pick(sets: BoxSets, rows: Array, columns: Array) -> BoxSets:
+    return sets._replace(first=sets.first[rows], second=sets.second[columns])
+
+
+def _pairs(picked: BoxSets, dtype: torch.dtype, iou: Array, tolerance: Array) -> Pairs:
+    first, second = (boxes.to(dtype) for boxes in picked.converted(dtype))
+    as_given = (picked.fmt, picked.first.to(dtype), picked.second.to(dtype)) if picked.fmt else None
+    return Pairs(first, second, iou, tolerance, as_given)
+
+
 def _listed_pairs(
     name: str, answers: Answers, sets: BoxSets, dtype: torch.dtype, quick: bool
 ) -> Pairs:
@@ -51,8 +61,7 @@ def _listed_pairs(
         raise UsageError(f"{name}: its exact answers don't hold for boxes rounded to {dtype}")
     kept = np.random.default_rng(0).permutation(len(answers.iou))[: _MOST_LISTED[quick]]
     rows, columns = answers.pairs[kept].astype(np.int64).T
-    first, second = sets.first[rows].to(dtype), sets.second[columns].to(dtype)
-    return Pairs(first, second, answers.iou[kept], answers.tolerance[kept])
+    return _pairs(_pick(sets, rows, columns), dtype, answers.iou[kept], answers.tolerance[kept])
 
 
 def _bounds(boxes: Tensor) -> tuple[Array, Array, Array]:
@@ -113,7 +122,7 @@ def _exact_iou(box1: Tensor, box2: Tensor) -> float:
 def _computed_pairs(
     name: str, operator: str, sets: BoxSets, dtype: torch.dtype, quick: bool
 ) -> Pairs:
-    first, second = sets.first.to(dtype), sets.second.to(dtype)
+    first, second = sets.converted(dtype)
     wanted = _MOST_COMPUTED[operator][quick]
     overlaps: dict[tuple[int, int], float] = {}
     for row, column in _candidates(first, second, sets.frames)[: _TRIES * wanted].tolist():
@@ -127,8 +136,7 @@ def _computed_pairs(
             "tolerance can list the pairs to try"
         )
     rows, columns = np.array(list(overlaps)).T
-    first, second = first[rows], second[columns]
     tolerance = np.full(len(rows), ROTATED_TOLERANCE)
     if operator == "box_iou_3d":
-        tolerance = np.maximum(iou_tolerance(first), iou_tolerance(second))
-    return Pairs(first, second, np.array(list(overlaps.values())), tolerance)
+        tolerance = np.maximum(iou_tolerance(first[rows]), iou_tolerance(second[columns]))
+    return _pairs(_pick(sets, rows, columns), dtype, np.array(list(overlaps.values())), tolerance)

@@ -1,15 +1,17 @@
 """The workloads that `--boxes` makes of a user's file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..errors import UsageError
-from .box_file import Answers, BoxFile, Frames, open_boxes
+from .box_file import Answers, BoxFile, BoxSets, Frames, open_boxes
 from .cases import Array, Case, Verdict, Workload, iou_case, nms_case
 
 # Checking takes about 40 bytes a pair.
@@ -20,8 +22,8 @@ NMS_THRESHOLD = 0.5
 _Frame = tuple[Array, Array]
 
 
-def read_workloads(path: Path) -> list[Workload]:
-    with open_boxes(path) as file:
+def read_workloads(path: Path, fmt: str | None = None) -> list[Workload]:
+    with open_boxes(path, fmt) as file:
         return _workloads(path.name, file)
 
 
@@ -67,52 +69,77 @@ def _for_every_pair(answers: Answers, frames: list[_Frame], width: int) -> tuple
     return iou, tolerance
 
 
+def _in_format(
+    sets: BoxSets,
+    calls_of: Callable[[Tensor, Tensor, torch.dtype], list[Any]],
+    case_of: Callable[[list[Any], bool], Case],
+    dtype: torch.dtype,
+) -> Case:
+    """`case_of` takes calls in a default format, and whether their boxes are the file's own."""
+    wide = sets.converted(dtype)
+    # The file's answers don't hold for boxes that have been rounded again.
+    case = case_of(calls_of(*wide, dtype), dtype in (sets.dtype, torch.float64))
+    if not sets.fmt:
+        return case
+    return replace(
+        case,
+        calls=calls_of(sets.first.to(dtype), sets.second.to(dtype), dtype),
+        options=(sets.fmt, "iou"),
+        remark=f'{case.remark}, in the format "{sets.fmt}"',
+        for_peers=case_of(calls_of(*(boxes.to(dtype) for boxes in wide), dtype), False),
+    )
+
+
 def _workloads(name: str, file: BoxFile) -> list[Workload]:
     given_ids = file.frames()
     pairs = _count_pairs(file, given_ids)
-    first, second, ids, own_dtype = file.boxes(given_ids)
-    count = int(max(each.max() for each in ids)) + 1
-    rows, columns = (_group_by_frame(each, count) for each in ids)
+    sets = file.boxes(given_ids)
+    count = int(max(each.max() for each in sets.frames)) + 1
+    rows, columns = (_group_by_frame(each, count) for each in sets.frames)
     frames = [(r, c) for r, c in zip(rows, columns, strict=True) if len(r) and len(c)]
     answers = file.answers()
-    exact = _for_every_pair(answers, frames, len(second)) if answers else None
-    workload = partial(Workload, quick=True, dtype=own_dtype)
+    exact = _for_every_pair(answers, frames, len(sets.second)) if answers else None
 
-    def make_iou(dtype: torch.dtype) -> Case:
-        calls = [(first[r].to(dtype), second[c].to(dtype)) for r, c in frames]
-        # The file's answers don't hold for boxes that have been rounded again.
-        return iou_case(calls, exact if dtype in (own_dtype, torch.float64) else None)
+    def workload(suffix: str, operator: str, text: str, *parts: Any) -> Workload:
+        make = partial(_in_format, sets, *parts)
+        return Workload(name + suffix, operator, text, make, quick=True, dtype=sets.dtype)
+
+    def by_frame(first: Tensor, second: Tensor, *_: Any) -> list[Any]:
+        return [(first[r], second[c]) for r, c in frames]
+
+    def matrices(calls: list[Any], has_own_boxes: bool) -> Case:
+        return iou_case(calls, exact if has_own_boxes else None)
 
     text = f"{pairs:,} pairs in {len(frames):,} {'call' if len(frames) == 1 else 'calls'}"
-    workloads = [workload(name, file.operator, text, make_iou)]
+    workloads = [workload("", file.operator, text, by_frame, matrices)]
 
-    def make_join(dtype: torch.dtype) -> Case:
-        matrices = make_iou(dtype)
+    def at_once(first: Tensor, second: Tensor, _: torch.dtype) -> list[Any]:
+        return [(first, second, *map(torch.from_numpy, sets.frames))]
+
+    def joined(calls: list[Any], has_own_boxes: bool) -> Case:
+        case = matrices(by_frame(*calls[0]), has_own_boxes)
 
         def check(results: Sequence[Array]) -> Verdict:
             """A peer returns the frames' matrices, whereas our join returns pairs and IoUs."""
             if len(results) == 1:
-                return matrices.judge(results)
-            places, stray, size = _places(results[0].reshape(-1, 2), frames, len(second))
+                return case.judge(results)
+            places, stray, size = _places(results[0].reshape(-1, 2), frames, len(sets.second))
             if stray.any():
                 return Verdict(size, int(stray.sum()), None)
-            return matrices.judge([np.bincount(places, results[1], size)])
+            return case.judge([np.bincount(places, results[1], size)])
 
-        call = (first.to(dtype), second.to(dtype), *map(torch.from_numpy, ids))
-        return replace(matrices, calls=[call], judge=check)
+        return replace(case, calls=calls, judge=check)
 
     if count > 1:
         text = f"{pairs:,} pairs in one call, and for peers frame by frame"
         join = file.operator.replace("box_iou", "join")
-        workloads.append(workload(f"{name}-join", join, text, make_join))
+        workloads.append(workload("-join", join, text, at_once, joined))
 
-    if first.dim() == 2 and (scores := file.scores()) is not None:
+    if file.operator == "box_iou_rotated" and (scores := file.scores()) is not None:
 
-        def make_nms(dtype: torch.dtype) -> Case:
-            return nms_case(
-                [(first[r].to(dtype), scores[r].to(dtype), NMS_THRESHOLD) for r in rows if len(r)]
-            )
+        def scored(first: Tensor, _: Tensor, dtype: torch.dtype) -> list[Any]:
+            return [(first[r], scores[r].to(dtype), NMS_THRESHOLD) for r in rows if len(r)]
 
-        text = f"{len(first):,} boxes, frame by frame, threshold {NMS_THRESHOLD}"
-        workloads.append(workload(f"{name}-nms", "nms_rotated", text, make_nms))
+        text = f"{len(sets.first):,} boxes, frame by frame, threshold {NMS_THRESHOLD}"
+        workloads.append(workload("-nms", "nms_rotated", text, scored, lambda c, _: nms_case(c)))
     return workloads

@@ -12,16 +12,17 @@ from . import models, speed_table
 from .cases import Case, Workload
 from .console import Progress
 from .limits import Limits, torch_threads
-from .remote.contenders import BASELINES, OURS, OURS_IN_A_GRAPH, OURS_ON_CPU, PLAIN
+from .remote.contenders import BASELINES, OURS, OURS_IN_A_GRAPH, OURS_ON_CPU, PLAIN, with_options
 from .wording import Report, Result, Row
 from .work import least_work
 from .workers import RemoteContender, Settings, Workers
 
+_OURS = OURS, OURS_ON_CPU, OURS_IN_A_GRAPH
+
 
 def _takes_part(contender: RemoteContender, workload: Workload) -> bool:
-    ours = OURS, OURS_ON_CPU, OURS_IN_A_GRAPH
     return workload.entry in contender.operators and (
-        workload.peers is None or contender.name in (*ours, *workload.peers)
+        workload.peers is None or contender.name in (*_OURS, *workload.peers)
     )
 
 
@@ -45,7 +46,7 @@ def _measure(contender: RemoteContender, workload: Workload, case: Case) -> Row:
     try:
         reply = contender.request(
             "run",
-            workload.entry,
+            with_options(workload.entry, *case.options) if case.options else workload.entry,
             outputs=str(outputs),
             dtype=_dtype_name(workload, settings),
             once_beyond=settings.seconds if settings.quick and settings.on_cpu else None,
@@ -76,6 +77,13 @@ def _measure_with_scaling(ours: RemoteContender, workload: Workload, case: Case)
 def _rows(
     contenders: list[RemoteContender], workload: Workload, case: Case, progress: Progress
 ) -> Iterator[Row]:
+    if case.for_peers:
+        ours = [each for each in contenders if each.name in _OURS]
+        yield from _rows(ours, workload, replace(case, for_peers=None), progress)
+        contenders, case = [each for each in contenders if each not in ours], case.for_peers
+    if not contenders:
+        return
+    torch.save(case.calls, contenders[0].inputs)
     plain_row = None
     if case.plain_answer:
         for each in contenders:
@@ -147,7 +155,6 @@ def run(workloads: list[Workload], settings: Settings, report: Report) -> None:
             }
             report["results"].append(result)
             progress.show(speed_table.title(result))
-            torch.save(case.calls, workers.inputs)
             for row in _rows(contenders, workload, case, progress):
                 result["contenders"].append(row)
                 progress.show(speed_table.live_row(row, result))

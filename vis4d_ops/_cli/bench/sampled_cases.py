@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vis4d_ops._testing import plain_boxes
+from vis4d_ops._testing import plain_boxes, plain_formats
 from vis4d_ops._testing.families import Array
 
 from .cases import Case, Verdict, attention_case, compare, iou_tolerance
@@ -66,6 +66,25 @@ def matrix_case(boxes1: Tensor, boxes2: Tensor) -> Case:
 
 def one_against_many_case(boxes1: Tensor, boxes2: Tensor) -> Case:
     return Case([(boxes1, boxes2)], aligned_case(*torch.broadcast_tensors(boxes1, boxes2)).judge)
+
+
+def formatted_case(
+    calls: list[tuple[Tensor, Tensor]], fmt: str, mode: str, aligned: bool = False
+) -> Case:
+    """Rows of any format, perhaps with leading dimensions. Checks pairs all over each result."""
+    generator = torch.Generator().manual_seed(0)
+    places, expected, start = [], [], 0
+    for first, second in calls:
+        sets = (first, second) if aligned else (first[..., None, :], second[..., None, :, :])
+        pairs = torch.broadcast_tensors(*sets)
+        shape = pairs[0].shape[:-1]
+        picked = torch.randint(shape.numel(), (_SAMPLE // len(calls),), generator=generator)
+        rows = [boxes[np.unravel_index(picked.numpy(), shape)] for boxes in pairs]
+        expected.append(plain_formats.aligned_iou(rows[0], rows[1], mode, fmt))
+        places.append(start + picked)
+        start += shape.numel()
+    where, right = torch.cat(places).numpy(), torch.cat(expected).numpy()
+    return Case(list(calls), lambda r: compare(r[0][where], right, 1e-6), options=(fmt, mode))
 
 
 def _neighbourhood(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:

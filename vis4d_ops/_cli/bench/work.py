@@ -84,8 +84,8 @@ def _box_overlap(workload: Workload, call: Sequence[Any]) -> Work:
 
 
 def least_work(workload: Workload, case: Case) -> Work | None:
-    """None for operators that aren't counted, and for many small calls, which Python dominates."""
-    if len(case.calls) != 1:
+    """None for operators and formats that aren't counted, and for many small calls."""
+    if len(case.calls) != 1 or case.options:
         return None
     if workload.operator.startswith(("box_iou", "aligned_iou")):
         return _box_overlap(workload, case.calls[0])

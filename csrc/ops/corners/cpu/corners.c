@@ -2,7 +2,7 @@
 #include "ops/corners/corners.h"
 
 #include "geometry/cpu/box_rows.h"
-#include "ops/corners/box_corners.h"
+#include "geometry/oriented_box.h"
 #include "runtime/integers.h"
 #include "runtime/threads.h"
 

@@ -4,7 +4,7 @@
 
 namespace {
 
-#include "ops/corners/box_corners.h"
+#include "geometry/oriented_box.h"
 
 constexpr int THREADS = 128;
 

@@ -12,7 +12,7 @@
 
 static void find_order(const void *argument, int64_t set, int worker) {
     const join_job *job = argument;
-    v4d_z_order(&job->problem->boxes[set], job->first.type->axes, &job->problem->frames[set],
+    v4d_z_order(&job->problem->boxes[set], job->problem->format, &job->problem->frames[set],
                 job->orders[set], job->spares[worker]);
 }
 
@@ -29,14 +29,16 @@ static bool prepare_sets(v4d_call *call, join_job *job) {
     if (v4d_failed(call)) {
         return false;
     }
-    const box_type *type = box_type_of(job->problem->kind);
-    job->first = (box_set){type, &job->problem->boxes[0], job->orders[0], .count = counts[0]};
-    job->second = (box_set){type, &job->problem->boxes[1], .order = job->orders[1]};
+    job->first = box_set_of(job->problem->format, &job->problem->boxes[0], job->orders[0]);
+    job->second = box_set_of(job->problem->format, &job->problem->boxes[1], job->orders[1]);
     v4d_parallel_for(call, workers, 2, find_order, job);
     // The sorts are finished, so their spare memory can hold `starts`.
     job->starts = (int64_t *)job->spares[0];
-    return V4D_CPU(prepare_boxes)(call, &job->second) &&
-           V4D_CPU(build_box_tree)(call, &job->second, &job->tree);
+    if (!V4D_CPU(allocate_boxes)(call, &job->second)) {
+        return false;
+    }
+    V4D_CPU(prepare_boxes)(call, &job->second);
+    return V4D_CPU(build_box_tree)(call, &job->second, &job->tree);
 }
 
 /// Searches the chunks that are not yet collected. False if a worker's buffer was too small.

@@ -11,6 +11,7 @@ typedef struct nms_state {
     box_tree undecided;
     double threshold;
     bool labelled;
+    int64_t *suppressors; ///< by the boxes' own indices, or NULL if they aren't wanted
     int64_t useful_pairs; ///< how many pairs the kept boxes of the latest window needed
 } nms_state;
 

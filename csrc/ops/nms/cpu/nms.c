@@ -26,8 +26,8 @@ typedef struct orders {
 static void find_order(const void *job, int64_t task, int worker) {
     const orders *o = job;
     if (task == 0) {
-        v4d_z_order(&o->problem->boxes, box_type_of(o->problem->kind)->axes, &o->problem->labels,
-                    o->by_position, o->spares[worker]);
+        v4d_z_order(&o->problem->boxes, o->problem->format, &o->problem->labels, o->by_position,
+                    o->spares[worker]);
     } else {
         rank_by_score(&o->problem->scores, o->by_score, o->spares[worker]);
     }
@@ -57,27 +57,34 @@ static bool find_orders(v4d_call *call, orders *o, int64_t count) {
 void V4D_CPU(nms)(v4d_call *call, const void *argument) {
     const v4d_nms_problem *problem = argument;
     const int64_t count = problem->boxes.shape[0];
-    v4d_view keep;
+    v4d_view outputs[2];
     if (count == 0) {
-        call->reserve(call, 0, &keep);
+        call->reserve(call, 0, outputs);
         return;
     }
-    const box_type *type = box_type_of(problem->kind);
     orders o = {.problem = problem};
     if (!find_orders(call, &o, count)) {
         return;
     }
     nms_state nms;
-    nms.set = (box_set){.type = type, .source = &problem->boxes, .order = o.by_position};
+    nms.set = box_set_of(problem->format, &problem->boxes, o.by_position);
     nms.threshold = problem->threshold + v4d_rounding_allowance(problem->threshold);
     nms.labelled = problem->labels.data != NULL;
-    if (V4D_CPU(prepare_boxes)(call, &nms.set) &&
-        V4D_CPU(build_box_tree)(call, &nms.set, &nms.undecided)) {
-        // The sorts are finished, so their spare memory can hold the kept indices.
-        int64_t *indices = (int64_t *)o.spares[0];
-        const int64_t kept = sweep(call, &nms, o.by_score, indices);
-        if (call->reserve(call, kept, &keep)) {
-            memcpy(keep.data, indices, (size_t)kept * sizeof(int64_t));
+    // The sorts are finished, so their spare memory can hold the kept indices and the suppressors.
+    int64_t *indices = (int64_t *)o.spares[0];
+    nms.suppressors = problem->suppressors.data ? indices + count : NULL;
+    if (!V4D_CPU(allocate_boxes)(call, &nms.set)) {
+        return;
+    }
+    V4D_CPU(prepare_boxes)(call, &nms.set);
+    if (!V4D_CPU(build_box_tree)(call, &nms.set, &nms.undecided)) {
+        return;
+    }
+    const int64_t kept = sweep(call, &nms, o.by_score, indices);
+    if (call->reserve(call, kept, outputs)) {
+        memcpy(outputs[0].data, indices, (size_t)kept * sizeof(int64_t));
+        if (nms.suppressors) {
+            memcpy(problem->suppressors.data, nms.suppressors, (size_t)count * sizeof(int64_t));
         }
     }
 }

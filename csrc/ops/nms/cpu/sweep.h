@@ -4,11 +4,28 @@
 #include "ops/nms/cpu/lookahead.h"
 #include "runtime/threads.h"
 
+/// Removes some boxes of a leaf from the tree, on account of the box `kept`.
+V4D_INLINE void remove_for(nms_state *nms, int64_t kept, uint64_t leaf, unsigned boxes) {
+    if (nms->suppressors) {
+        const v4d_keyed *order = nms->set.order;
+        // Those that are gone already have their suppressors.
+        for (unsigned rest = boxes & nms->undecided.occupied[0][leaf]; rest; rest &= rest - 1) {
+            nms->suppressors[order[leaf * TREE_FANOUT + __builtin_ctz(rest)].index] =
+                order[kept].index;
+        }
+    }
+    tree_remove_some(&nms->undecided, leaf, boxes);
+}
+
+V4D_INLINE void remove_one_for(nms_state *nms, int64_t kept, uint64_t box) {
+    remove_for(nms, kept, box / TREE_FANOUT, 1U << box % TREE_FANOUT);
+}
+
 static void remove_suppressed(nms_state *nms, pair_batch *batch) {
     nms->set.type->measure(&nms->set, &nms->set, batch);
     for (int pair = 0; pair < batch->count; pair++) {
         if (batch->value[pair] > nms->threshold) {
-            tree_remove(&nms->undecided, (uint64_t)batch->second[pair]);
+            remove_one_for(nms, batch->first[pair], (uint64_t)batch->second[pair]);
         }
     }
     nms->useful_pairs += batch->count;
@@ -35,7 +52,7 @@ V4D_INLINE void suppress_around(nms_state *nms, int axes, int64_t kept) {
 static void suppress(nms_state *nms, int64_t kept) {
     if (nms->threshold < 0) { // even an IoU of 0 exceeds it
         for (v4d_range rest = label_range(nms, kept); rest.begin < rest.end; rest.begin++) {
-            tree_remove(&nms->undecided, (uint64_t)rest.begin);
+            remove_one_for(nms, kept, (uint64_t)rest.begin);
         }
     } else if (nms->threshold < 1 && nms->set.type->axes == 2) {
         suppress_around(nms, 2, kept);
@@ -59,11 +76,11 @@ static int64_t decide(nms_state *nms, const v4d_keyed *candidates, int count,
         const bool survived = tree_holds(&nms->undecided, box);
         if (survived) {
             keep[kept++] = candidates[i].index;
-            tree_remove(&nms->undecided, box);
+            remove_one_for(nms, (int64_t)box, box);
         }
         for (; next < entries && result->list[next].suppressor == (int64_t)box; next++) {
             const suppressed_boxes *entry = &result->list[next];
-            tree_remove_some(&nms->undecided, (uint64_t)entry->leaf, survived ? entry->boxes : 0);
+            remove_for(nms, (int64_t)box, (uint64_t)entry->leaf, survived ? entry->boxes : 0);
         }
         if (survived && complete >> i & 1) {
             nms->useful_pairs += result->pairs[i];

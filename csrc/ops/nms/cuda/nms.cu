@@ -1,8 +1,7 @@
 // Greedy NMS, in chunks by rank. A chunk is compared with the boxes kept so far, and what is left
 // of it with itself. So memory is linear, and only the final count leaves the device.
-#include "geometry/cuda/boxes_3d.cuh"
+#include "geometry/cuda/box_types.cuh"
 #include "geometry/cuda/pairs.cuh"
-#include "geometry/cuda/rotated_boxes.cuh"
 #include "geometry/selection.h"
 #include "ops/nms/cuda/sweep.cuh"
 #include "ops/nms/nms.h"
@@ -20,6 +19,7 @@ template <typename BoxType> struct Suppression {
     double threshold;
     Suppressors *suppressors;
     Kept kept;
+    static constexpr int64_t items = 1;
     int64_t begin = 0, columns = 0;
     bool within = false;
 
@@ -29,16 +29,20 @@ template <typename BoxType> struct Suppression {
     [[nodiscard]] __device__ int64_t row_box(int64_t row) const {
         return within ? begin + row : kept.ranks[row];
     }
-    [[nodiscard]] __device__ int64_t column_box(int64_t column) const {
+    [[nodiscard]] __device__ int64_t column_box(int64_t /*row*/, int64_t column) const {
         return begin + column;
     }
 
     [[nodiscard]] __device__ bool wants(int64_t row, int64_t column) const {
-        if ((within && (row >= column || suppressors[row].suppressed)) ||
-            suppressors[column].suppressed) {
+        const Word earlier = suppressors[column].suppressed;
+        // To name a box's first suppressor, one that ranks higher than the known one must be
+        // measured.
+        const bool is_settled =
+            within || !kept.suppressors ? earlier != 0 : earlier >= mark_of(row);
+        if (is_settled || (within && (row >= column || suppressors[row].suppressed))) {
             return false;
         }
-        return !labels.data || label_of(row_box(row)) == label_of(column_box(column));
+        return !labels.data || label_of(row_box(row)) == label_of(column_box(row, column));
     }
 
     __device__ void skip(int64_t row, int64_t column) const {
@@ -53,13 +57,13 @@ template <typename BoxType> struct Suppression {
             atomicOr(suppressors[column].earlier + row / WORD_BITS, bit_of(row));
             atomicOr(&suppressors[column].used_words, bit_of(row / WORD_BITS));
         } else if (overlap.value > threshold) {
-            suppressors[column].suppressed = 1;
+            atomicMax(&suppressors[column].suppressed, mark_of(row));
         }
     }
 
     __device__ void handle_hulls(int64_t row, int64_t column) const {
         handle(row, column,
-               BoxType::measure_hulls(first[row_box(row)], second[column_box(column)], mode));
+               BoxType::measure_hulls(first[row_box(row)], second[column_box(row, column)], mode));
     }
 
   private:
@@ -71,24 +75,25 @@ template <typename BoxType> struct Suppression {
 
 template <typename BoxType> void nms(v4d_call *call, const v4d_nms_problem *problem) {
     const int64_t count = problem->boxes.shape[0];
-    v4d_view keep;
+    v4d_view outputs[2];
     if (count == 0) {
-        call->reserve(call, 0, &keep);
+        call->reserve(call, 0, outputs);
         return;
     }
     const int64_t chunk = v4d_min(count, CHUNK_BOXES);
     Queue queue(call);
     const Ranked *order = rank_by_score(queue, problem->scores);
-    const auto boxes = BoxSet<BoxType>::take(queue, problem->boxes, order);
+    const auto boxes = BoxSet<BoxType>::take(queue, problem->format, problem->boxes, order);
     const Deferred deferred = Deferred::take<BoxType>(queue, count, chunk);
-    Suppression<BoxType> job{
-        boxes,
-        boxes,
-        V4D_IOU,
-        problem->labels,
-        problem->threshold + v4d_rounding_allowance(problem->threshold),
-        queue.scratch<Suppressors>(chunk),
-        {queue.scratch<int64_t>(1), queue.scratch<int64_t>(count), queue.scratch<int64_t>(count)}};
+    Suppression<BoxType> job{boxes,
+                             boxes,
+                             V4D_IOU,
+                             problem->labels,
+                             problem->threshold + v4d_rounding_allowance(problem->threshold),
+                             queue.scratch<Suppressors>(chunk),
+                             {queue.scratch<int64_t>(1), queue.scratch<int64_t>(count),
+                              queue.scratch<int64_t>(count),
+                              problem->suppressors.data ? queue.scratch<int64_t>(count) : nullptr}};
     prepare(queue, boxes, boxes);
     for (; job.begin < count && !queue.failed(); job.begin += chunk) {
         job.columns = v4d_min(chunk, count - job.begin);
@@ -101,17 +106,15 @@ template <typename BoxType> void nms(v4d_call *call, const v4d_nms_problem *prob
                      job.kept);
     }
     const int64_t kept = queue.fetch(job.kept.count);
-    if (call->reserve(call, kept, &keep)) {
-        queue.copy(reinterpret_cast<int64_t *>(keep.data), job.kept.indices, kept);
+    if (call->reserve(call, kept, outputs)) {
+        queue.copy(reinterpret_cast<int64_t *>(outputs[0].data), job.kept.indices, kept);
+        queue.copy(reinterpret_cast<int64_t *>(problem->suppressors.data), job.kept.suppressors,
+                   job.kept.suppressors ? count : 0);
     }
 }
 
 void run(v4d_call *call, const v4d_nms_problem &problem) {
-    if (problem.kind == V4D_3D_BOXES) {
-        nms<Box3d>(call, &problem);
-    } else {
-        nms<RotatedBox>(call, &problem);
-    }
+    with_box_type(problem.format, [&](auto type) { nms<decltype(type)>(call, &problem); });
 }
 
 const Registration registration("nms", with_problem<v4d_nms_problem, run>);

@@ -13,7 +13,8 @@ constexpr int WORD_BITS = 64, CHUNK_BOXES = WORD_BITS * WORD_BITS, SWEEP_THREADS
 
 /// What suppresses, or could suppress, one box of a chunk.
 struct Suppressors {
-    Word suppressed; ///< set if a kept box of an earlier chunk suppresses it
+    /// The `mark_of` a kept box of an earlier chunk that suppresses it, or 0 if there is none.
+    Word suppressed;
     Word used_words;
     Word earlier[WORD_BITS]; ///< the earlier boxes of its chunk that suppress it if they are kept
 };
@@ -21,7 +22,14 @@ struct Suppressors {
 /// The boxes that have been kept so far.
 struct Kept {
     int64_t *count, *ranks, *indices;
+    int64_t *suppressors; ///< for every box, by its own index, or NULL if they aren't wanted
 };
+
+/// For the box at this place among the kept ones. Earlier boxes have greater marks. It is its own
+/// inverse.
+__device__ inline Word mark_of(Word place) {
+    return ~place;
+}
 
 __device__ inline Word bit_of(int64_t box) {
     return Word{1} << (box % WORD_BITS);
@@ -68,6 +76,21 @@ __device__ inline void decide(const Suppressors *suppressors, int64_t count, Wor
     }
 }
 
+/// The index of the first kept box that suppresses one of the chunk, or else of that box itself.
+__device__ inline int64_t first_suppressor(const Suppressors &box, const Word *kept,
+                                           const Ranked *chunk, int64_t own, const Kept &all) {
+    if (box.suppressed) {
+        return all.indices[mark_of(box.suppressed)];
+    }
+    for (Word words = box.used_words; words; words &= words - 1) {
+        const int word = v4d_lowest_bit(words);
+        if (const Word both = box.earlier[word] & kept[word]) {
+            return chunk[word * WORD_BITS + v4d_lowest_bit(both)].index;
+        }
+    }
+    return chunk[own].index;
+}
+
 /// Runs as one block. Decides the chunk from rank `begin` on, and appends its kept boxes to `all`.
 __global__ void __launch_bounds__(SWEEP_THREADS)
     sweep(const Suppressors *suppressors, const Ranked *order, int64_t begin, int64_t count,
@@ -101,6 +124,10 @@ __global__ void __launch_bounds__(SWEEP_THREADS)
             const int64_t place = offsets[box / WORD_BITS] + __popcll(word & (bit_of(box) - 1));
             all.ranks[place] = begin + box;
             all.indices[place] = order[begin + box].index;
+        }
+        if (all.suppressors) {
+            all.suppressors[order[begin + box].index] =
+                first_suppressor(suppressors[box], kept, order + begin, box, all);
         }
     }
 }

@@ -1,4 +1,5 @@
 // Aligned pairs (box i with box i), a chunk at a time, forward and backward. No scratch is needed.
+#include "geometry/cpu/outlines.h"
 #include "ops/overlap/cpu/backward_steps.h"
 #include "ops/overlap/cpu/passes.h"
 #include "runtime/integers.h"
@@ -7,15 +8,19 @@
 typedef struct aligned_chunk {
     box_chunk boxes[2];
     pair_batch batch;
+    /// For each pair: its overlap and its penalty, and the derivative of their difference by the
+    /// first.
+    _Alignas(vreal) double overlaps[CHUNK_BOXES], penalties[CHUNK_BOXES], by_overlap[CHUNK_BOXES];
 } aligned_chunk;
 
 /// Prepares the chunk from `begin`, queues the pairs whose bounds intersect, and returns its size.
 static int64_t start_chunk(const v4d_overlap_problem *problem, int64_t begin,
                            aligned_chunk *chunk) {
-    const box_type *type = box_type_of(problem->kind);
+    const int axes = problem->format.shape == V4D_SOLIDS ? 3 : 2;
     for (int i = 0; i < 2; i++) {
-        V4D_CPU(prepare_chunk)(&(box_set){.type = type, .source = &problem->boxes[i]}, begin,
-                               problem->result.shape[0], &chunk->boxes[i]);
+        box_set whole = box_set_of(problem->format, &problem->boxes[i], NULL);
+        whole.skips_z_bounds = true;
+        V4D_CPU(prepare_chunk)(&whole, begin, whole.count, &chunk->boxes[i]);
     }
     const bounds_list *a = &chunk->boxes[0].set.bounds;
     const bounds_list *b = &chunk->boxes[1].set.bounds;
@@ -23,7 +28,7 @@ static int64_t start_chunk(const v4d_overlap_problem *problem, int64_t begin,
     int queued = 0;
     for (int64_t box = 0; box < count; box += FLOAT_LANES) {
         vint32 hit = ~(vint32){0};
-        for (int axis = 0; axis < type->axes; axis++) {
+        for (int axis = 0; axis < axes; axis++) {
             hit &= (v_load_floats(a->lower[axis] + box) < v_load_floats(b->upper[axis] + box)) &
                    (v_load_floats(b->lower[axis] + box) < v_load_floats(a->upper[axis] + box));
         }
@@ -35,41 +40,71 @@ static int64_t start_chunk(const v4d_overlap_problem *problem, int64_t begin,
     return count;
 }
 
-static void write_results(const v4d_overlap_problem *problem, int64_t begin, aligned_chunk *chunk) {
+static void measure_overlaps(v4d_overlap_mode mode, aligned_chunk *chunk) {
     const box_set *first = &chunk->boxes[0].set;
-    const box_set *second = &chunk->boxes[1].set;
     pair_batch *batch = &chunk->batch;
-    const bool loss = v4d_is_loss(problem->mode);
-    batch->wanted = loss ? PAIR_IOU : (pair_value)problem->mode;
-    first->type->measure(first, second, batch);
-
-    double values[CHUNK_BOXES];
-    for (int box = 0; box < CHUNK_BOXES; box++) {
-        values[box] = loss;
-    }
+    batch->wanted = (pair_value)v4d_overlap_within(mode);
+    first->type->measure(first, &chunk->boxes[1].set, batch);
     for (int pair = 0; pair < batch->count; pair++) {
-        values[batch->first[pair]] += loss ? -batch->value[pair] : batch->value[pair];
+        chunk->overlaps[batch->first[pair]] = batch->value[pair];
     }
-    if (problem->mode == V4D_DIOU_LOSS) {
-        first->type->add_distances(first, second, values, (gradient_sums){0});
-    }
-    const v4d_view *result = &problem->result;
-    store_reals(result->data + begin * result->item_bytes, result->dtype, values, first->count);
 }
 
-/// Adds the gradient of each pair's result to `sums`, before any scaling by the incoming gradient.
-static void find_gradients(v4d_overlap_mode mode, bool measured, aligned_chunk *chunk,
-                           gradient_sums sums) {
-    const box_set *first = &chunk->boxes[0].set;
-    const box_set *second = &chunk->boxes[1].set;
+/// Also adds the penalties' part of the results' gradients to `sums`.
+static void find_penalties(v4d_overlap_mode mode, aligned_chunk *chunk, gradient_sums sums) {
+    const box_set *sets[2] = {&chunk->boxes[0].set, &chunk->boxes[1].set};
+    for (int64_t first = 0; first < sets[0]->count; first += LANES) {
+        outlined_boxes boxes[2];
+        for (int i = 0; i < 2; i++) {
+            V4D_CPU(outline_boxes)(sets[i], first, mode, &boxes[i]);
+        }
+        const vreal iou = v_load(chunk->overlaps + first);
+        // The value comes from the same function with and without gradients, to round alike.
+        v_store(chunk->penalties + first,
+                V4D_CPU(find_penalty)(mode, sets[0]->format, &boxes[0].outline, &boxes[1].outline,
+                                      iou));
+        if (!sums.rows[0] && !sums.rows[1]) {
+            continue;
+        }
+        v4d_pair_penalty penalty;
+        V4D_CPU(differentiate_penalty)(mode, sets[0]->format, &boxes[0].outline, &boxes[1].outline,
+                                       iou, &penalty);
+        v_store(chunk->by_overlap + first, penalty.by_iou);
+        const vreal factor = v4d_is_loss(mode) ? penalty.magnification : -penalty.magnification;
+        for (int i = 0; i < 2; i++) {
+            if (sums.rows[i]) {
+                V4D_CPU(add_outline_gradients)(sets[i], first, mode, &boxes[i], &penalty.grads[i],
+                                               factor, penalty.has_gradient, sums.rows[i]);
+            }
+        }
+    }
+}
+
+static void write_results(const v4d_overlap_problem *problem, int64_t begin, aligned_chunk *chunk) {
+    const int64_t count = chunk->boxes[0].set.count;
+    const bool loss = v4d_is_loss(problem->mode);
+    const bool penalised = v4d_has_penalty(problem->mode);
+    double *values = chunk->overlaps;
+    for (int64_t first = 0; first < count && (loss || penalised); first += LANES) {
+        const vreal overlap = v_load(values + first);
+        const vreal penalty = penalised ? v_load(chunk->penalties + first) : v_splat(0);
+        v_store(values + first, loss ? (1 - overlap) + penalty : overlap - penalty);
+    }
+    const v4d_view *result = &problem->result;
+    store_reals(result->data + begin * result->item_bytes, result->dtype, values, count);
+}
+
+/// Adds the overlaps' part of the results' gradients to `sums`.
+static void differentiate_overlaps(v4d_overlap_mode mode, bool measured, aligned_chunk *chunk,
+                                   gradient_sums sums) {
     pair_batch *batch = &chunk->batch;
+    const double sign = v4d_is_loss(mode) ? -1 : 1;
+    const bool weighted = v4d_is_giou(mode);
     for (int pair = 0; pair < batch->count; pair++) {
-        batch->grad_result[pair] = v4d_is_loss(mode) ? -1 : 1;
+        batch->grad_result[pair] = weighted ? sign * chunk->by_overlap[batch->first[pair]] : sign;
     }
-    add_gradients(first, second, batch, measured, v4d_is_loss(mode) ? V4D_IOU : mode, sums);
-    if (mode == V4D_DIOU_LOSS) {
-        first->type->add_distances(first, second, NULL, sums);
-    }
+    add_gradients(&chunk->boxes[0].set, &chunk->boxes[1].set, batch, measured,
+                  v4d_overlap_within(mode), sums);
 }
 
 static double factor_of(const v4d_overlap_problem *problem, int64_t box) {
@@ -81,7 +116,7 @@ static void scale_gradients(const v4d_overlap_problem *problem, int64_t begin, i
                             double *rows) {
     const bool wide =
         problem->boxes[0].dtype == V4D_FLOAT64 || problem->boxes[1].dtype == V4D_FLOAT64;
-    const int length = box_type_of(problem->kind)->gradient_doubles;
+    const int length = box_type_of(problem->format)->gradient_doubles;
     for (int64_t box = 0; box < count; box++, rows += length) {
         const double factor = factor_of(problem, begin + box);
         for (int i = 0; i < length; i++) {
@@ -104,13 +139,13 @@ V4D_INLINE void scale_rows(const v4d_overlap_problem *problem, int64_t begin, in
 /// The fast backward pass for one set of boxes, which scales the gradients that the forward pass
 /// saved. Returns false if there are none that it can use, or if one of them has overflowed.
 static bool scale_saved(const v4d_overlap_problem *problem, int set, int64_t begin) {
-    const bool is_3d = problem->kind == V4D_3D_BOXES;
+    const int64_t length = problem->format.numbers;
     const v4d_view *saved = &problem->saved[set];
     const v4d_view *gradient = &problem->grad_boxes[set];
-    if (!gradient->data || !saved->data || !v4d_is_dense(saved, 0, is_3d ? 3 : 2)) {
+    if (!gradient->data || !saved->data ||
+        !v4d_is_dense(saved, 0, length == V4D_CORNER_NUMBERS ? 3 : 2)) {
         return !gradient->data;
     }
-    const int64_t length = is_3d ? 24 : 5;
     const int64_t count = v4d_min(CHUNK_BOXES, problem->result.shape[0] - begin);
     double rows[CHUNK_BOXES * MAX_GRADIENT_DOUBLES];
     load_reals(rows, saved->data + begin * length * saved->item_bytes, saved->dtype,
@@ -120,10 +155,15 @@ static bool scale_saved(const v4d_overlap_problem *problem, int set, int64_t beg
         // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): load_reals has filled them.
         overflows += !(fabs(rows[i]) <= DBL_MAX);
     }
-    if (is_3d) {
-        scale_rows(problem, begin, count, 24, rows);
-    } else {
-        scale_rows(problem, begin, count, 5, rows);
+    switch (length) {
+    case V4D_RECTANGLE_NUMBERS:
+        scale_rows(problem, begin, count, V4D_RECTANGLE_NUMBERS, rows);
+        break;
+    case V4D_COLUMNS:
+        scale_rows(problem, begin, count, V4D_COLUMNS, rows);
+        break;
+    default:
+        scale_rows(problem, begin, count, (int)length, rows);
     }
     store_reals(gradient->data + begin * length * gradient->item_bytes, gradient->dtype, rows,
                 count * length);
@@ -133,23 +173,32 @@ static bool scale_saved(const v4d_overlap_problem *problem, int set, int64_t beg
 static void run_chunk(const v4d_overlap_problem *problem, int64_t begin, bool forward) {
     aligned_chunk chunk;
     const int64_t count = start_chunk(problem, begin, &chunk);
-    if (forward) {
-        write_results(problem, begin, &chunk);
-    }
-    const box_type *type = box_type_of(problem->kind);
+    const v4d_overlap_mode mode = problem->mode;
     double rows[2][CHUNK_BOXES * MAX_GRADIENT_DOUBLES];
     gradient_sums sums;
     for (int i = 0; i < 2; i++) {
-        sums.rows[i] = start_rows(type, &problem->grad_boxes[i], rows[i], count);
+        sums.rows[i] = start_rows(chunk.boxes[i].set.type, &problem->grad_boxes[i], rows[i], count);
+    }
+    // GIoU's penalty depends on the IoU, so even its backward pass has to measure that.
+    const bool measures = forward || v4d_is_giou(mode);
+    memset(chunk.overlaps, 0, sizeof chunk.overlaps);
+    if (measures) {
+        measure_overlaps(mode, &chunk);
+    }
+    if (v4d_has_penalty(mode)) {
+        find_penalties(mode, &chunk, sums);
+    }
+    if (forward) {
+        write_results(problem, begin, &chunk);
     }
     if (sums.rows[0] || sums.rows[1]) {
-        find_gradients(problem->mode, forward, &chunk, sums);
+        differentiate_overlaps(mode, measures, &chunk, sums);
     }
     for (int i = 0; i < 2; i++) {
         if (sums.rows[i] && !forward) {
             scale_gradients(problem, begin, count, sums.rows[i]);
         }
-        store_rows(type, &problem->grad_boxes[i], begin, sums.rows[i], count);
+        store_rows(&chunk.boxes[i].set, &problem->grad_boxes[i], begin, sums.rows[i], count);
     }
 }
 
@@ -169,6 +218,6 @@ void V4D_CPU(aligned)(v4d_call *call, const v4d_overlap_problem *problem) {
     v4d_task *run = problem->backward ? backward_chunk : forward_chunk;
     const int64_t count = problem->result.shape[0];
     // An aligned pair costs more than a pair in a matrix, because both its boxes must be prepared.
-    const int workers = v4d_workers(call, 2 * count / box_type_of(problem->kind)->task_pairs);
+    const int workers = v4d_workers(call, 2 * count / box_type_of(problem->format)->task_pairs);
     v4d_parallel_for(call, workers, v4d_divide_up(count, CHUNK_BOXES), run, problem);
 }

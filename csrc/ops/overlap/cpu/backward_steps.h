@@ -34,24 +34,32 @@ static inline double *start_rows(const box_type *type, const v4d_view *gradient,
                : NULL;
 }
 
-/// The length of a padded row of gradients. Only those of rotated boxes have padding.
+/// The length of a row of gradients of rotated or upright boxes, with its padding.
 enum { PADDED_ROW = V4D_RECTANGLE_FIELDS };
 
 /// Stores up to a chunk of rows as the gradients of the boxes from `first` on. `rows` may be NULL.
-static inline void store_rows(const box_type *type, const v4d_view *gradient, int64_t first,
+static inline void store_rows(const box_set *set, const v4d_view *gradient, int64_t first,
                               const double *rows, int64_t count) {
     if (!rows) {
         return;
     }
+    const int64_t numbers = set->format.numbers;
+    const int64_t length = set->type->gradient_doubles;
     char *to = gradient->data + first * gradient->strides[0];
-    if (type->numbers == type->gradient_doubles) {
-        store_reals(to, gradient->dtype, rows, count * type->numbers);
-        return;
+    if (numbers == length) {
+        store_reals(to, gradient->dtype, rows, count * numbers);
+    } else if (length != PADDED_ROW) {
+        for (int64_t box = 0; box < count; box++) {
+            store_reals(to + box * gradient->strides[0], gradient->dtype, rows + box * length,
+                        numbers);
+        }
+    } else {
+        // Packing the rows allows one contiguous store. Each row overwrites the padding of the
+        // last.
+        double packed[(CHUNK_BOXES + 1) * PADDED_ROW] = {0};
+        for (int64_t box = 0; box < count; box++) {
+            memcpy(packed + box * numbers, rows + box * PADDED_ROW, sizeof(double[PADDED_ROW]));
+        }
+        store_reals(to, gradient->dtype, packed, count * numbers);
     }
-    // Packing the rows allows one contiguous store. Each row overwrites the padding of the last.
-    double packed[(CHUNK_BOXES + 1) * PADDED_ROW] = {0};
-    for (int64_t box = 0; box < count; box++) {
-        memcpy(packed + box * type->numbers, rows + box * PADDED_ROW, sizeof(double[PADDED_ROW]));
-    }
-    store_reals(to, gradient->dtype, packed, count * type->numbers);
 }

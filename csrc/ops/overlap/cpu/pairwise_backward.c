@@ -73,12 +73,15 @@ static void run_strip(const void *argument, int64_t strip, int worker) {
         V4D_CPU(prepare_chunk)(&job->owned, begin, end, &chunk);
         double rows[CHUNK_BOXES * MAX_GRADIENT_DOUBLES];
         sums.rows[longer] = start_rows(type, &gradients[longer], rows, chunk.set.count);
-        if (type->axes == 2) {
+        if (v4d_has_penalty(job->problem->mode)) {
+            V4D_CPU(add_penalised_gradients)(job->problem, longer, &chunk.set, begin, &job->shorter,
+                                             sums);
+        } else if (type->axes == 2) {
             add_chunk(job, 2, &chunk.set, begin, sums);
         } else {
             add_chunk(job, 3, &chunk.set, begin, sums);
         }
-        store_rows(type, &gradients[longer], begin, sums.rows[longer], chunk.set.count);
+        store_rows(&job->owned, &gradients[longer], begin, sums.rows[longer], chunk.set.count);
     }
 }
 
@@ -95,35 +98,43 @@ static void add_up_strips(const void *argument, int64_t task, int worker) {
             v_store(total + at, v_load(total + at) + v_load(part + at));
         }
     }
-    store_rows(type, &job->problem->grad_boxes[!job->longer], begin, total, count);
+    store_rows(&job->shorter, &job->problem->grad_boxes[!job->longer], begin, total, count);
 }
 
-void V4D_CPU(pairwise_backward)(v4d_call *call, const v4d_overlap_problem *problem) {
-    const box_type *type = box_type_of(problem->kind);
+static backward_job plan(const v4d_overlap_problem *problem, const matrix_memory *memory) {
     const int64_t *sizes = problem->result.shape;
     const int longer = sizes[1] > sizes[0];
-    backward_job job = {
-        .problem = problem,
-        .longer = longer,
-        .owned = {.type = type, .source = &problem->boxes[longer], .count = sizes[longer]},
-        .shorter = {.type = type, .source = &problem->boxes[!longer]},
-    };
-    if (sizes[longer] == 0 || !V4D_CPU(prepare_boxes)(call, &job.shorter)) {
-        return;
-    }
+    backward_job job = {problem, longer, memory->sets[longer], memory->sets[!longer],
+                        .strip_sums = memory->strip_sums};
     const int64_t affordable = v4d_max(SUMMED_BOXES / v4d_max(sizes[!longer], 1), MIN_STRIPS);
-    const int64_t worthwhile = v4d_max(sizes[0] * sizes[1] / type->task_pairs, 1);
+    const int64_t worthwhile = v4d_max(sizes[0] * sizes[1] / job.owned.type->task_pairs, 1);
     job.strip_boxes =
         v4d_divide_up(sizes[longer], v4d_min(v4d_min(affordable, worthwhile), MAX_STRIPS));
+    if (v4d_has_penalty(problem->mode)) {
+        // The strip's boxes are then the lanes of vectors, which should be full.
+        job.strip_boxes = v4d_round_up(job.strip_boxes, CHUNK_BOXES);
+    }
     job.strips = v4d_divide_up(sizes[longer], job.strip_boxes);
-    if (problem->grad_boxes[!longer].data) {
-        job.strip_sums = v4d_scratch(call, job.strips * sizes[!longer],
-                                     type->gradient_doubles * (int64_t)sizeof(double));
+    return job;
+}
+
+static void allocate(v4d_call *call, const v4d_overlap_problem *problem, matrix_memory *memory) {
+    const backward_job job = plan(problem, memory);
+    V4D_CPU(allocate_boxes)(call, &memory->sets[!job.longer]);
+    if (problem->grad_boxes[!job.longer].data) {
+        memory->strip_sums =
+            v4d_scratch(call, job.strips * job.shorter.count,
+                        job.shorter.type->gradient_doubles * (int64_t)sizeof(double));
     }
-    if (v4d_failed(call)) {
-        return;
-    }
+}
+
+static void run(const v4d_call *call, const v4d_overlap_problem *item,
+                const matrix_memory *memory) {
+    const backward_job job = plan(item, memory);
+    V4D_CPU(prepare_boxes)(call, &job.shorter);
     v4d_parallel_for(call, v4d_workers(call, job.strips), job.strips, run_strip, &job);
-    const int64_t parts = job.strip_sums ? v4d_divide_up(sizes[!longer], CHUNK_BOXES) : 0;
+    const int64_t parts = job.strip_sums ? v4d_divide_up(job.shorter.count, CHUNK_BOXES) : 0;
     v4d_parallel_for(call, v4d_workers(call, parts / 4), parts, add_up_strips, &job);
 }
+
+const matrix_pass V4D_CPU(pairwise_backward) = {allocate, run};

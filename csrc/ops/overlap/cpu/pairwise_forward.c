@@ -13,7 +13,7 @@ enum { ROWS, COLUMNS, NEITHER };
 
 typedef struct iou_job {
     const v4d_overlap_problem *problem;
-    box_set sets[2];
+    const box_set *sets;
     /// ROWS or COLUMNS if each box of that set is in only one tile, which prepares it in chunks.
     int streamed;
     int64_t tile_size[2], tiles_across;
@@ -190,19 +190,24 @@ static void run_tile(const void *argument, int64_t task, int worker) {
     }
 }
 
+/// A box's record can depend on its position in a chunk, so this must not depend on the threads.
+static int side_to_stream(const box_set sets[2]) {
+    const int longer = sets[ROWS].count < sets[COLUMNS].count ? COLUMNS : ROWS;
+    const bool pays =
+        sets[longer].count >= STREAMED_BOXES && sets[!longer].count <= TILE_PAIRS / CHUNK_BOXES;
+    return pays ? longer : NEITHER;
+}
+
 static void plan_tiles(iou_job *job, int threads) {
     const int64_t counts[2] = {job->sets[ROWS].count, job->sets[COLUMNS].count};
     const int64_t even_split = counts[ROWS] * counts[COLUMNS] / TILES_PER_THREAD / threads;
     const int64_t pairs =
         v4d_min(v4d_max(even_split, job->sets[ROWS].type->task_pairs), TILE_PAIRS);
-    const int longer = counts[ROWS] < counts[COLUMNS] ? COLUMNS : ROWS;
-    // A box's record can depend on its position in a chunk, so chunks must not depend on threads.
-    if (counts[longer] >= STREAMED_BOXES && counts[!longer] <= TILE_PAIRS / CHUNK_BOXES) {
-        job->streamed = longer;
+    if (job->streamed != NEITHER) {
+        const int longer = job->streamed;
         job->tile_size[!longer] = counts[!longer];
         job->tile_size[longer] = v4d_round_up(v4d_divide_up(pairs, counts[!longer]), CHUNK_BOXES);
     } else {
-        job->streamed = NEITHER;
         // A tile is a whole number of runs wide, so that no scan reaches into the next tile.
         job->tile_size[COLUMNS] = v4d_round_up(v4d_min(pairs, TILE_COLUMNS), RUN_PAIRS);
         job->tile_size[ROWS] =
@@ -211,24 +216,27 @@ static void plan_tiles(iou_job *job, int threads) {
     job->tiles_across = v4d_divide_up(counts[COLUMNS], job->tile_size[COLUMNS]);
 }
 
-void V4D_CPU(pairwise_forward)(v4d_call *call, const v4d_overlap_problem *problem) {
-    const box_type *type = box_type_of(problem->kind);
-    const int64_t rows = problem->result.shape[0];
-    const int64_t columns = problem->result.shape[1];
-    if (rows * columns == 0) {
-        return;
-    }
-    iou_job job = {
-        .problem = problem,
-        .sets = {{.type = type, .source = &problem->boxes[0], .count = rows},
-                 {.type = type, .source = &problem->boxes[1], .count = columns}},
-    };
-    plan_tiles(&job, call->host.threads);
+static void allocate(v4d_call *call, const v4d_overlap_problem *problem, matrix_memory *memory) {
+    (void)problem;
     for (int side = ROWS; side <= COLUMNS; side++) {
-        if (side != job.streamed && !V4D_CPU(prepare_boxes)(call, &job.sets[side])) {
-            return;
+        if (side != side_to_stream(memory->sets)) {
+            V4D_CPU(allocate_boxes)(call, &memory->sets[side]);
         }
     }
-    const int64_t tasks = job.tiles_across * v4d_divide_up(rows, job.tile_size[ROWS]);
+}
+
+static void run(const v4d_call *call, const v4d_overlap_problem *item,
+                const matrix_memory *memory) {
+    iou_job job = {.problem = item, .sets = memory->sets, .streamed = side_to_stream(memory->sets)};
+    plan_tiles(&job, call->host.threads);
+    for (int side = ROWS; side <= COLUMNS; side++) {
+        if (side != job.streamed) {
+            V4D_CPU(prepare_boxes)(call, &job.sets[side]);
+        }
+    }
+    const int64_t tasks =
+        job.tiles_across * v4d_divide_up(job.sets[ROWS].count, job.tile_size[ROWS]);
     v4d_parallel_for(call, v4d_workers(call, tasks), tasks, run_tile, &job);
 }
+
+const matrix_pass V4D_CPU(pairwise_forward) = {allocate, run};

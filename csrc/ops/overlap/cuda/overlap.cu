@@ -1,5 +1,3 @@
-#include "geometry/cuda/boxes_3d.cuh"
-#include "geometry/cuda/rotated_boxes.cuh"
 #include "ops/overlap/cuda/aligned.cuh"
 #include "ops/overlap/cuda/pairwise.cuh"
 
@@ -16,11 +14,7 @@ template <typename BoxType> void overlap(v4d_call *call, const v4d_overlap_probl
 }
 
 void run(v4d_call *call, const v4d_overlap_problem &problem) {
-    if (problem.kind == V4D_3D_BOXES) {
-        overlap<Box3d>(call, &problem);
-    } else {
-        overlap<RotatedBox>(call, &problem);
-    }
+    with_box_type(problem.format, [&](auto type) { overlap<decltype(type)>(call, &problem); });
 }
 
 const Registration registration("overlap", with_problem<v4d_overlap_problem, run>);

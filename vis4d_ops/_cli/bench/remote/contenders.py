@@ -59,9 +59,33 @@ def _vis4d_cuda_ops_entries(module: Any) -> Entries:
     }
 
 
+def with_options(entry: str, fmt: str, mode: str = "iou") -> str:
+    """The name of our entry that passes a format and a mode."""
+    return f"{entry}, {fmt}, {mode}"
+
+
+def _our_box_entries(kind: str, fmt: str) -> Entries:
+    import vis4d_ops
+
+    iou, join, nms = (
+        partial(getattr(vis4d_ops, f"{name}_{kind}"), fmt=fmt)
+        for name in ("box_iou", "overlapping_pairs", "nms")
+    )
+    entries = {
+        with_options(f"join_{kind}", fmt): box_contenders.in_one_call(join),
+        with_options(f"nms_{kind}", fmt): direct(nms),
+    }
+    for mode in ("iou", "giou"):
+        aligned = both_passes(f"aligned_iou_{kind}", direct(iou, aligned=True, mode=mode), [0, 1])
+        for name, entry in {f"box_iou_{kind}": direct(iou, mode=mode), **aligned}.items():
+            entries[with_options(name, fmt, mode)] = entry
+    return entries
+
+
 def _ours() -> Contender:
     import vis4d_cuda_ops
     import vis4d_ops
+    from vis4d_ops._ops.box_formats import FORMATS
     from vis4d_ops._testing.cases import CASES
 
     if not hasattr(vis4d_cuda_ops, "vis4d_ops"):
@@ -85,6 +109,9 @@ def _ours() -> Contender:
         onnx_contenders.ENTRY: partial(onnx_contenders.attention, True),
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
     }
+    for kind in ("rotated", "3d"):
+        for fmt in FORMATS[kind]:
+            operators |= _our_box_entries(kind, fmt)
     return Contender(vis4d_ops.__version__, operators, vis4d_ops._runtime.libtorch.free_idle_memory)
 
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "geometry/hull/hull.h"
-#include "ops/corners/rotation.h"
+#include "geometry/rotation.h"
 #include "vis4d_ops.h"
 
 enum { V4D_MAX_ROTATION_NUMBERS = 9, V4D_LARGEST_YAW = 100 };
