@@ -40,7 +40,7 @@ TEST_F(Errors, BadInputs) {
     boxes.shape[0] = INT64_MAX;
     expect_iou_refusal(boxes.dl(), iou.dl(), "boxes1 must have fewer than 2^60 elements");
     boxes.shape.assign(200, INT64_MAX);
-    expect_iou_refusal(boxes.dl(), iou.dl(), "boxes1 must have shape (N, 5)");
+    expect_iou_refusal(boxes.dl(), iou.dl(), "boxes1 must have at most 3 leading dimensions");
 }
 
 TEST_F(Errors, BadOutputs) {

@@ -30,7 +30,8 @@ def check(
         # Within torch.func's transforms, a tensor of the ordinary type may only wrap another.
         holds_data = holds_data and torch._C._has_storage(tensor)
         is_read = holds_data and description.arguments[slot].may_stay_on_cpu
-        values[slot] = capsule(tensor) if is_read else placed(tensor)
+        with torch._C._DisableFuncTorch():  # torch 2.4 would wrap the tensor while exporting it.
+            values[slot] = capsule(tensor) if is_read else placed(tensor)
     given = [values[slot] for slot in description.inputs[: len(inputs)]]
     _native.check(description.number, given, function, list(names.values()))
 
