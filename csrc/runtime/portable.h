@@ -20,6 +20,14 @@
 #define V4D_BULKY
 #endif
 
+/// V4D_SCALAR for a function that few pairs of boxes reach. nvcc would inline it at every call, and
+/// then take minutes to compile the result.
+#ifdef __CUDACC__
+#define V4D_RARE __device__ __noinline__
+#else
+#define V4D_RARE V4D_SCALAR
+#endif
+
 /// V4D_UNROLL unrolls the next loop `count` times. nvcc ignores GCC's pragma. V4D_ROLLED_ON_CPU
 /// marks a loop that a GPU should still unroll, because its arrays would otherwise leave the
 /// registers.

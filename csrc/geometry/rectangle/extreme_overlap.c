@@ -62,8 +62,8 @@ static V4D_SCALAR void choose_square(slab_pair *pair, double sine, double cosine
 
 /// Completes a slab that clips, once the s and t terms of its distance are set. offsets[i] is the
 /// distance of the other box's centre from the middle of slab i, times 2^shift.
-static V4D_SCALAR void place_slab(slab_pair *pair, int index, const ddouble offsets[SLABS],
-                                  int shift) {
+static V4D_RARE void place_slab(slab_pair *pair, int index, const ddouble offsets[SLABS],
+                                int shift) {
     slab *own = &pair->slabs[index];
     unbounded *distance = own->distance;
     unbounded low_part = u_scaled(0, 0);
@@ -92,7 +92,7 @@ static V4D_SCALAR void place_slab(slab_pair *pair, int index, const ddouble offs
 }
 
 /// Returns false if the boxes are far apart.
-static V4D_SCALAR bool find_slabs(const double a[], const double b[], slab_pair *pair) {
+static V4D_RARE bool find_slabs(const double a[], const double b[], slab_pair *pair) {
     ddouble offsets[SLABS];
     const int shift = offset_in_first(a, b, offsets);
     offset_in_first(b, a, offsets + 2);
@@ -143,8 +143,8 @@ static V4D_SCALAR void add_vertex(polygon *p, double s, double t, int line) {
 }
 
 /// Keeps the points with normal_s * s + normal_t * t <= limit.
-static V4D_SCALAR void cut_polygon(polygon *p, double normal_s, double normal_t, double limit,
-                                   int line) {
+static V4D_RARE void cut_polygon(polygon *p, double normal_s, double normal_t, double limit,
+                                 int line) {
     const polygon whole = *p;
     double heights[MAX_VERTICES];
     for (int v = 0; v < whole.count; v++) {
@@ -167,7 +167,7 @@ static V4D_SCALAR void cut_polygon(polygon *p, double normal_s, double normal_t,
 }
 
 /// `margin` widens the clipping slabs of the first box, and narrows those of the second.
-static V4D_SCALAR void clip_square(const slab_pair *pair, double margin, polygon *p) {
+static V4D_RARE void clip_square(const slab_pair *pair, double margin, polygon *p) {
     p->count = 0;
     for (int corner = 0; corner < 4; corner++) {
         add_vertex(p, corner == 1 || corner == 2 ? 1 : -1, corner < 2 ? -1 : 1, SIDE_OF_SQUARE);
@@ -198,9 +198,9 @@ static V4D_SCALAR unbounded area_of_box(const double box[]) {
     return u_product(u_scaled(box[V4D_WIDTH], 0), u_scaled(box[V4D_HEIGHT], 0));
 }
 
-V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_EXACT_FIELDS],
-                                                const double b[V4D_EXACT_FIELDS],
-                                                v4d_overlap_mode mode) {
+V4D_RARE double v4d_extreme_rectangle_overlap(const double a[V4D_EXACT_FIELDS],
+                                              const double b[V4D_EXACT_FIELDS],
+                                              v4d_overlap_mode mode) {
     slab_pair pair;
     if (!find_slabs(a, b, &pair)) {
         return 0;
@@ -312,10 +312,10 @@ static V4D_SCALAR mode_derivatives differentiate_mode(const double a[], const do
                               {u_product(by_area, areas[0]), u_product(by_area, areas[1])}};
 }
 
-V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_EXACT_FIELDS],
-                                                const double b[V4D_EXACT_FIELDS],
-                                                v4d_overlap_mode mode, double grad_result,
-                                                double gradients[2][V4D_RECTANGLE_NUMBERS]) {
+V4D_RARE void v4d_extreme_rectangle_gradients(const double a[V4D_EXACT_FIELDS],
+                                              const double b[V4D_EXACT_FIELDS],
+                                              v4d_overlap_mode mode, double grad_result,
+                                              double gradients[2][V4D_RECTANGLE_NUMBERS]) {
     memset(gradients, 0, 2 * sizeof gradients[0]);
     slab_pair pair;
     if (!find_slabs(a, b, &pair)) {

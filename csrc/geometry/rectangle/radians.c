@@ -4,14 +4,14 @@
 #include <math.h>
 #include <stdbool.h>
 
-V4D_SCALAR double v4d_reduce_large_radians(double radians, bool *turned) {
+V4D_RARE double v4d_reduce_large_radians(double radians, bool *turned) {
     const double sine = sin(radians);
     const double cosine = cos(radians);
     *turned = fabs(sine) > fabs(cosine);
     return *turned ? -atan(cosine / sine) : atan(sine / cosine);
 }
 
-V4D_SCALAR double v4d_degrees_lost(double radians, double degrees) {
+V4D_RARE double v4d_degrees_lost(double radians, double degrees) {
     // Beyond this limit the number of quarter turns would not be exact.
     if (radians == 0 || !(fabs(radians) < 1e15)) {
         return 0;

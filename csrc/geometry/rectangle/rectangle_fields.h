@@ -26,10 +26,10 @@ enum v4d_rectangle_field {
 enum { V4D_DEGREES_LOST = V4D_RECTANGLE_FIELDS, V4D_EXACT_FIELDS };
 
 /// Returns that field, given the angle in radians and the box's V4D_DEGREES. It is 0 for 0 radians.
-V4D_SCALAR double v4d_degrees_lost(double radians, double degrees);
+V4D_RARE double v4d_degrees_lost(double radians, double degrees);
 
 /// Removes the quarter turns from any angle. `turned` is whether their number is odd.
-V4D_SCALAR double v4d_reduce_large_radians(double radians, bool *turned);
+V4D_RARE double v4d_reduce_large_radians(double radians, bool *turned);
 
 /// The caller gives a box as this many numbers, which are its first fields.
 enum { V4D_RECTANGLE_NUMBERS = V4D_DEGREES + 1 };
@@ -85,15 +85,15 @@ V4D_SCALAR v4d_placement2 v4d_place_exactly(const double a[V4D_EXACT_FIELDS],
 #define V4D_EXTREME_PAIR (-1.0)
 
 /// The IoF or the intersection area of boxes of any two sizes and aspect ratios.
-V4D_SCALAR double v4d_extreme_rectangle_overlap(const double a[V4D_EXACT_FIELDS],
-                                                const double b[V4D_EXACT_FIELDS],
-                                                v4d_overlap_mode mode);
+V4D_RARE double v4d_extreme_rectangle_overlap(const double a[V4D_EXACT_FIELDS],
+                                              const double b[V4D_EXACT_FIELDS],
+                                              v4d_overlap_mode mode);
 
 /// The gradients of such a pair's result for both boxes in normal form, times `grad_result`.
-V4D_SCALAR void v4d_extreme_rectangle_gradients(const double a[V4D_EXACT_FIELDS],
-                                                const double b[V4D_EXACT_FIELDS],
-                                                v4d_overlap_mode mode, double grad_result,
-                                                double gradients[2][V4D_RECTANGLE_NUMBERS]);
+V4D_RARE void v4d_extreme_rectangle_gradients(const double a[V4D_EXACT_FIELDS],
+                                              const double b[V4D_EXACT_FIELDS],
+                                              v4d_overlap_mode mode, double grad_result,
+                                              double gradients[2][V4D_RECTANGLE_NUMBERS]);
 
 /// Two upright boxes whose heights overlap, for the two functions below.
 typedef struct v4d_upright_pair {

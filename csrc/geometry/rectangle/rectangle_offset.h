@@ -44,7 +44,7 @@ static inline V4D_SCALAR ddouble divide(ddouble a, double b) {
 #define RADIANS_PER_DEGREE ((ddouble){0x1.1df46a2529d39p-6, 0x1.5c1d8becdd291p-62})
 
 /// Evaluates Taylor series, for angles up to 45 degrees.
-static inline V4D_SCALAR void ddouble_sincos(ddouble degrees, ddouble *sine, ddouble *cosine) {
+static inline V4D_RARE void ddouble_sincos(ddouble degrees, ddouble *sine, ddouble *cosine) {
     const ddouble one = {1, 0};
     ddouble x = multiply(degrees, RADIANS_PER_DEGREE);
     ddouble minus_square = negate(multiply(x, x));
@@ -60,8 +60,8 @@ static inline V4D_SCALAR void ddouble_sincos(ddouble degrees, ddouble *sine, ddo
 }
 
 /// The sine and cosine of the angle from a to b, each accurate relative to its own size.
-static inline V4D_SCALAR void relative_turn(const double a[], const double b[], double *sine,
-                                            double *cosine) {
+static inline V4D_RARE void relative_turn(const double a[], const double b[], double *sine,
+                                          double *cosine) {
     ddouble turn = add(exact_sum(b[V4D_DEGREES], -a[V4D_DEGREES]),
                        exact_sum(b[V4D_DEGREES_LOST], -a[V4D_DEGREES_LOST]));
     *sine = sin(turn.high * RADIANS_PER_DEGREE.high);
@@ -84,8 +84,7 @@ static inline V4D_SCALAR double longer_side(const double box[]) {
 
 /// Finds the offset from a's centre to b's, along a's width and height. Both components are scaled
 /// by a power of two, whose exponent is returned. They overflow only for boxes that are far apart.
-static inline V4D_SCALAR int offset_in_first(const double a[], const double b[],
-                                             ddouble offset[2]) {
+static inline V4D_RARE int offset_in_first(const double a[], const double b[], ddouble offset[2]) {
     ddouble sine;
     ddouble cosine;
     ddouble_sincos((ddouble){a[V4D_DEGREES], a[V4D_DEGREES_LOST]}, &sine, &cosine);

@@ -14,7 +14,7 @@ typedef struct unbounded {
 } unbounded;
 
 /// x * 2^exponent
-static inline V4D_SCALAR unbounded u_scaled(double x, int exponent) {
+static inline V4D_RARE unbounded u_scaled(double x, int exponent) {
     // Zero gets the lowest exponent, so that a sum with zero takes the other term's exponent.
     enum { ZERO_EXPONENT = -(1 << 20) };
     int own = 0;
@@ -22,7 +22,7 @@ static inline V4D_SCALAR unbounded u_scaled(double x, int exponent) {
     return (unbounded){mantissa, x == 0 || !isfinite(x) ? ZERO_EXPONENT : exponent + own};
 }
 
-static inline V4D_SCALAR double u_to_double(unbounded a) {
+static inline V4D_RARE double u_to_double(unbounded a) {
     return ldexp(a.mantissa, a.exponent);
 }
 
@@ -34,11 +34,11 @@ static inline V4D_SCALAR unbounded u_product(unbounded a, unbounded b) {
     return u_scaled(a.mantissa * b.mantissa, a.exponent + b.exponent);
 }
 
-static inline V4D_SCALAR unbounded u_quotient(unbounded a, unbounded b) {
+static inline V4D_RARE unbounded u_quotient(unbounded a, unbounded b) {
     return u_scaled(a.mantissa / b.mantissa, a.exponent - b.exponent);
 }
 
-static inline V4D_SCALAR unbounded u_sum(unbounded a, unbounded b) {
+static inline V4D_RARE unbounded u_sum(unbounded a, unbounded b) {
     const int exponent = a.exponent > b.exponent ? a.exponent : b.exponent;
     return u_scaled(ldexp(a.mantissa, a.exponent - exponent) +
                         ldexp(b.mantissa, b.exponent - exponent),
