@@ -160,7 +160,8 @@ V4D_INLINE void v4d_enclosure_penalty(v4d_box_format format, const v4d_outline *
     if (!with_gradients) {
         return;
     }
-    penalty->has_gradient = has_gap & measured;
+    // Boxes that only touch have no gap either, but then the IoU has no gradient to go by.
+    penalty->has_gradient = (has_gap | (finite & (iou == 0))) & measured;
     penalty->by_iou = v_select(penalty->has_gradient, 1 - covered / (1 + iou), v_splat(1));
     penalty->magnification = v_splat(1);
     const vreal by_areas[2] = {-per_area[0], -per_area[1]};

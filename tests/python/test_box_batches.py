@@ -143,3 +143,14 @@ def test_mistakes():
         torch.ops.vis4d.box_iou_rotated(*[boxes[None, None, None]] * 2)
     with refusal("boxes1 must have no leading dimensions if it is aligned"):
         torch.ops.vis4d.box_iou_rotated(boxes, boxes, True)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="it has no rules for vmap")
+def test_vmap_of_a_loss_takes_one_call_if_the_unmapped_boxes_want_a_gradient():
+    boxes, targets = torch.rand(4, 5, 7), torch.rand(5, 7, requires_grad=True)
+    with torch.profiler.profile() as profile:
+        losses = torch.vmap(lambda each: vis4d_ops.iou_loss_3d(each, targets, fmt="lidar"))(boxes)
+    assert sum(event.name.startswith("vis4d::") for event in profile.events()) < len(boxes)
+    expected = vis4d_ops.iou_loss_3d(boxes, targets, fmt="lidar")
+    gradients = [torch.autograd.grad(each.sum(), targets) for each in (losses, expected)]
+    torch.testing.assert_close([losses, gradients[0]], [expected, gradients[1]])

@@ -157,3 +157,17 @@ def test_a_crowd_of_rectangles_gives_the_bits_of_single_pairs(assert_same_sums):
     matrix = vis4d_ops.box_iou_rotated(boxes, boxes)
     assert matrix.all()
     assert_same_sums(matrix, vis4d_ops.box_iou_rotated(boxes[:, None], boxes, aligned=True))
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_giou_pulls_together_boxes_that_share_a_whole_face(aligned, device):
+    """Moving apart opens a gap at the same rate as moving together makes an overlap."""
+    target = torch.tensor([[0.0, 0, 0, 1, 1, 1, 0]])
+    for function, axis in [
+        (vis4d_ops.box_iou_bev, 0),
+        (vis4d_ops.box_iou_3d, 1),
+        (vis4d_ops.box_iou_3d, 2),
+    ]:
+        box = (target + torch.eye(7)[axis]).requires_grad_()
+        function(box, target, aligned=aligned, mode="giou", fmt="lidar").sum().backward()
+        assert box.grad[0, [axis, 3 + axis]].tolist() == pytest.approx([-0.5, 0.25])

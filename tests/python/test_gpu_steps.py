@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import signal
 import sys
 import time
 from pathlib import Path
@@ -43,7 +44,10 @@ def test_pytest_takes_the_options():
     assert "where the operator tests run" in run.stdout
 
 
-def test_a_step_that_hangs_is_stopped_with_its_children(tmp_path):
+def test_a_step_that_hangs_is_stopped_with_its_children(tmp_path, request):
+    # A shell's background job ignores interrupts, and the step would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     late = tmp_path / "late"
     step = Step(["sh", "-c", f"echo begun; (sleep 1.5; touch {late}) & wait"], 1)
     assert SCRIPT["run"](step, tmp_path / "log") == "STOPPED at its limit of 1 s"

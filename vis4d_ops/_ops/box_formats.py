@@ -6,6 +6,7 @@ import torch.fx
 from torch import Tensor
 
 from vis4d_ops._runtime.arrays import shape_of
+from vis4d_ops._runtime.checks import check_dense
 from vis4d_ops._runtime.descriptions import DESCRIPTIONS
 
 RotatedFormat = Literal["detectron2", "mmcv", "opencv"]
@@ -72,11 +73,14 @@ def own_columns(function: str, name: str, boxes: Any, form: Format) -> Any:
     """The boxes without any further columns, such as a velocity. Refuses to guess a format."""
     shape = shape_of(boxes)
     # Under jit.trace a size is a tensor, and under FX there is none.
-    if isinstance(boxes, torch.fx.Proxy) or (shape and isinstance(shape[-1], Tensor)):
+    is_proxy = isinstance(boxes, torch.fx.Proxy)
+    if is_proxy or (shape and isinstance(shape[-1], Tensor)):
         return boxes[..., : form.shape[-1]] if form.allows_more_columns else boxes
     if not shape or shape[-1] == form.shape[-1] or shape[-1] < 7:
         return boxes
     if form.allows_more_columns:
+        if isinstance(boxes, Tensor):
+            check_dense(function, name, boxes)
         return boxes[..., : form.shape[-1]] if hasattr(type(boxes), "__getitem__") else boxes
     expected = ", ".join(map(str, form.shape))
     use = "pass" if len(form.shape) == 2 else "use the _3d or the _bev function, with"

@@ -34,7 +34,7 @@ def iou_loss_rotated(
         reduction: "none", "mean" or "sum". The mean of no boxes is 0.
         mode: "giou" and "diou" give 1 minus that mode of `box_iou_rotated`, and so also pull
             separated boxes together. "diou_detached" has DIoU's value, but passes no gradient
-            through the enclosing diagonal, so that a distant box gains nothing by growing.
+            through the enclosing diagonal, which a distant box could lengthen by growing.
         fmt: as for `box_iou_rotated`.
     """
     loss: Array = _loss("rotated", boxes1, boxes2, reduction, mode, fmt)

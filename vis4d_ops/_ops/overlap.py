@@ -165,6 +165,8 @@ def _will_use_slopes(boxes: Any) -> bool:
     """
     if not (isinstance(boxes, Tensor) and boxes.requires_grad and torch.is_grad_enabled()):
         return False
+    if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        return False  # Only the operators without slopes have a rule for vmap.
     return boxes.is_cpu and boxes.dim() > 0 and not isinstance(boxes.shape[0], Tensor)
 
 
@@ -190,4 +192,4 @@ def _under_vmap(
 # Before torch 2.5, vmap calls the operator once for each item.
 if hasattr(torch.library, "register_vmap"):
     for _name, _operator in zip(_NAMES, _OVERLAP, strict=True):
-        torch.library.register_vmap(_operator, partial(_under_vmap, _name, _operator))
+        torch.library.register_vmap(f"vis4d::{_name}", partial(_under_vmap, _name, _operator))

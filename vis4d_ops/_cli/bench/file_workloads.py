@@ -86,7 +86,7 @@ def _in_format(
         calls=calls_of(sets.first.to(dtype), sets.second.to(dtype), dtype),
         options=(sets.fmt, "iou"),
         remark=f'{case.remark}, in the format "{sets.fmt}"',
-        for_peers=case_of(calls_of(*(boxes.to(dtype) for boxes in wide), dtype), False),
+        for_peers=case_of(calls_of(wide[0].to(dtype), wide[1].to(dtype), dtype), False),
     )
 
 
