@@ -29,6 +29,7 @@ from ._ops.join import overlapping_pairs_3d, overlapping_pairs_bev, overlapping_
 from ._ops.losses import iou_loss_3d, iou_loss_bev, iou_loss_rotated
 from ._ops.nms import nms_3d, nms_bev, nms_rotated
 from ._ops.overlap import box_iou_3d, box_iou_bev, box_iou_rotated
+from ._ops.roi_align import roi_align_rotated
 from ._runtime import first_use as _first_use
 from ._stand_ins import drop_in as _drop_in
 from ._stand_ins.accelerate import accelerate
@@ -63,6 +64,7 @@ __all__ = [
     "overlapping_pairs_3d",
     "overlapping_pairs_bev",
     "overlapping_pairs_rotated",
+    "roi_align_rotated",
 ]
 
 _pickles.register(__name__)

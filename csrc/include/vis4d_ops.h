@@ -165,7 +165,7 @@ typedef enum v4d_overlap_mode {
     V4D_GIOU = 5,
     V4D_DIOU = 6,      ///< IoU - (d / c)^2
     V4D_GIOU_LOSS = 7, ///< 1 - GIoU, for aligned boxes only
-    /// V4D_DIOU_LOSS, with no gradient through c. A box then can't lower its loss by growing.
+    /// V4D_DIOU_LOSS, with no gradient through c, which a distant box could lengthen by growing.
     V4D_DETACHED_DIOU_LOSS = 8,
 } v4d_overlap_mode;
 
@@ -325,6 +325,39 @@ V4D_API v4d_status v4d_deform_conv2d_backward(const v4d_host *host, const v4d_co
                                               const DLTensor *grad_output,
                                               const v4d_conv_gradients *gradients);
 
+/// The inputs of rotated RoIAlign.
+typedef struct v4d_roi_align_inputs {
+    /// Float (batch, channels, height, width). The backward pass doesn't read its values.
+    const DLTensor *input;
+    /// Float (n, 6): the index of an image in the batch, and then a box of `kind`.
+    const DLTensor *rois;
+    /// V4D_ROTATED_BOXES, V4D_MMCV_BOXES or V4D_OPENCV_BOXES.
+    v4d_box_kind kind;
+    /// The number of bins along a box's height and along its width.
+    int64_t output_size[2];
+    /// Multiplies the boxes' centres and sizes.
+    double spatial_scale;
+    /// The samples along each side of a bin, at most 1,024. With 0 or less, it is the length of
+    /// that side in pixels, rounded up.
+    int64_t sampling_ratio;
+    /// If true, the first pixel's centre is at 0.5. If false it is at 0, and sizes are at least 1.
+    bool aligned;
+} v4d_roi_align_inputs;
+
+/// Divides each box into bins, and averages a grid of bilinear samples in each bin. A sample at a
+/// pixel coordinate below -1 or above the map's size is 0, and any other is clamped into the map.
+/// A box with a NaN or an infinity gives 0. `output` is (n, channels, output_size[0],
+/// output_size[1]), with the dtype of `input`. These two functions run on the CPU only.
+V4D_API v4d_status v4d_roi_align_rotated_forward(const v4d_host *host,
+                                                 const v4d_roi_align_inputs *inputs,
+                                                 DLTensor *output);
+
+/// Overwrites `grad_input`, which has the shape and dtype of `input`, and any strides.
+V4D_API v4d_status v4d_roi_align_rotated_backward(const v4d_host *host,
+                                                  const v4d_roi_align_inputs *inputs,
+                                                  const DLTensor *grad_output,
+                                                  DLTensor *grad_input);
+
 typedef enum v4d_ceiling {
     V4D_FLOAT32_FMAS = 0, ///< `amount` multiply-adds, in registers
     V4D_FLOAT64_FMAS = 1,
@@ -363,6 +396,10 @@ V4D_API v4d_status v4d_check_ms_deform_attn(const v4d_attention_inputs *inputs,
 /// argument.
 V4D_API v4d_status v4d_check_deform_conv2d(const v4d_conv_inputs *inputs, const DLTensor *result,
                                            const v4d_conv_gradients *gradients);
+
+/// `grad_output` may be NULL. The RoIs' image indices are checked only by the real call.
+V4D_API v4d_status v4d_check_roi_align_rotated(const v4d_roi_align_inputs *inputs,
+                                               const DLTensor *grad_output);
 
 #ifdef __cplusplus
 }

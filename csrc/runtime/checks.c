@@ -231,6 +231,19 @@ static void check_choice(v4d_request *request, int slot) {
     }
 }
 
+static void set_symbols(v4d_request *request, int slot) {
+    const char *symbols = request->op->family->arguments[slot].symbols;
+    for (int index = 0; symbols[index]; index++) {
+        const int64_t size = request->values[slot].pair[index];
+        if (size < 1) {
+            V4D_REFUSE(&request->call, "%s must be at least 1, got %" PRId64, request->names[slot],
+                       size);
+        }
+        V4D_SIZE(request, symbols[index]) = size;
+        request->sources[symbols[index] - '?'] = (uint8_t)slot;
+    }
+}
+
 bool v4d_check_arguments(v4d_request *request) {
     const v4d_op *op = request->op;
     for (int slot = 1; request->names[slot] && !v4d_failed(&request->call); slot++) {
@@ -241,6 +254,8 @@ bool v4d_check_arguments(v4d_request *request) {
             v4d_check_tensor(request, slot);
         } else if (argument->kind == V4D_ENUM) {
             check_choice(request, slot);
+        } else if (argument->symbols) {
+            set_symbols(request, slot);
         } else if (argument->refuses_nan && isnan(value.number)) {
             V4D_REFUSE(&request->call, "%s must be a number, got nan", request->names[slot]);
         }

@@ -75,6 +75,8 @@ typedef struct v4d_argument {
     const char *const *choices; ///< ends in NULL
     int length;
     bool refuses_nan;
+    /// For an integer or a pair that gives the sizes of axes, their symbols. Sizes are at least 1.
+    const char *symbols;
 
     /// The name of the ONNX attribute, if it isn't `name`.
     const char *onnx_name;

@@ -127,6 +127,21 @@ Outcome conv_backward(const v4d_host *host, int64_t size) {
                       c.grad_mask);
 }
 
+template <bool BACKWARD> Outcome roi_align(const v4d_host *host, int64_t size) {
+    const int64_t count = 40 * size;
+    Tensor<float> maps = Random(1).tensor<float>({2, 37, 20, 23}, -1, 1), grad_maps(maps.shape);
+    Tensor<float> rois = Random(2).tensor<float>({count, 6}, 0, 25);
+    for (int64_t roi = 0; roi < count; roi++) {
+        rois[6 * roi] = static_cast<float>(roi % 2);
+    }
+    const v4d_roi_align_inputs inputs{maps.dl(), rois.dl(), V4D_MMCV_BOXES, {7, 7}, 1, 0, true};
+    Tensor<float> pooled({count, 37, 7, 7});
+    return BACKWARD ? outcome_of(v4d_roi_align_rotated_backward(host, &inputs, pooled.dl(),
+                                                                grad_maps.dl()),
+                                 grad_maps)
+                    : outcome_of(v4d_roi_align_rotated_forward(host, &inputs, pooled.dl()), pooled);
+}
+
 struct Operator {
     const char *name;
     Outcome (*run)(const v4d_host *, int64_t);
@@ -145,6 +160,8 @@ INSTANTIATE_TEST_SUITE_P(Host, EveryOperator,
                                          Operator{"corners", corners, 0}, Operator{"join", join, 6},
                                          Operator{"attention_forward", attention_forward, 1},
                                          Operator{"attention_backward", attention_backward, 1},
+                                         Operator{"roi_align_forward", roi_align<false>, 2},
+                                         Operator{"roi_align_backward", roi_align<true>, 2},
                                          Operator{"conv_forward", conv_forward, 1},
                                          Operator{"conv_backward", conv_backward, 1}),
                          [](const auto &each) { return std::string(each.param.name); });

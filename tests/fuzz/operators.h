@@ -8,6 +8,7 @@ void fuzz_join(void);
 void fuzz_corners(void);
 void fuzz_attention(void);
 void fuzz_conv(void);
+void fuzz_roi_align(void);
 void fuzz_ceiling(void);
 
 #endif

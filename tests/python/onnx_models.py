@@ -18,7 +18,7 @@ def onnx_names(case):
 CALLS = {name: case for name, case in (PUBLIC | LEGACY).items() if all(onnx_names(case))}
 #: These can also be exported to standard operators, and have a test of their own.
 SAMPLING = ["ms_deform_attn", "deform_conv2d", "ms_deform_attn_forward"]
-CUSTOM_ONLY = [name for name in CALLS if name not in SAMPLING]
+CUSTOM_ONLY = [name for name in CALLS if name not in [*SAMPLING, "roi_align_rotated"]]
 
 
 def inputs_of(names, size):

@@ -51,7 +51,7 @@ def test_gradients_agree_with_finite_differences(name, device):
     case, generator, step = CASES[name], torch.Generator().manual_seed(0), 1e-6
     leaves = case.leaves(0, torch.float64)
     # An exact cuboid is at a kink, because moving one of its corners folds three faces.
-    for leaf in filter(torch.is_floating_point, leaves):
+    for leaf in (each for each in leaves if each.requires_grad):
         leaf.detach().add_(torch.randn(leaf.shape, generator=generator), alpha=0.01)
     result = case.call(*leaves)
     weights = torch.randn(result.shape, generator=generator, dtype=torch.float64)
@@ -63,7 +63,7 @@ def test_gradients_agree_with_finite_differences(name, device):
         change = case.call(*(moved if each is leaf else each for each in leaves)) - result
         return (change * weights).sum() / step
 
-    for leaf in filter(torch.is_floating_point, leaves):
+    for leaf in (each for each in leaves if each.requires_grad):
         for place in torch.randint(leaf.numel(), [6], generator=generator):
             central = (difference(leaf, place, step) + difference(leaf, place, -step)) / 2
             torch.testing.assert_close(leaf.grad.take(place), central, rtol=0, atol=1e-6)

@@ -125,6 +125,7 @@ def test_every_shape_follows_the_rules_of_op_h(name):
 
     known = set()
     for slot in sorted([*description.inputs, *description.outputs]):
+        known.update(description.arguments[slot].symbols)
         for axes in shapes_of(slot) if description.arguments[slot].kind == "tensor" else []:
             assert len(axes) <= 6
             assert all(re.fullmatch(r"\d+|[A-Z](\*[A-Z])*|\?", axis) for axis in axes), axes

@@ -61,13 +61,13 @@ def _for_torchscript() -> Any:
 deform_conv2d.__prepare_scriptable__ = _for_torchscript  # type: ignore[attr-defined]
 
 
-def pair(name: str, value: Any) -> tuple[int, int]:
+def pair(name: str, value: Any, function: str = "deform_conv2d") -> tuple[int, int]:
     try:
         sides = list(value) if isinstance(value, Iterable) else [value]
         height, width = map(operator.index, sides * 2 if len(sides) == 1 else sides)
     except (TypeError, ValueError):
         raise RuntimeError(
-            f"deform_conv2d: {name} must be an integer or two of them, got {value!r}"
+            f"{function}: {name} must be an integer or two of them, got {value!r}"
         ) from None
     return height, width
 

@@ -28,6 +28,7 @@ class Argument(NamedTuple):
     wanted_by: int
     wanted_bit: int
     choices: list[str]
+    symbols: str
     onnx_name: str
     onnx_repeats: bool
 
@@ -76,6 +77,9 @@ class Description(NamedTuple):
         values = self.values(inputs)
         tensors = self.tensors(values)
         sizes: dict[str, Any] = {}
+        for slot, argument in self.arguments.items():
+            given = values[slot] if isinstance(values[slot], Sequence) else [values[slot]]
+            sizes |= zip(argument.symbols, given, strict=False)
         for slot, tensor in tensors.items():
             axes, shape = self._axes(slot, values), list(tensor.shape)
             if axes[0] == "...":

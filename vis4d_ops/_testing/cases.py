@@ -16,7 +16,7 @@ from torch import Tensor
 import vis4d_ops as ops
 from vis4d_ops._ops.conv import backward_into
 from vis4d_ops._ops.overlap import box_iou_rotated_detached, box_volume_iou_3d
-from vis4d_ops._ops.plain import attention, conv
+from vis4d_ops._ops.plain import attention, conv, roi_align
 
 from . import plain_boxes as plain
 from . import plain_formats
@@ -43,6 +43,8 @@ class Case:
     dtypes: Sequence[torch.dtype] = (torch.float32, torch.float64)
     #: How many times the function can be differentiated.
     derivatives: int = 0
+    #: The names of the float tensors that get no gradient.
+    constants: tuple[str, ...] = ()
     #: It uses torch's matrix product on a GPU, which may be allowed to round float32 to TF32.
     multiplies: bool = False
     #: It is run before a GPU first runs an operator whose name starts with one of these.
@@ -63,8 +65,11 @@ class Case:
         return [t.to(dtype or self.dtypes[0]) if t.is_floating_point() else t for t in tensors]
 
     def leaves(self, size: int = 0, dtype: torch.dtype | None = None) -> list[Tensor]:
-        wanted = self.derivatives > 0
-        return [t.requires_grad_(wanted and t.is_floating_point()) for t in self.make(size, dtype)]
+        wanted = (self.derivatives > 0 and name not in self.constants for name in self.names)
+        pairs = zip(self.make(size, dtype), wanted, strict=True)
+        return [
+            tensor.requires_grad_(want and tensor.is_floating_point()) for tensor, want in pairs
+        ]
 
     @cached_property
     def names(self) -> list[str]:
@@ -206,6 +211,18 @@ def _plain_add_to_gradient(input: Tensor, offset: Tensor, weight: Tensor, **_: T
     return weight + 0.5 * conv.backward(*inputs, offset[:, :8])["weight"]
 
 
+def _regions(rng: Generator, size: int) -> Inputs:
+    """Some of the RoIs reach outside the map."""
+    shape, count = (2 + size // 8, 5 + size, 9 + size, 12 + size), 7 + 2 * size
+    boxes = rng.uniform([0, 0, 1, 1, -180], [2 * shape[3], 2 * shape[2], 20, 20, 180], (count, 5))
+    images = np.arange(count)[:, None] % shape[0]
+    return {"input": rng.uniform(-1, 1, shape), "rois": np.hstack([images, boxes])}
+
+
+def _plain_roi_align(input: Tensor, rois: Tensor, **settings: Any) -> Tensor:
+    return roi_align.forward(input, rois, roi_align.Settings(**settings))
+
+
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 # Each kind of box has its own kernels, which a GPU loads only if they are used.
 _ROTATED, _SOLID = ("box_iou_rotated",), ("box_iou_3d", "box_volume_iou_3d")
@@ -310,6 +327,14 @@ _LIST = [
     _sampling(_levels_on_the_cpu, partial(_attention, 3), _plain_attention, variant=True),
     _convolve(partial(_convolution, 3)),
     _convolve(partial(_convolution, 32), suffix="32", large=0, variant=True),
+    _sampling(
+        ops.roi_align_rotated,
+        _regions,
+        _plain_roi_align,
+        {"output_size": (3, 4), "spatial_scale": 0.5},
+        large=40,
+        constants=("rois",),
+    ),
     # Only vis4d_cuda_ops calls these operators.
     _variant(box_volume_iou_3d, partial(_two_sets, _solids), plain.volume_and_iou),
     _variant(box_iou_rotated_detached, _needles, plain.box_iou, dtypes=[torch.float64]),

@@ -28,10 +28,11 @@ static PyObject *describe_argument(const v4d_family *family, const v4d_argument 
     for (int index = 0; index < variants; index++) {
         shapes = append(shapes, PyUnicode_FromString(a->shapes[index].sizes));
     }
-    return Py_BuildValue("(sszzNiiiiiiiiNzi)", a->name, kinds[a->kind], output_dtypes[a->dtypes],
+    return Py_BuildValue("(sszzNiiiiiiiiNszi)", a->name, kinds[a->kind], output_dtypes[a->dtypes],
                          a->shape.sizes, shapes, a->shape_by, a->like, a->optional, a->written,
                          a->any_strides, a->may_stay_on_cpu, a->wanted_by, a->wanted_bit, choices,
-                         a->onnx_name ? a->onnx_name : a->name, a->onnx_repeats);
+                         a->symbols ? a->symbols : "", a->onnx_name ? a->onnx_name : a->name,
+                         a->onnx_repeats);
 }
 
 /// Lists of slots become bytes.

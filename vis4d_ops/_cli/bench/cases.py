@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vis4d_ops._ops.plain import attention, conv
+from vis4d_ops._ops.plain import attention, conv, roi_align
 from vis4d_ops._testing import plain_boxes
 from vis4d_ops._testing.cases import CASES
 from vis4d_ops._testing.families import Array as Array
 
-from .remote import model_contenders
+from .remote import model_contenders, roi_contenders
 
 
 @dataclass(frozen=True)
@@ -229,6 +229,14 @@ def conv_case(
         truth += [gradients[name] for name in ("input", "offset", "weight", "bias", "mask")]
     call = (input, offset, weight, bias, mask, *grad_output)
     return _relative_case(call, truth, offset.double())
+
+
+def roi_case(input: Tensor, rois: Tensor, *grad_output: Tensor) -> Case:
+    """Judged against the plain path in float64."""
+    inputs = (input.double(), rois, roi_align.Settings(*roi_contenders.SETTINGS, "mmcv"))
+    gradients = [roi_align.backward(grad, *inputs) for grad in grad_output]
+    truth = [roi_align.forward(*inputs), *gradients]
+    return _relative_case((input, rois, *grad_output), truth, None)
 
 
 def model_case(model: Any, images: Tensor, remark: str) -> Case:

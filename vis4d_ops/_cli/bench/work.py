@@ -11,6 +11,7 @@ from vis4d_ops._ops.overlap import box_iou_3d, box_iou_rotated
 from vis4d_ops._ops.plain.precision import working_dtype
 
 from .cases import Case, Workload
+from .remote import roi_contenders
 
 # The additions, multiplications and divisions for one overlapping pair: in box_fit.h at any
 # rotation, and in rectangle.h from pose to ratio. No 3D pair takes fewer than the second.
@@ -69,6 +70,19 @@ def _convolution(workload: Workload, call: Sequence[Any]) -> Work:
     )
 
 
+def _roi_align(workload: Workload, call: Sequence[Any]) -> Work:
+    input, rois = call[:2]
+    (height, width), _, ratio, _ = roi_contenders.SETTINGS
+    numbers = len(rois) * input.shape[1] * height * width
+    taps = numbers * ratio**2 * 4 * (2 if workload.backward else 1)
+    return Work(
+        list(call),
+        [numbers * input.itemsize, *_gradient_bytes(workload, [input])],
+        {working_dtype(input): taps},
+        loaded_bytes=taps * input.itemsize,
+    )
+
+
 def _box_overlap(workload: Workload, call: Sequence[Any]) -> Work:
     aligned, solid = workload.operator.startswith("aligned"), call[0].dim() == 3
     iou = (box_iou_3d if solid else box_iou_rotated)(*call[:2], aligned=aligned)
@@ -89,5 +103,10 @@ def least_work(workload: Workload, case: Case) -> Work | None:
         return None
     if workload.operator.startswith(("box_iou", "aligned_iou")):
         return _box_overlap(workload, case.calls[0])
-    count = {"ms_deform_attn": _attention, "deform_conv2d": _convolution}.get(workload.operator)
+    counts = {
+        "ms_deform_attn": _attention,
+        "deform_conv2d": _convolution,
+        "roi_align_rotated": _roi_align,
+    }
+    count = counts.get(workload.operator)
     return count(workload, case.calls[0]) if count else None

@@ -12,7 +12,16 @@ import torch
 from vis4d_ops._testing.cases import CASES
 
 from .box_workloads import BOX_WORKLOADS
-from .cases import Case, Workload, attention_case, both_ways, conv_case, listed_case, to_tensor
+from .cases import (
+    Case,
+    Workload,
+    attention_case,
+    both_ways,
+    conv_case,
+    listed_case,
+    roi_case,
+    to_tensor,
+)
 from .remote import onnx_contenders
 from .remote.contenders import CONV2D, TEST_CASE, TORCH_MS_DEFORM_ATTN, TORCHVISION
 from .sampled_cases import large_attention_case
@@ -93,6 +102,18 @@ def _convolution(
     ]
     tensors = (to_tensor(array, dtype) for array in arrays)
     return conv_case(*(t.contiguous(memory_format=layout) if t.dim() == 4 else t for t in tensors))
+
+
+def _rotated_rois(backward: bool, dtype: torch.dtype) -> Case:
+    """The stride-8 map of an image of 1,024 x 1,024, and boxes with sides of 30 to 300 pixels."""
+    rng, count, channels = np.random.default_rng(0), 1000, 256
+    centres, sides = rng.uniform(0, 1024, (count, 2)), 30 * 10 ** rng.random((count, 2))
+    arrays = [
+        rng.normal(size=(1, channels, 128, 128)),
+        np.hstack([np.zeros((count, 1)), centres, sides, rng.uniform(-1.57, 1.57, (count, 1))]),
+        *([rng.normal(size=(count, channels, 7, 7))] if backward else []),
+    ]
+    return roi_case(*(to_tensor(array, dtype) for array in arrays))
 
 
 WORKLOADS = [
@@ -186,6 +207,12 @@ WORKLOADS = [
         "batch 1, 256 channels, 50x84, all tensors channels-last",
         partial(_convolution, (1, 256, 50, 84), 1, layout=torch.channels_last),
         peers=(CONV2D,),
+    ),
+    *both_ways(
+        "roi-align",
+        "roi_align_rotated",
+        "1,000 rotated RoIs, 7x7 bins of 2x2 samples, 256 channels, 128x128",
+        _rotated_rois,
     ),
 ]
 WORKLOADS += [

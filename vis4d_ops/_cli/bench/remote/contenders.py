@@ -15,7 +15,7 @@ from unittest.mock import MagicMock
 import torch
 from torch import Tensor
 
-from . import box_contenders, conv_contenders, model_contenders, onnx_contenders
+from . import box_contenders, conv_contenders, model_contenders, onnx_contenders, roi_contenders
 from .entries import Call, Entries, Entry, both_passes, direct, replayed
 
 OURS = "vis4d-ops"
@@ -108,6 +108,7 @@ def _ours() -> Contender:
         **_attention(direct(vis4d_ops.ms_deform_attn)),
         onnx_contenders.ENTRY: partial(onnx_contenders.attention, True),
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
+        **roi_contenders.entries(vis4d_ops.roi_align_rotated, fmt="mmcv"),
     }
     for kind in ("rotated", "3d"):
         for fmt in FORMATS[kind]:
@@ -242,6 +243,7 @@ def _mmcv() -> Contender:
         IN_RADIANS: direct(ops.box_iou_rotated),
         "nms_rotated": nms,
         **conv_contenders.mmcv(ops),
+        **roi_contenders.entries(ops.roi_align_rotated, True),  # clockwise
     }
     return Contender(mmcv.__version__, operators)
 
