@@ -27,6 +27,7 @@ export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
 .PHONY: demo test libraries test-c test-shipped test-sanitized test-examples test-python test-emulated
 .PHONY: test-gpu test-wheel test-oldest test-neon test-space test-release test-portable
+.PHONY: test-projects test-mmcv
 .PHONY: test-races test-stress test-fuzz fuzz
 .PHONY: lint lint-more conda-tools format space space-folder peers bench clean
 
@@ -142,6 +143,15 @@ test-wheel: $(VENV)/.build
 test-oldest: $(VENV)/.package
 	TESTS='not once and not kernels' tests/other_torches.sh . conda-3.10-2.4
 
+test-projects: $(VENV)/.projects $(VENV)/.package
+	PYTHONPATH=$(abspath $(VENV))/projects OMP_WAIT_POLICY=passive \
+		$(BIN)/vis4d-ops run -m pytest tests/projects
+
+# Compares the stand-in with conda-forge's compiled mmcv. Needs micromamba.
+test-mmcv: build/peers/mmcv/bin/python $(VENV)/.package
+	micromamba install --yes --quiet --prefix $(CURDIR)/build/peers/mmcv --channel conda-forge pytest torchvision
+	PYTHONPATH=$(CURDIR) $< -m pytest tests/python/test_mmcv.py
+
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
 test-neon: $(BIN)/cmake
 	$(call c-tests,neon,--toolchain $(CURDIR)/tests/c/aarch64.cmake -DVIS4D_OPS_CUDA=0)
@@ -252,6 +262,11 @@ $(VENV)/.package: $(SOURCES) $(VENV)/.build
 $(VENV)/.tools: pyproject.toml $(VENV)/.build
 	$(PIP_INSTALL) --group test --group lint
 	$(PIP_INSTALL) --no-deps --group test-bare
+	touch $@
+
+$(VENV)/.projects: $(VENV)/.tools
+	$(PIP_INSTALL) --group projects-imports
+	$(PIP_INSTALL) --no-deps --upgrade --target $(VENV)/projects --group projects
 	touch $@
 
 # Installs the app's requirements as a Hugging Face Space does.

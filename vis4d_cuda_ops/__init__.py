@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 import vis4d_ops
-from vis4d_ops._ops.attention import attention_forward, tables_for
 from vis4d_ops._ops.overlap import box_iou_rotated_detached, box_volume_iou_3d
 from vis4d_ops._runtime.arrays import call, refuse_as, shape_of
-
-from ._conv import (
+from vis4d_ops._stand_ins.modules.attention import ms_deform_attn_backward, ms_deform_attn_forward
+from vis4d_ops._stand_ins.modules.deform_conv import (
     deform_conv_backward_filter,
     deform_conv_backward_input,
     deform_conv_forward,
@@ -30,7 +29,6 @@ __all__ = [
 ]
 
 _operators = torch.ops.vis4d
-_ATTENTION_NAMES = {"sampling_locations": "sampling_loc", "attention_weights": "attn_weight"}
 
 
 def iou_box3d(boxes1: Tensor, boxes2: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,46 +65,6 @@ def nms_rotated(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
         raise
 
 
-def ms_deform_attn_forward(
-    value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
-    sampling_loc: Tensor,
-    attn_weight: Tensor,
-    im2col_step: int,
-) -> Tensor:
-    """As `vis4d_ops.ms_deform_attn`, with each level's start given. `im2col_step` is ignored."""
-    inputs = value, spatial_shapes, level_start_index, sampling_loc, attn_weight
-    try:
-        return attention_forward(*inputs)
-    except RuntimeError:
-        operator = _operators.ms_deform_attn.default
-        refuse_as("ms_deform_attn_forward", operator, inputs, **_ATTENTION_NAMES)
-        raise
-
-
-def ms_deform_attn_backward(
-    value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor,
-    sampling_loc: Tensor,
-    attn_weight: Tensor,
-    grad_output: Tensor,
-    im2col_step: int,
-) -> list[Tensor]:
-    """The gradients of `value`, `sampling_loc` and `attn_weight`. `im2col_step` is ignored."""
-    tables = tables_for(value, spatial_shapes, level_start_index)
-    inputs = (value, *tables, sampling_loc, attn_weight, grad_output)
-    operator = _operators.ms_deform_attn_backward.default
-    try:
-        with torch.no_grad():
-            gradients = call(operator, *inputs)
-    except RuntimeError:
-        refuse_as("ms_deform_attn_backward", operator, inputs, **_ATTENTION_NAMES)
-        raise
-    return [gradients[0], gradients[1], gradients[2]]  # FX can't iterate over a result.
-
-
 def _trim(boxes: Tensor, box_shape: tuple[int, ...]) -> Tensor:
     """Drops extra trailing columns, and reads (0,) as no boxes. The operator checks the rest."""
     shape = boxes.shape if type(boxes) is Tensor else shape_of(boxes)  # A call costs 2% here.
@@ -115,3 +73,6 @@ def _trim(boxes: Tensor, box_shape: tuple[int, ...]) -> Tensor:
     if len(shape) > 1 and shape[-1] > box_shape[-1] and shape[1:-1] == box_shape[:-1]:
         return boxes[..., : box_shape[-1]]
     return boxes
+
+
+vis4d_ops._pickles.register(__name__)

@@ -4,16 +4,10 @@ import sys
 from inspect import isfunction
 
 # Release 0.1 defined the public functions in these modules, so its pickles name them.
-_MODULES_OF_0_1 = (
-    "_accelerate",
-    "_attention",
-    "_box_iou",
-    "_conv",
-    "_corners",
-    "_join",
-    "_losses",
-    "_nms",
-)
+_MODULES_OF_0_1 = {
+    "vis4d_ops": "_accelerate _attention _box_iou _conv _corners _join _losses _nms",
+    "vis4d_cuda_ops": "_conv",
+}
 
 
 def register(package_name: str) -> None:
@@ -22,5 +16,5 @@ def register(package_name: str) -> None:
     for name in package.__all__:
         if isfunction(function := getattr(package, name)):
             function.__module__ = package_name
-    for name in _MODULES_OF_0_1:
+    for name in _MODULES_OF_0_1[package_name].split():
         sys.modules[f"{package_name}.{name}"] = package

@@ -12,6 +12,8 @@ import torch
 from devices import operators_on
 from exact_answers import remember_in
 
+import vis4d_ops
+
 # Real boxes, under terms that keep them out of this repository.
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
@@ -118,10 +120,10 @@ def jit_script():
 
 @pytest.fixture
 def mmcv_ops(monkeypatch):
-    # conda-forge's build lacks OpenCV, and mmcv-lite the compiled part. The tests use neither.
+    """A compiled mmcv as it is, or mmcv-lite on our stand-in."""
+    # conda-forge's build lacks OpenCV, which the tests don't use.
     if not find_spec("cv2"):
         monkeypatch.setitem(sys.modules, "cv2", MagicMock())
     pytest.importorskip("mmcv")
-    if not find_spec("mmcv._ext"):
-        monkeypatch.setitem(sys.modules, "mmcv._ext", MagicMock(__spec__=MagicMock()))
-    return importlib.import_module("mmcv.ops")
+    with vis4d_ops.accelerate():
+        return importlib.import_module("mmcv.ops")

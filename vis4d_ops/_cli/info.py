@@ -2,6 +2,7 @@
 
 import platform
 import re
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ import torch
 
 from vis4d_ops import _native
 from vis4d_ops._runtime import cuda_library, libtorch, threads
-from vis4d_ops._stand_ins import drop_in
+from vis4d_ops._stand_ins import catalog, drop_in
+from vis4d_ops._stand_ins.accelerate import answers, targets
 
 
 def _processor() -> str:
@@ -55,3 +57,18 @@ def summary() -> str:
         "vis4d_cuda_ops": drop_in.explain(),
     }
     return "\n".join(f"{name:17}{text}" for name, text in rows.items())
+
+
+def _listing(label: str, text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent=f"  {label:15}", subsequent_indent=" " * 17)
+
+
+def stand_ins() -> str:
+    lines = ["accelerate() and `vis4d-ops run` answer for these compiled modules:"]
+    for each in catalog.STAND_INS:
+        lines += [f"{each.name.removeprefix('*.')} ({each.users})"]
+        lines += [_listing("answered", " ".join(answers.functions_of(each)))]
+        lines += [_listing("not answered", each.lacks)] if each.lacks else []
+    lines += ["They also replace these Python functions:"]
+    lines += [f"  {target.module}.{target.name}" for target in targets.TARGETS]
+    return "\n".join(lines)

@@ -10,7 +10,7 @@ from vis4d_ops import __version__, _native
 from vis4d_ops._runtime import cuda_library
 from vis4d_ops._testing import self_check
 
-from . import info, vendor
+from . import info, run, vendor
 from .bench import command as bench
 from .errors import UsageError, WorkerError
 
@@ -19,7 +19,7 @@ _INTERRUPTED = 130
 
 
 def _run_info(options: argparse.Namespace) -> int:
-    print(info.summary(), flush=True)
+    print(info.summary(), info.stand_ins(), sep="\n\n", flush=True)
     if options.check and (reason := cuda_library.obstacle()):
         raise UsageError(f"there are no CUDA kernels to check: {reason}")
     return self_check.main() if options.check else 0
@@ -46,12 +46,18 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     command = commands.add_parser(
-        "info", help="show the version, instruction set, threads and back ends"
+        "info", help="show the version, instruction set, threads, back ends and stand-ins"
     )
     command.add_argument(
         "--check", action="store_true", help="compare each CUDA kernel with the CPU's"
     )
     command.set_defaults(run=_run_info)
+
+    command = commands.add_parser(
+        "run", usage=run.USAGE, help="run a program on our stand-ins for its compiled modules"
+    )
+    run.add_arguments(command)
+    command.set_defaults(run=run.main)
 
     command = commands.add_parser("bench", help="time the operators beside their peers")
     bench.add_arguments(command)
@@ -65,7 +71,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
-    options = parser.parse_args(arguments)
+    own, program = run.split(sys.argv[1:] if arguments is None else arguments)
+    options = parser.parse_args(own, argparse.Namespace(program=program))
     try:
         _native.info()
     except RuntimeError as error:

@@ -20,14 +20,21 @@ class ImportWatcher:
     ) -> ModuleSpec | None:
         if not self.wanted(name) or self not in sys.meta_path:
             return None
-        # Ask only later finders: an earlier one may be another watcher, which would recurse.
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is not None:
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _Loader(spec, self.imported)  # type: ignore[assignment]
-                return spec
-        return None
+        spec = find_after(self, name, path, target)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec, self.imported)  # type: ignore[assignment]
+        return spec
+
+
+def find_after(
+    asking: Any, name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> ModuleSpec | None:
+    """Asks only the finders after `asking`. An earlier one may ask it in turn, and recurse."""
+    for finder in sys.meta_path[sys.meta_path.index(asking) + 1 :]:
+        spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+        if spec is not None:
+            return spec
+    return None
 
 
 class _Loader:

@@ -16,6 +16,8 @@ import torch.fx
 from .targets import Route
 
 Function = Callable[..., Any]
+#: Finds the layers that may hold a function as an attribute.
+Layers = Callable[[], list[torch.nn.Module]]
 
 # Before 2.8, torch.compile can't trace the check for an active torch.func transform.
 _CAN_TRACE_TRANSFORM_CHECK = bool(torch.__version__ >= "2.8")
@@ -95,29 +97,35 @@ class Patch:
         routed.__prepare_scriptable__ = lambda: original  # type: ignore[attr-defined]
         return routed
 
-    def apply(self) -> list[str]:
+    def apply(self, layers: Layers) -> list[str]:
         """Returns the names of the modules, or of the class, in which the function was replaced."""
-        return self._swap(self._original, self.routed)
+        return self._swap(self._original, self.routed, layers)
 
-    def undo(self) -> None:
+    def undo(self, layers: Layers) -> None:
         self._active = False
-        self._swap(self.routed, self._original)
+        self._swap(self.routed, self._original, layers)
 
-    def _swap(self, old: Function, new: Function) -> list[str]:
+    def _swap(self, old: Function, new: Function, layers: Layers) -> list[str]:
         if isinstance(self._owner, type):
             if vars(self._owner).get(self._name) is old:
                 setattr(self._owner, self._name, new)
             return [f"{self._owner.__module__}.{self._owner.__name__}"]
-        places = []
-        for module_name, names in _namespaces():
-            if names.get(self._name) is old:
-                names[self._name] = new
-                places.append(module_name)
+        places = swap_in_modules(self._name, old, new)
         # D-FINE's layers store the function as an attribute when they are created.
-        for layer in _layers():
+        for layer in layers():
             attributes = vars(layer)
             attributes.update({name: new for name, value in attributes.items() if value is old})
         return places
+
+
+def swap_in_modules(name: str, old: Function, new: Function) -> list[str]:
+    """Replaces a function in each module that has it under this name. Returns their names."""
+    places = []
+    for module_name, names in _namespaces():
+        if names.get(name) is old:
+            names[name] = new
+            places.append(module_name)
+    return places
 
 
 def _namespaces() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -127,6 +135,6 @@ def _namespaces() -> Iterator[tuple[str, dict[str, Any]]]:
             yield name, object.__getattribute__(module, "__dict__")
 
 
-def _layers() -> Iterator[torch.nn.Module]:
+def find_layers() -> list[torch.nn.Module]:
     # isinstance would read each object's `__class__`, which makes some warn, import or raise.
-    return (thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module))
+    return [thing for thing in gc.get_objects() if issubclass(type(thing), torch.nn.Module)]

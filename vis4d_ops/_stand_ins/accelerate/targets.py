@@ -5,6 +5,7 @@ It returns None for a call that the kernels can't handle.
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,18 +14,24 @@ from torch import Tensor
 
 from vis4d_ops._ops.attention import Shapes, attention_forward, shapes_tensor
 from vis4d_ops._ops.conv import deform_conv2d
+from vis4d_ops._ops.overlap import box_iou_3d, box_iou_rotated
+from vis4d_ops._stand_ins.modules import dcnv3
+
+from .answers import is_answered
 
 
 class Route(NamedTuple):
     #: The target's parameter names. A function whose parameters differ is left alone.
     parameters: str
-    run: Callable[..., Tensor | None]
+    run: Callable[..., Any]
 
 
 class Target(NamedTuple):
     module: str  # a pattern, as for fnmatch
     name: str  # of a function, or of a class and its method
     route: Route
+    #: Older releases have a function of this name without the arguments that concern us.
+    is_recent: bool = False
 
 
 def _is_on_cpu(tensor: Tensor) -> bool:
@@ -110,6 +117,39 @@ def _convolve(input: Tensor, *arguments: Any) -> Tensor | None:
     return deform_conv2d(input, *arguments).contiguous()
 
 
+def _mmcv_iou(iou: Callable[..., Tensor], fmt: str) -> Callable[[Tensor, Tensor], Tensor | None]:
+    """mmcv's differentiable IoUs need a kernel that only a compiled mmcv has, for GPUs."""
+
+    def run(first: Tensor, second: Tensor) -> Tensor | None:
+        if not (_is_on_cpu(first) or is_answered("mmcv._ext")):
+            return None
+        return iou(first, second, aligned=True, fmt=fmt).to(first.dtype)
+
+    return run
+
+
+def _torchvision_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor | None:
+    if fmt not in ("cxcywhr", "xywhr", "xyxyxyxy") or not _is_on_cpu(boxes1):
+        return None
+    if any(b.dim() != 2 or not b.is_floating_point() for b in (boxes1, boxes2)):
+        return None
+    convert = sys.modules["torchvision.ops.boxes"].box_convert
+    first, second = (
+        b if fmt == "cxcywhr" else convert(b, fmt, "cxcywhr") for b in (boxes1, boxes2)
+    )
+    if first.shape[1] != 5 or second.shape[1] != 5:
+        return None
+    # torchvision's result is float32 whatever it is given, and has no gradient.
+    return box_iou_rotated(first.detach(), second.detach()).float()
+
+
+def _find_distribution(requirement: Any) -> Any:
+    """InternImage asks for the installed version of DCNv3, to know which arguments it takes."""
+    if not (isinstance(requirement, str) and requirement == "DCNv3" and is_answered("DCNv3")):
+        return None
+    return sys.modules["pkg_resources"].Distribution(project_name="DCNv3", version=dcnv3.VERSION)
+
+
 _SAMPLES = "sampling_locations attention_weights"
 _ATTENTION = Route(f"value value_spatial_shapes {_SAMPLES}", _attend)
 _ATTENTION_V2 = Route(f"{_ATTENTION.parameters} num_points_list method", _attend_with_counts)
@@ -119,6 +159,9 @@ _ATTENTION_METHOD = Route(
     _attend_as_method,
 )
 _CONVOLUTION = Route("input offset weight bias stride padding dilation mask", _convolve)
+_MMCV_IOU_2D = Route("box1 box2", _mmcv_iou(box_iou_rotated, "mmcv"))
+_MMCV_IOU_3D = Route("box3d1 box3d2", _mmcv_iou(box_iou_3d, "lidar"))
+_TORCHVISION_IOU = Route("boxes1 boxes2 fmt", _torchvision_iou)
 _TRANSFORMERS = "transformers.models.*.modeling_*"
 
 # A patch also finds the modules that import a target by name, as Vis4D's BEVFormer does.
@@ -126,8 +169,13 @@ TARGETS = (
     Target("vis4d.op.layer.ms_deform_attn", "ms_deformable_attention_cpu", _ATTENTION),
     Target("mapdet3d.op.layer.ms_deform_attn", "ms_deformable_attention_cpu", _ATTENTION),
     Target("mmcv.ops.multi_scale_deform_attn", "multi_scale_deformable_attn_pytorch", _ATTENTION),
+    Target("mmcv.ops.diff_iou_rotated", "diff_iou_rotated_2d", _MMCV_IOU_2D),
+    Target("mmcv.ops.diff_iou_rotated", "diff_iou_rotated_3d", _MMCV_IOU_3D),
+    Target("*groundingdino.*.ms_deform_attn", "multi_scale_deformable_attn_pytorch", _ATTENTION),
     Target(_TRANSFORMERS, "MultiScaleDeformableAttention.forward", _ATTENTION_METHOD),
     Target(_TRANSFORMERS, "multi_scale_deformable_attention", _ATTENTION),
     Target(_TRANSFORMERS, "multi_scale_deformable_attention_v2", _ATTENTION_V2),
     Target("torchvision.ops.deform_conv", "deform_conv2d", _CONVOLUTION),
+    Target("torchvision.ops.boxes", "box_iou", _TORCHVISION_IOU, is_recent=True),
+    Target("pkg_resources", "get_distribution", Route("dist", _find_distribution)),
 )

@@ -1,0 +1,50 @@
+"""The compiled modules that we answer for.
+
+This file imports nothing of the package, so that `vis4d-ops run` can read it before torch loads.
+"""
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+
+class StandIn(NamedTuple):
+    #: The original's name. A leading "*" stands for any package or none, since forks rename theirs.
+    name: str
+    #: Our module, in the folder `modules`. Its `__all__` lists the functions that we answer.
+    module: str
+    users: str
+    #: What else the original has.
+    lacks: str = ""
+    #: Functions for which a compiled original has a CPU kernel that ours would not beat.
+    leaves_alone: tuple[str, ...] = ()
+
+
+STAND_INS = (
+    StandIn(
+        "mmcv._ext",
+        "mmcv",
+        "mmcv-lite, mmdet, mmdet3d",
+        lacks="point clouds, sparse convolution, soft NMS, RoIAlign's max mode, and all the rest",
+        leaves_alone=(
+            "nms",
+            "roi_align_forward",
+            "roi_align_backward",
+            "get_compiler_version",
+            "get_compiling_cuda_version",
+        ),
+    ),
+    StandIn("MultiScaleDeformableAttention", "attention", "Deformable DETR and its descendants"),
+    StandIn("groundingdino._C", "attention", "Grounding DINO"),
+    StandIn("*.iou3d_nms_cuda", "iou3d_nms", "OpenPCDet, CenterPoint"),
+    StandIn("*.rotate_iou", "rotate_iou", "KITTI's evaluator"),
+    StandIn("DCNv3", "dcnv3", "InternImage"),
+    StandIn("*.deformable_aggregation_ext", "aggregation", "Sparse4D"),
+    StandIn("pytorch3d._C", "pytorch3d", "PyTorch3D", lacks="all the rest, such as rendering"),
+)
+
+
+def find(module_name: str) -> StandIn | None:
+    for each in STAND_INS:
+        if fnmatchcase(f".{module_name}" if each.name[0] == "*" else module_name, each.name):
+            return each
+    return None

@@ -1,0 +1,1 @@
+"""Stand-ins: modules with the functions of other projects' compiled extensions."""

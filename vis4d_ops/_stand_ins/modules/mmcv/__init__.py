@@ -1,0 +1,102 @@
+"""`mmcv._ext`. mmcv's Python passes many arguments by keyword, so their names are mmcv's."""
+
+from torch import Tensor
+
+from vis4d_ops import _native
+from vis4d_ops._stand_ins.modules import attention
+from vis4d_ops._stand_ins.modules.deform_conv import (
+    deform_conv_backward_filter as deform_conv_backward_parameters,
+)
+from vis4d_ops._stand_ins.modules.deform_conv import (
+    deform_conv_backward_input,
+    deform_conv_forward,
+    modulated_deform_conv_backward,
+    modulated_deform_conv_forward,
+)
+from vis4d_ops._stand_ins.modules.outputs import check_shape
+
+from .boxes import (
+    box_iou_rotated,
+    iou3d_boxes_overlap_bev_forward,
+    iou3d_nms3d_forward,
+    iou3d_nms3d_normal_forward,
+    nms,
+    nms_rotated,
+)
+from .focal_loss import (
+    sigmoid_focal_loss_backward,
+    sigmoid_focal_loss_forward,
+    softmax_focal_loss_backward,
+    softmax_focal_loss_forward,
+)
+from .rois import (
+    roi_align_backward,
+    roi_align_forward,
+    roi_align_rotated_backward,
+    roi_align_rotated_forward,
+    roi_pool_backward,
+    roi_pool_forward,
+)
+
+__all__ = [
+    "box_iou_rotated",
+    "deform_conv_backward_input",
+    "deform_conv_backward_parameters",
+    "deform_conv_forward",
+    "get_compiler_version",
+    "get_compiling_cuda_version",
+    "iou3d_boxes_overlap_bev_forward",
+    "iou3d_nms3d_forward",
+    "iou3d_nms3d_normal_forward",
+    "modulated_deform_conv_backward",
+    "modulated_deform_conv_forward",
+    "ms_deform_attn_backward",
+    "ms_deform_attn_forward",
+    "nms",
+    "nms_rotated",
+    "roi_align_backward",
+    "roi_align_forward",
+    "roi_align_rotated_backward",
+    "roi_align_rotated_forward",
+    "roi_pool_backward",
+    "roi_pool_forward",
+    "sigmoid_focal_loss_backward",
+    "sigmoid_focal_loss_forward",
+    "softmax_focal_loss_backward",
+    "softmax_focal_loss_forward",
+]
+
+ms_deform_attn_forward = attention.ms_deform_attn_forward
+
+
+def ms_deform_attn_backward(
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    grad_output: Tensor,
+    grad_value: Tensor,
+    grad_sampling_loc: Tensor,
+    grad_attn_weight: Tensor,
+    im2col_step: int,
+) -> None:
+    """Adds to `grad_value`, and overwrites the other two gradients."""
+    name, samples = "ms_deform_attn_backward", (sampling_locations, attention_weights)
+    check_shape(name, "grad_value", grad_value, *value.shape)
+    check_shape(name, "grad_sampling_loc", grad_sampling_loc, *sampling_locations.shape)
+    check_shape(name, "grad_attn_weight", grad_attn_weight, *attention_weights.shape)
+    gradients = attention.ms_deform_attn_backward(
+        value, value_spatial_shapes, value_level_start_index, *samples, grad_output, im2col_step
+    )
+    grad_value.detach().add_(gradients[0])
+    grad_sampling_loc.detach().copy_(gradients[1])
+    grad_attn_weight.detach().copy_(gradients[2])
+
+
+def get_compiler_version() -> str:
+    return f"none: vis4d-ops {_native.version} stands in for mmcv._ext"
+
+
+def get_compiling_cuda_version() -> str:
+    return "not available"
