@@ -107,13 +107,16 @@ def _taps(input: Tensor, rois: Tensor, settings: Settings) -> Iterator[tuple[Ten
     sizes = grids.origins.new_tensor([width, height])
     for start in range(0, max(total, 1), step):
         samples = torch.arange(start, min(start + step, total), device=input.device)
-        roi = torch.searchsorted(ends, samples, right=True)
+        # Count the RoIs that end at or before each sample. Not every device has `searchsorted`.
+        endings = (ends - start).clamp(0, len(samples))
+        roi = ends.new_zeros(len(samples) + 1).index_add(0, endings, torch.ones_like(ends))
+        roi = roi.cumsum(0)[:-1]
         grid = _Grids(*(each.index_select(0, roi) for each in grids))
         counts = grid.counts
         index = samples - ends.index_select(0, roi) + counts[:, 0] * counts[:, 1]
         place = torch.stack([index % counts[:, 0], index // counts[:, 0]], 1)
-        column, row = ((grid.first + place) // grid.per_bin).unbind(1)
-        bins = (roi * settings.output_size[0] + row) * settings.output_size[1] + column
+        cell = (grid.first + place) // grid.per_bin
+        bins = (roi * settings.output_size[0] + cell[:, 1]) * settings.output_size[1] + cell[:, 0]
 
         points = grid.origins + (place[:, :, None] * grid.steps).sum(1)
         inside = ((points >= -1) & (points <= sizes)).all(1)
