@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+from inputs import run_python
 
 import vis4d_ops
 
@@ -73,3 +74,22 @@ def test_what_the_user_has_allowed_stays_allowed(checkpoint):
         with vis4d_ops.accelerate():
             assert torch.load(saved(Call(getattr, ("a", "upper"))))() == "A"
         assert {np.dtype, getattr} <= set(torch.serialization.get_safe_globals())
+
+
+def test_a_program_that_never_imports_mmengine_loads_a_config_and_a_schedule(checkpoint, tmp_path):
+    from mmengine import ConfigDict
+    from mmengine.optim import OneCycleLR
+
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.1)
+    checkpoint["meta"] = ConfigDict(labels={"car": 1})
+    checkpoint["schedule"] = OneCycleLR(optimizer, eta_max=1, total_steps=9).state_dict()
+    torch.save(checkpoint, tmp_path / "epoch_1.pth")
+    source = f"""
+import sys, torch, vis4d_ops
+vis4d_ops.accelerate()
+assert "mmengine" not in sys.modules
+loaded = torch.load({str(tmp_path / "epoch_1.pth")!r})
+print(loaded["meta"].labels.car, loaded["schedule"]["anneal_func"](3, 1, 0))
+"""
+    run = run_python("-c", source)
+    assert run.stdout == "1 3.0\n", run.stderr

@@ -284,4 +284,6 @@ def test_a_compiled_mmcv_gains_the_cpu_kernels_that_it_lacks(compiled, mmcv_ops)
     with vis4d_ops.accelerate():
         torch.testing.assert_close(mmcv_ops.boxes_iou3d(boxes, boxes).diag(), torch.ones(5))
         assert compiled.nms is before.nms
+        with pytest.raises(RuntimeError, match="one of the 1 images in input, got 1"):
+            mmcv_ops.roi_align_rotated(torch.ones(1, 1, 4, 4), torch.ones(1, 6), 2, 1.0)
     assert compiled.box_iou_rotated is before.box_iou_rotated

@@ -99,6 +99,13 @@ def test_cpu_takes_what_was_meant_for_a_gpu(run):
             ThreadPoolExecutor().submit(torch.ones, 2, device="cuda").result(),
         ]
         torch.cuda.synchronize()
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+        ids = [0 % torch.cuda.device_count()]
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2).cuda(), ids)
+        torch.optim.SGD(model.parameters()).step()  # This imports torch's compiler.
+        with torch.random.fork_rng():
+            made += [model(x), x.type(dtype="torch.cuda.HalfTensor")]
         print({(each.device.type, *each.shape) for each in made}, x.to("meta").device)
     """
     assert_prints(run(source, "--cpu", "program.py"), "{('cpu', 2)} meta")

@@ -107,6 +107,10 @@ def test_a_module_that_only_shares_a_name_is_left_alone(fork):
         with pytest.raises(KeyError, match="its own mistake"):
             importlib.import_module("fork.rotate_iou")
         assert importlib.import_module("fork.iou3d_nms_cuda.inner").value == 3
+        (fork / "rotate_iou.py").unlink()
+        importlib.invalidate_caches()
+        with pytest.raises(ImportError):
+            importlib.import_module("fork.rotate_iou")
         with pytest.raises(ImportError):
             importlib.import_module("no_such_package.iou3d_nms_cuda")
     assert not acceleration.answered

@@ -109,7 +109,7 @@ def test_openpcdets_bad_input(answer):
 
 
 def test_kittis_criteria(answer):
-    evaluate = answer("kitti.rotate_iou").rotate_iou_gpu_eval
+    evaluate = answer("rotate_iou").rotate_iou_gpu_eval
     boxes, queries = (lidar_boxes(n)[:, [0, 1, 3, 4, 6]].double() for n in (7, 11))
     iou, area = iou_and_area(in_degrees(boxes, 1), in_degrees(queries, 1))
     own, other = boxes[:, 2:4].prod(1)[:, None], queries[:, 2:4].prod(1)

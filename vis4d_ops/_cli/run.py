@@ -36,13 +36,18 @@ def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return list(arguments[:count]), list(arguments[count:])
 
 
+def _search_path() -> str:
+    """This environment's commands come first, even if it is not activated."""
+    return os.pathsep.join(dict.fromkeys([str(Path(sys.executable).parent), *os.get_exec_path()]))
+
+
 def _command(program: Sequence[str]) -> list[str]:
     if not program or list(program) == ["-m"]:
         raise UsageError(f"name a program to run. Usage: {USAGE}")
     name, path = program[0], Path(program[0])
-    # This environment's commands come first, even if it is not activated.
-    folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    executable = shutil.which(name, path=folders)
+    executable = shutil.which(name, path=_search_path())
+    if path.suffix == ".sh" and path.exists() and not executable:
+        raise UsageError(f"{name} is not executable. Put `bash` before it")
     if name.startswith("-m") or (path.exists() and (path.suffix == ".py" or not executable)):
         return [sys.executable, *program]
     if not executable:
@@ -54,6 +59,7 @@ def _environment(cpu: bool) -> dict[str, str]:
     """The children of the program inherit it. startup/sitecustomize.py reads it."""
     folders = filter(None, [str(Path(startup.__file__).parent), os.environ.get("PYTHONPATH")])
     changes = {"PYTHONPATH": os.pathsep.join(folders), "VIS4D_OPS_RUN": sys.prefix}
+    changes["PATH"] = _search_path()
     if cpu:
         changes |= {"VIS4D_OPS_RUN_CPU": "1", "CUDA_VISIBLE_DEVICES": "-1"}
     return os.environ | changes

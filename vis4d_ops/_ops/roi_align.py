@@ -48,13 +48,15 @@ def roi_align_rotated(
     refuse_tangents(_NAME, input)
     code = find_format(_NAME, "rotated", fmt).code
     size = pair("output_size", output_size, _NAME)
-    table = call(_with_indices, *rois) if isinstance(rois, list | tuple) else rois
+    table: Any = rois
+    if isinstance(rois, list | tuple):
+        table = call(_with_indices, *rois) if rois else call(lambda x: x.new_empty(0, 6), input)
     output: Array = call(_forward, input, table, size, spatial_scale, sampling_ratio, aligned, code)
     return output
 
 
 def _with_indices(*boxes: Tensor) -> Tensor:
-    if not boxes or any(not isinstance(b, Tensor) or b.shape[1:] != (5,) for b in boxes):
+    if any(not isinstance(b, Tensor) or b.shape[1:] != (5,) for b in boxes):
         came = [tuple(b.shape) if isinstance(b, Tensor) else type(b).__name__ for b in boxes]
         raise RuntimeError(f"{_NAME}: a list of rois must hold arrays of shape (L, 5), got {came}")
     # 16 bits can't hold every index.

@@ -17,6 +17,12 @@ class StandIn(NamedTuple):
     lacks: str = ""
     #: Functions for which a compiled original has a CPU kernel that ours would not beat.
     leaves_alone: tuple[str, ...] = ()
+    #: The original is a Python file, so a package without it has not merely failed to build it.
+    is_source: bool = False
+
+    @property
+    def has_forks(self) -> bool:
+        return self.name.startswith("*")
 
 
 STAND_INS = (
@@ -36,7 +42,7 @@ STAND_INS = (
     StandIn("MultiScaleDeformableAttention", "attention", "Deformable DETR and its descendants"),
     StandIn("groundingdino._C", "attention", "Grounding DINO"),
     StandIn("*.iou3d_nms_cuda", "iou3d_nms", "OpenPCDet, CenterPoint"),
-    StandIn("*.rotate_iou", "rotate_iou", "KITTI's evaluator"),
+    StandIn("*.rotate_iou", "rotate_iou", "KITTI's evaluator", is_source=True),
     StandIn("DCNv3", "dcnv3", "InternImage"),
     StandIn("*.deformable_aggregation_ext", "aggregation", "Sparse4D"),
     StandIn("pytorch3d._C", "pytorch3d", "PyTorch3D", lacks="all the rest, such as rendering"),
@@ -45,6 +51,6 @@ STAND_INS = (
 
 def find(module_name: str) -> StandIn | None:
     for each in STAND_INS:
-        if fnmatchcase(f".{module_name}" if each.name[0] == "*" else module_name, each.name):
+        if fnmatchcase(f".{module_name}" if each.has_forks else module_name, each.name):
             return each
     return None

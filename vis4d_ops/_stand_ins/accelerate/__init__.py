@@ -68,6 +68,7 @@ class Acceleration:
         return f"Acceleration(answered={list(self.answered)}, {lists})"
 
     def _start(self) -> None:
+        checkpoints.allow_metadata(self._reversals)
         sys.meta_path[:0] = self._finders  # type: ignore[assignment]
         for name, module in sys.modules.copy().items():
             if module is not None and _is_watched(name):
@@ -95,7 +96,7 @@ class Acceleration:
                 is_left = name in stand_in.leaves_alone or self._is_wrapper(original)
                 if _current is not self or is_left or not callable(original):
                     continue
-                share = answers.CpuShare(original, ours)
+                share = answers.CpuShare(original, ours, stand_in.has_forks)
                 self._wrappers.append(share.shared)
                 self._reversals.callback(setattr, share, "active", False)
                 self._reversals.callback(swap_in_modules, name, share.shared, original)
@@ -107,8 +108,6 @@ class Acceleration:
         with _lock:
             if _current is not self:
                 return
-            if module_name == checkpoints.MODULE:
-                self._reversals.enter_context(checkpoints.allowing_metadata(module))
             for target in TARGETS:
                 if fnmatchcase(module_name, target.module):
                     self._patch(module_name, module, target, layers)
@@ -140,8 +139,7 @@ def _add_once(names: list[str], name: str) -> None:
 
 
 def _is_watched(module_name: str) -> bool:
-    patterns = [checkpoints.MODULE, *(target.module for target in TARGETS)]
-    return any(fnmatchcase(module_name, pattern) for pattern in patterns)
+    return any(fnmatchcase(module_name, target.module) for target in TARGETS)
 
 
 def accelerate() -> Acceleration:

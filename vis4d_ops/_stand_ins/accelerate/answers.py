@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -71,8 +72,16 @@ class Finder:
         original = find_after(self, name, path, target)
         if original and not _may_be_original(original, stand_in):
             return original
+        if not original and stand_in.is_source and path is not None:
+            return None
         origin = original.origin if original else "vis4d-ops"
         return ModuleSpec(name, self, origin=origin, loader_state=(stand_in, original))  # type: ignore[arg-type]
+
+    def get_code(self, name: str) -> Any:
+        """For `python -m`, which runs the original."""
+        parent = sys.modules.get(name.rpartition(".")[0])
+        original: Any = find_after(self, name, getattr(parent, "__path__", None), None)
+        return original and original.loader.get_code(name)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _StandInModule(spec.name)
@@ -116,8 +125,11 @@ def withdraw(module_name: str) -> None:
 class CpuShare:
     """Takes the CPU tensors of a compiled function, which keeps its GPU kernel."""
 
-    def __init__(self, original: Function, ours: Function) -> None:
-        self.original, self.active = original, True
+    def __init__(self, original: Function, ours: Function, has_forks: bool) -> None:
+        self.active = True
+        # Another release may take other arguments, and a fork other shapes, and both must go on
+        # working. But after any other refusal of ours, the original might read out of bounds.
+        differences = (TypeError, RuntimeError) if has_forks else (TypeError,)
 
         @functools.wraps(original)
         def shared(*arguments: Any, **keywords: Any) -> Any:
@@ -126,8 +138,9 @@ class CpuShare:
                 return original(*arguments, **keywords)
             try:
                 return ours(*arguments, **keywords)
-            except (RuntimeError, TypeError):
-                # Another release or a fork may take other arguments, and must go on working.
-                return original(*arguments, **keywords)
+            except differences as refusal:
+                with suppress(RuntimeError, TypeError):
+                    return original(*arguments, **keywords)
+                raise refusal from None
 
         self.shared = shared

@@ -123,7 +123,8 @@ def _mmcv_iou(iou: Callable[..., Tensor], fmt: str) -> Callable[[Tensor, Tensor]
     def run(first: Tensor, second: Tensor) -> Tensor | None:
         if not (_is_on_cpu(first) or is_answered("mmcv._ext")):
             return None
-        return iou(first, second, aligned=True, fmt=fmt).to(first.dtype)
+        own = slice(5 if fmt == "mmcv" else 7)
+        return iou(first[..., own], second[..., own], aligned=True, fmt=fmt).to(first.dtype)
 
     return run
 

@@ -14,8 +14,8 @@ def box_iou_rotated(
 ) -> None:
     if mode_flag not in (0, 1):
         raise RuntimeError(f"box_iou_rotated: mode_flag must be 0 or 1, got {mode_flag}")
-    # mmrotate makes an empty set of boxes with any number of columns.
-    first, second = (b.detach() if len(b) else b.new_empty(0, 5) for b in (boxes1, boxes2))
+    # mmcv's CPU kernel ignores further columns, and takes no boxes in any shape.
+    first, second = (b.detach()[..., :5] if len(b) else b.new_empty(0, 5) for b in (boxes1, boxes2))
     mode: overlap.Mode = "iof" if mode_flag else "iou"
     result = overlap.box_iou_rotated(first, second, aligned=bool(aligned), mode=mode, fmt="mmcv")
     fill("box_iou_rotated", "ious", ious, result)
