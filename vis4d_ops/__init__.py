@@ -23,13 +23,22 @@ except ImportError as _error:
 from . import _pickles, nn
 from ._ops import flops as _flops
 from ._ops.attention import ms_deform_attn
+from ._ops.bev_pool import bev_pool, bev_pool_v2
 from ._ops.conv import deform_conv2d
 from ._ops.corners import box_corners
 from ._ops.join import overlapping_pairs_3d, overlapping_pairs_bev, overlapping_pairs_rotated
 from ._ops.losses import iou_loss_3d, iou_loss_bev, iou_loss_rotated
 from ._ops.nms import nms_3d, nms_bev, nms_rotated
 from ._ops.overlap import box_iou_3d, box_iou_bev, box_iou_rotated
+from ._ops.points import (
+    ball_query,
+    farthest_points,
+    farthest_points_by_distance,
+    nearest_neighbors,
+    points_in_boxes,
+)
 from ._ops.roi_align import roi_align_rotated
+from ._ops.voxels import scatter_to_voxels, voxel_coordinates, voxelize
 from ._runtime import first_use as _first_use
 from ._stand_ins import drop_in as _drop_in
 from ._stand_ins.accelerate import accelerate
@@ -48,15 +57,21 @@ _flops.register()
 __all__ = [
     "__version__",
     "accelerate",
+    "ball_query",
+    "bev_pool",
+    "bev_pool_v2",
     "box_corners",
     "box_iou_3d",
     "box_iou_bev",
     "box_iou_rotated",
     "deform_conv2d",
+    "farthest_points",
+    "farthest_points_by_distance",
     "iou_loss_3d",
     "iou_loss_bev",
     "iou_loss_rotated",
     "ms_deform_attn",
+    "nearest_neighbors",
     "nms_3d",
     "nms_bev",
     "nms_rotated",
@@ -64,7 +79,11 @@ __all__ = [
     "overlapping_pairs_3d",
     "overlapping_pairs_bev",
     "overlapping_pairs_rotated",
+    "points_in_boxes",
     "roi_align_rotated",
+    "scatter_to_voxels",
+    "voxel_coordinates",
+    "voxelize",
 ]
 
 _pickles.register(__name__)

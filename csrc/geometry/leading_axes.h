@@ -17,3 +17,17 @@ V4D_PORTABLE int64_t v4d_offset_of_item(const v4d_leading_axes *axes, int64_t it
     }
     return offset;
 }
+
+/// Reduces a view to its first item, and returns the axes that lead to the others.
+static inline v4d_leading_axes v4d_split_off(int count, v4d_view *view) {
+    v4d_leading_axes axes = {{1, 1, 1}, {0}};
+    for (int axis = 0; axis < count && axis < V4D_MAX_LEADING_AXES; axis++) {
+        axes.sizes[axis] = view->shape[axis];
+        axes.strides[axis] = view->strides[axis];
+    }
+    for (int axis = count; axis < V4D_MAX_RANK; axis++) {
+        view->shape[axis - count] = view->shape[axis];
+        view->strides[axis - count] = view->strides[axis];
+    }
+    return axes;
+}

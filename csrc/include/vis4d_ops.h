@@ -358,6 +358,103 @@ V4D_API v4d_status v4d_roi_align_rotated_backward(const v4d_host *host,
                                                   const DLTensor *grad_output,
                                                   DLTensor *grad_input);
 
+// The functions on point clouds run on the CPU only. A cloud is float (n, 3 or more), with x, y and
+// z first, and n below 2^31 - 1. Where "..." is shown, it may have up to three leading axes, the
+// same in every tensor. A point with a NaN or an infinity takes part in nothing, so rows of NaN pad
+// clouds of unequal sizes. Results that are indices are int64, and among equals the lowest index
+// wins.
+
+/// Allocates a call's outputs once it knows their number of `rows`, and sets `outputs` to them in
+/// the order that the function lists. Otherwise it is like v4d_reserve_pairs.
+typedef bool v4d_reserve_rows(void *context, int64_t rows, DLTensor **outputs);
+
+/// A point's cell is floor((point - low) / size), in float32 unless the points are float64. The
+/// grid has round((high - low) / size) cells along an axis: fewer than 2^31, and at most 2^60 in
+/// all.
+typedef struct v4d_voxel_inputs {
+    const DLTensor *points;
+    double voxel_size[3];  ///< x, y, z
+    double point_range[6]; ///< the low x, y and z, and then the high ones
+} v4d_voxel_inputs;
+
+/// Keeps the first `max_points` points of each of the first `max_voxels` occupied cells. The
+/// outputs are the voxels (rows, max_points, columns) with the points' dtype and padded with zeros,
+/// their coordinates (rows, 3) as z, y and x, and their counts (rows).
+V4D_API v4d_status v4d_voxelize(const v4d_host *host, const v4d_voxel_inputs *inputs,
+                                int64_t max_points, int64_t max_voxels, v4d_reserve_rows *reserve,
+                                void *context);
+
+/// `coordinates` (n, 3) receives each point's z, y and x, or three times -1 if it is in no cell.
+V4D_API v4d_status v4d_voxel_coordinates(const v4d_host *host, const v4d_voxel_inputs *inputs,
+                                         DLTensor *coordinates);
+
+typedef enum v4d_reduction { V4D_MAX = 0, V4D_MEAN = 1, V4D_SUM = 2 } v4d_reduction;
+
+/// Reduces the rows of `features` (n, channels) that have equal `coordinates`, int32 or int64 (n,
+/// d). A row with a negative coordinate is left out. The outputs are the voxels' features (rows,
+/// channels), their coordinates (rows, d) in lexicographic order, each point's voxel or -1 (n), and
+/// the voxels' counts (rows).
+V4D_API v4d_status v4d_scatter_to_voxels_forward(const v4d_host *host, const DLTensor *features,
+                                                 const DLTensor *coordinates, v4d_reduction reduce,
+                                                 v4d_reserve_rows *reserve, void *context);
+
+/// The gradient of a maximum goes to the first point that has it.
+V4D_API v4d_status v4d_scatter_to_voxels_backward(const v4d_host *host, const DLTensor *features,
+                                                  const DLTensor *voxel_of_point,
+                                                  v4d_reduction reduce,
+                                                  const DLTensor *grad_voxel_features,
+                                                  DLTensor *grad_features);
+
+/// Without `depth`, row i of `features` is added to row cells[i] of the result. With it,
+/// depth[depth_indices[i]] * features[feature_indices[i]] is. A cell of -1 is left out.
+typedef struct v4d_bev_pool_inputs {
+    const DLTensor *features; ///< float (n, channels)
+    const DLTensor *cells;    ///< int32 or int64, of one axis, as the other indices are
+    int64_t cell_count;
+    const DLTensor *depth; ///< float, of one axis, or NULL
+    const DLTensor *depth_indices, *feature_indices;
+} v4d_bev_pool_inputs;
+
+/// `pooled` is (cell_count, channels), with the dtype of `features`.
+V4D_API v4d_status v4d_bev_pool_forward(const v4d_host *host, const v4d_bev_pool_inputs *inputs,
+                                        DLTensor *pooled);
+
+/// `grad_depth` is NULL if `depth` is.
+V4D_API v4d_status v4d_bev_pool_backward(const v4d_host *host, const v4d_bev_pool_inputs *inputs,
+                                         const DLTensor *grad_pooled, DLTensor *grad_features,
+                                         DLTensor *grad_depth);
+
+/// `first_boxes` (..., n) receives the first of the 3D `boxes` (..., t, row) that holds each point,
+/// or -1. A box's top and bottom are inside it and its sides are not. A hull holds all its faces.
+V4D_API v4d_status v4d_points_in_boxes(const v4d_host *host, const DLTensor *points,
+                                       v4d_box_kind kind, const DLTensor *boxes,
+                                       DLTensor *first_boxes);
+
+// The searches compare squared distances, (dx * dx + dy * dy) + dz * dz with every step rounded to
+// float32, or to float64 if an input is float64.
+
+/// `indices` (..., count) starts with the first point. Each next one is the farthest from all
+/// before it. If the cloud has no points, all are -1.
+V4D_API v4d_status v4d_farthest_points(const v4d_host *host, const DLTensor *points, int64_t count,
+                                       DLTensor *indices);
+
+/// The same from float (..., n, n). A point whose distance from itself is not finite is left out.
+V4D_API v4d_status v4d_farthest_points_by_distance(const v4d_host *host, const DLTensor *distances,
+                                                   int64_t count, DLTensor *indices);
+
+/// `indices` (..., m, count) receives the first points that are nearer than `radius` to each of the
+/// `centers` (..., m, 3 or more). Those nearer than `min_radius` are left out, unless they are at
+/// the centre. Spare places repeat the first index, and an empty ball gives -1.
+V4D_API v4d_status v4d_ball_query(const v4d_host *host, const DLTensor *centers,
+                                  const DLTensor *points, double radius, double min_radius,
+                                  int64_t count, DLTensor *indices);
+
+/// Both outputs are (..., m, k), nearest first, for a k of at most 1,024. Where there are too few
+/// points, the distance is infinite and the index is -1.
+V4D_API v4d_status v4d_nearest_neighbors(const v4d_host *host, const DLTensor *queries,
+                                         const DLTensor *points, int64_t k,
+                                         DLTensor *squared_distances, DLTensor *indices);
+
 typedef enum v4d_ceiling {
     V4D_FLOAT32_FMAS = 0, ///< `amount` multiply-adds, in registers
     V4D_FLOAT64_FMAS = 1,

@@ -232,12 +232,15 @@ static void check_choice(v4d_request *request, int slot) {
 }
 
 static void set_symbols(v4d_request *request, int slot) {
-    const char *symbols = request->op->family->arguments[slot].symbols;
+    const v4d_argument *argument = &request->op->family->arguments[slot];
+    const char *symbols = argument->symbols;
     for (int index = 0; symbols[index]; index++) {
         const int64_t size = request->values[slot].pair[index];
-        if (size < 1) {
-            V4D_REFUSE(&request->call, "%s must be at least 1, got %" PRId64, request->names[slot],
-                       size);
+        const bool is_small = size < argument->least;
+        if (is_small || (argument->most && size > argument->most)) {
+            V4D_REFUSE(&request->call, "%s must be at %s %" PRId64 ", got %" PRId64,
+                       request->names[slot], is_small ? "least" : "most",
+                       is_small ? argument->least : argument->most, size);
         }
         V4D_SIZE(request, symbols[index]) = size;
         request->sources[symbols[index] - '?'] = (uint8_t)slot;
@@ -249,12 +252,13 @@ bool v4d_check_arguments(v4d_request *request) {
     for (int slot = 1; request->names[slot] && !v4d_failed(&request->call); slot++) {
         const v4d_argument *argument = &op->family->arguments[slot];
         const v4d_value value = request->values[slot];
-        const bool required = !argument->optional && memchr(op->inputs, slot, sizeof op->inputs);
+        const bool is_input = memchr(op->inputs, slot, sizeof op->inputs) != NULL;
+        const bool required = is_input && !argument->optional;
         if (argument->kind == V4D_TENSOR && (value.tensor || required)) {
             v4d_check_tensor(request, slot);
         } else if (argument->kind == V4D_ENUM) {
             check_choice(request, slot);
-        } else if (argument->symbols) {
+        } else if (argument->symbols && is_input) {
             set_symbols(request, slot);
         } else if (argument->refuses_nan && isnan(value.number)) {
             V4D_REFUSE(&request->call, "%s must be a number, got nan", request->names[slot]);

@@ -75,8 +75,10 @@ typedef struct v4d_argument {
     const char *const *choices; ///< ends in NULL
     int length;
     bool refuses_nan;
-    /// For an integer or a pair that gives the sizes of axes, their symbols. Sizes are at least 1.
+    /// For an integer or a pair that gives the sizes of axes, their symbols, and the range of
+    /// those sizes. A `most` of 0 sets no limit.
     const char *symbols;
+    int64_t least, most;
 
     /// The name of the ONNX attribute, if it isn't `name`.
     const char *onnx_name;

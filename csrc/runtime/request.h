@@ -26,6 +26,8 @@ typedef struct v4d_request {
     v4d_value values[V4D_MAX_SLOTS];
     v4d_new_output *new_output;
     void *context; ///< for `new_output`
+    /// Even the outputs whose sizes are known are asked for only when the kernel calls `reserve`.
+    bool defers_outputs;
     /// What error messages call the arguments. A caller may put its own names here.
     const char *names[V4D_MAX_SLOTS];
 

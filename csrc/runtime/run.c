@@ -139,7 +139,7 @@ static bool each_tensor(v4d_request *request, bool (*passes)(v4d_request *, int 
 v4d_status v4d_run(v4d_request *request) {
     if (select_kernel(request) && v4d_check_arguments(request) &&
         each_tensor(request, v4d_view_tensor) && each_tensor(request, v4d_check_overlaps) &&
-        complete_outputs(request)) {
+        (request->defers_outputs || complete_outputs(request))) {
         request->op->family->run(request);
     }
     v4d_release_scratch(&request->call);

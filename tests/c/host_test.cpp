@@ -142,6 +142,67 @@ template <bool BACKWARD> Outcome roi_align(const v4d_host *host, int64_t size) {
                     : outcome_of(v4d_roi_align_rotated_forward(host, &inputs, pooled.dl()), pooled);
 }
 
+Outcome nearest(const v4d_host *host, int64_t size) {
+    Tensor<float> clouds = Random(1).tensor<float>({2, 300 * size, 4}, 0, 4);
+    Tensor<float> distances({2, 300 * size, 5});
+    Tensor<int64_t> indices(distances.shape);
+    return outcome_of(
+        v4d_nearest_neighbors(host, clouds.dl(), clouds.dl(), 5, distances.dl(), indices.dl()),
+        distances, indices);
+}
+
+Outcome balls(const v4d_host *host, int64_t size) {
+    Tensor<double> cloud = Random(1).tensor<double>({700 * size, 3}, 0, 4);
+    Tensor<int64_t> indices({700 * size, 9});
+    return outcome_of(v4d_ball_query(host, cloud.dl(), cloud.dl(), 1, 0, 9, indices.dl()), indices);
+}
+
+Outcome farthest(const v4d_host *host, int64_t size) {
+    Tensor<float> clouds = Random(1).tensor<float>({3, 300 * size, 3}, 0, 4);
+    Tensor<int64_t> indices({3, 40});
+    return outcome_of(v4d_farthest_points(host, clouds.dl(), 40, indices.dl()), indices);
+}
+
+Outcome in_boxes(const v4d_host *host, int64_t size) {
+    Tensor<float> cloud = Random(1).tensor<float>({2500 * size, 3}, -3, 3);
+    Tensor<double> boxes = solids(20, 2, 0.1);
+    Tensor<int64_t> first(std::vector<int64_t>{2500 * size});
+    return outcome_of(v4d_points_in_boxes(host, cloud.dl(), V4D_3D_BOXES, boxes.dl(), first.dl()),
+                      first);
+}
+
+Outcome voxelize(const v4d_host *host, int64_t size) {
+    struct Voxels {
+        Tensor<float> points{{0, 2, 5}};
+        Tensor<int64_t> coordinates{{0, 3}}, counts{std::vector<int64_t>{0}};
+    } voxels;
+    const auto reserve = [](void *context, int64_t rows, DLTensor **outputs) {
+        Voxels &v = *static_cast<Voxels *>(context);
+        v = {Tensor<float>({rows, 2, 5}), Tensor<int64_t>({rows, 3}), Tensor<int64_t>({rows})};
+        outputs[0] = v.points.dl();
+        outputs[1] = v.coordinates.dl();
+        outputs[2] = v.counts.dl();
+        return true;
+    };
+    Tensor<float> cloud = Random(1).tensor<float>({9001 * size, 5}, -1, 9);
+    const v4d_voxel_inputs inputs{cloud.dl(), {0.5, 0.5, 1}, {0, 0, 0, 8, 8, 8}};
+    const v4d_status status = v4d_voxelize(host, &inputs, 2, 1500, reserve, &voxels);
+    return outcome_of(status, voxels.points, voxels.coordinates, voxels.counts);
+}
+
+Outcome bev_pool_backward(const v4d_host *host, int64_t size) {
+    Tensor<float> features = Random(1).tensor<float>({50, 37}, -1, 1),
+                  grad_features(features.shape);
+    Tensor<float> depth = Random(2).tensor<float>({50}, 0, 1), grad_depth(depth.shape);
+    Tensor<int32_t> indices = Random(3).tensor<int32_t>({2000 * size}, 0, 50);
+    Tensor<int64_t> cells = Random(4).tensor<int64_t>({2000 * size}, -2, 50);
+    const v4d_bev_pool_inputs inputs{features.dl(), cells.dl(),   50,
+                                     depth.dl(),    indices.dl(), indices.dl()};
+    return outcome_of(
+        v4d_bev_pool_backward(host, &inputs, features.dl(), grad_features.dl(), grad_depth.dl()),
+        grad_features, grad_depth);
+}
+
 struct Operator {
     const char *name;
     Outcome (*run)(const v4d_host *, int64_t);
@@ -151,20 +212,23 @@ struct Operator {
 
 class EveryOperator : public testing::TestWithParam<Operator> {};
 
-INSTANTIATE_TEST_SUITE_P(Host, EveryOperator,
-                         testing::Values(Operator{"rotated", rotated, 3},
-                                         Operator{"solid", solid, 3}, Operator{"nms", nms, 3},
-                                         Operator{"pairwise_backward", pairwise_backward, 3},
-                                         Operator{"solid_backward", solid_backward, 9},
-                                         Operator{"aligned", aligned, 0},
-                                         Operator{"corners", corners, 0}, Operator{"join", join, 6},
-                                         Operator{"attention_forward", attention_forward, 1},
-                                         Operator{"attention_backward", attention_backward, 1},
-                                         Operator{"roi_align_forward", roi_align<false>, 2},
-                                         Operator{"roi_align_backward", roi_align<true>, 2},
-                                         Operator{"conv_forward", conv_forward, 1},
-                                         Operator{"conv_backward", conv_backward, 1}),
-                         [](const auto &each) { return std::string(each.param.name); });
+INSTANTIATE_TEST_SUITE_P(
+    Host, EveryOperator,
+    testing::Values(Operator{"rotated", rotated, 3}, Operator{"solid", solid, 3},
+                    Operator{"nms", nms, 3}, Operator{"pairwise_backward", pairwise_backward, 3},
+                    Operator{"solid_backward", solid_backward, 9}, Operator{"aligned", aligned, 0},
+                    Operator{"corners", corners, 0}, Operator{"join", join, 6},
+                    Operator{"attention_forward", attention_forward, 1},
+                    Operator{"attention_backward", attention_backward, 1},
+                    Operator{"roi_align_forward", roi_align<false>, 2},
+                    Operator{"roi_align_backward", roi_align<true>, 2},
+                    Operator{"nearest", nearest, 3}, Operator{"balls", balls, 3},
+                    Operator{"farthest", farthest, 3}, Operator{"in_boxes", in_boxes, 1},
+                    Operator{"voxelize", voxelize, 3},
+                    Operator{"bev_pool_backward", bev_pool_backward, 3},
+                    Operator{"conv_forward", conv_forward, 1},
+                    Operator{"conv_backward", conv_backward, 1}),
+    [](const auto &each) { return std::string(each.param.name); });
 
 TEST_P(EveryOperator, GivesTheSameBitsOnAnyThreads) {
     const Outcome serial = GetParam().run(nullptr, 1);

@@ -9,6 +9,11 @@ void fuzz_corners(void);
 void fuzz_attention(void);
 void fuzz_conv(void);
 void fuzz_roi_align(void);
+void fuzz_search(void);
+void fuzz_in_boxes(void);
+void fuzz_voxelize(void);
+void fuzz_scatter(void);
+void fuzz_bev_pool(void);
 void fuzz_ceiling(void);
 
 #endif

@@ -73,6 +73,10 @@ ALL = PUBLIC | LEGACY | IN_PLACE
 DIFFERENTIABLE = [name for name, case in ALL.items() if case.derivatives]
 
 
+def first_result(results):
+    return results[0] if isinstance(results, tuple) else results
+
+
 def copies(arguments):
     """By NumPy, so that torch starts no threads."""
     return tree_map_only(

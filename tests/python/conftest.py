@@ -4,6 +4,7 @@ import sys
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -127,3 +128,18 @@ def mmcv_ops(monkeypatch):
     pytest.importorskip("mmcv")
     with vis4d_ops.accelerate():
         return importlib.import_module("mmcv.ops")
+
+
+@pytest.fixture
+def answer(monkeypatch):
+    """Imports a stand-in by its original's name, in a package that is made up if need be."""
+
+    def load(name):
+        if parent := name.rpartition(".")[0]:
+            monkeypatch.setitem(sys.modules, parent, ModuleType(parent))
+            sys.modules[parent].__path__ = []
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        return importlib.import_module(name)
+
+    with vis4d_ops.accelerate():
+        yield load

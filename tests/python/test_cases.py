@@ -5,7 +5,7 @@ import inspect
 import pytest
 import torch
 from bench_runs import keep_in_process
-from calls import operator_calls
+from calls import first_result, operator_calls
 
 import vis4d_ops
 from vis4d_ops._cli.bench.workloads import WORKLOADS
@@ -53,14 +53,14 @@ def test_gradients_agree_with_finite_differences(name, device):
     # An exact cuboid is at a kink, because moving one of its corners folds three faces.
     for leaf in (each for each in leaves if each.requires_grad):
         leaf.detach().add_(torch.randn(leaf.shape, generator=generator), alpha=0.01)
-    result = case.call(*leaves)
+    result = first_result(case.call(*leaves))
     weights = torch.randn(result.shape, generator=generator, dtype=torch.float64)
     result.backward(weights)
 
     @torch.no_grad()
     def difference(leaf, place, step):
         moved = leaf.put(place, leaf.new_tensor(step), accumulate=True)
-        change = case.call(*(moved if each is leaf else each for each in leaves)) - result
+        change = first_result(case.call(*(moved if t is leaf else t for t in leaves))) - result
         return (change * weights).sum() / step
 
     for leaf in (each for each in leaves if each.requires_grad):

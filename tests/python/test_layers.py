@@ -21,6 +21,7 @@ C_LAYERS = [
     ["runtime"],
     ["simd"],
     ["geometry", "sampling"],
+    ["points"],
     ["ops", "ceilings"],
     ["bindings"],
 ]

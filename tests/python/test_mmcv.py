@@ -248,6 +248,15 @@ ON_MMCVS_CPU = {
         rectangles(90), torch.rand(90), 0.3, torch.arange(90) % 2
     ),
     "nms": lambda ops: ops.nms(upright_boxes(200), torch.rand(200), 0.3, 1),
+    "voxels": lambda ops: ops.voxelization(
+        9 * torch.rand(900, 4), [1, 0.7, 3], [0, 0, 0, 8, 7, 9], 3, 99
+    ),
+    "dynamic": lambda ops: ops.voxelization(
+        9 * torch.rand(900, 4), [1, 0.7, 3], [0, 0, 0, 8, 7, 9], -1
+    ),
+    "in_boxes": lambda ops: ops.points_in_boxes_cpu(
+        torch.rand(1, 900, 3) * 8, lidar_boxes(30)[None]
+    ),
     "deform_conv": lambda ops: outcome(
         lambda *t: ops.deform_conv2d(*t, *GEOMETRY, 2, 2), [t.double() for t in convolution(False)]
     ),

@@ -16,19 +16,6 @@ import vis4d_ops
 from vis4d_ops._testing import plain_boxes
 
 
-@pytest.fixture
-def answer(monkeypatch):
-    def load(name):
-        if parent := name.rpartition(".")[0]:
-            monkeypatch.setitem(sys.modules, parent, ModuleType(parent))
-            sys.modules[parent].__path__ = []
-            monkeypatch.delitem(sys.modules, name, raising=False)
-        return importlib.import_module(name)
-
-    with vis4d_ops.accelerate():
-        yield load
-
-
 def uniform(*shape, low=-1.0, high=1.0, dtype=torch.float64):
     generator = torch.Generator().manual_seed(math.prod(shape))
     return torch.empty(shape, dtype=dtype).uniform_(low, high, generator=generator)

@@ -77,9 +77,9 @@ class Description(NamedTuple):
         values = self.values(inputs)
         tensors = self.tensors(values)
         sizes: dict[str, Any] = {}
-        for slot, argument in self.arguments.items():
+        for slot in self.inputs:
             given = values[slot] if isinstance(values[slot], Sequence) else [values[slot]]
-            sizes |= zip(argument.symbols, given, strict=False)
+            sizes |= zip(self.arguments[slot].symbols, given, strict=False)
         for slot, tensor in tensors.items():
             axes, shape = self._axes(slot, values), list(tensor.shape)
             if axes[0] == "...":

@@ -17,9 +17,10 @@ import vis4d_ops as ops
 from vis4d_ops._ops.conv import backward_into
 from vis4d_ops._ops.overlap import box_iou_rotated_detached, box_volume_iou_3d
 from vis4d_ops._ops.plain import attention, conv, roi_align
+from vis4d_ops._ops.points import boxes_and_their_points
 
 from . import plain_boxes as plain
-from . import plain_formats
+from . import plain_formats, plain_points, point_inputs
 from .families import Array, random_cuboids
 
 Inputs = dict[str, Array]
@@ -255,6 +256,15 @@ def _on_the_ground(truth: Callable[..., Any]) -> Callable[..., Any]:
     return partial(truth, bev=True)
 
 
+def _on_points(
+    function: Callable[..., Any], draw: Any, derivatives: int = 0, **settings: Any
+) -> Case:
+    truth = getattr(plain_points, function.__name__)
+    return Case(function, draw, truth, settings, large=120, derivatives=derivatives)
+
+
+_GRID = {"voxel_size": (0.7, 0.9, 2.1), "point_range": (0.5, 0.25, 0, 4, 4.75, 4.2)}
+
 _LIST = [
     _pairwise(ops.box_iou_rotated, partial(_two_sets, _rectangles), guards=_ROTATED),
     _pairwise(ops.box_iou_3d, partial(_two_sets, _solids), guards=_SOLID),
@@ -335,7 +345,23 @@ _LIST = [
         large=40,
         constants=("rois",),
     ),
-    # Only vis4d_cuda_ops calls these operators.
+    _on_points(ops.voxelize, point_inputs.cloud, **_GRID, max_points=2, max_voxels=15),
+    _on_points(ops.voxel_coordinates, point_inputs.cloud, **_GRID),
+    _on_points(ops.scatter_to_voxels, point_inputs.voxel_features, 1, reduce="max"),
+    _on_points(ops.bev_pool, point_inputs.frustum, 1, cell_count=11),
+    _on_points(ops.bev_pool_v2, point_inputs.factored_frustum, 1, cell_count=11),
+    _on_points(ops.points_in_boxes, point_inputs.cloud_and_boxes, fmt="lidar"),
+    _on_points(ops.farthest_points, point_inputs.clouds, count=9),
+    _on_points(ops.farthest_points_by_distance, point_inputs.distances, count=9),
+    _on_points(ops.ball_query, partial(point_inputs.queries, "centers"), radius=1.5, count=4),
+    _on_points(ops.nearest_neighbors, partial(point_inputs.queries, "queries"), k=3),
+    # Only vis4d_cuda_ops and the other stand-ins call these operators.
+    _variant(
+        boxes_and_their_points,
+        point_inputs.cloud_and_boxes,
+        plain_points.boxes_and_their_points,
+        {"fmt": "lidar"},
+    ),
     _variant(box_volume_iou_3d, partial(_two_sets, _solids), plain.volume_and_iou),
     _variant(box_iou_rotated_detached, _needles, plain.box_iou, dtypes=[torch.float64]),
     _variant(

@@ -4,7 +4,7 @@
 #include "geometry/box_arguments.h"
 #include "ops/list.h"
 #include "runtime/checks.h"
-#include "runtime/placement.h"
+#include "runtime/reservation.h"
 
 enum { KIND = 1, BOXES1, BOXES2, MIN_IOU, FRAMES1, FRAMES2, PAIRS, IOU };
 
@@ -80,33 +80,22 @@ static void start(v4d_request *request, const v4d_host *host, const v4d_join_inp
     }
 }
 
-/// The C API's callback supplies both outputs at once.
-typedef struct reservation {
+typedef struct pair_reservation {
     v4d_reserve_pairs *reserve;
     void *context;
-    DLTensor *outputs[2];
-} reservation;
+} pair_reservation;
 
-static bool take_reserved(v4d_request *request, int position, const DLTensor *outline,
-                          const DLTensor **tensor) {
-    reservation *r = request->context;
-    const bool reserved =
-        position > 0 || r->reserve(r->context, outline->shape[0], &r->outputs[0], &r->outputs[1]);
-    const int slot = request->op->outputs[position];
-    *tensor = request->values[slot].tensor = r->outputs[position];
-    return reserved && v4d_check_tensor(request, slot) && v4d_check_overlaps(request, slot);
+static bool reserve_both(void *context, int64_t rows, DLTensor **outputs) {
+    const pair_reservation *r = context;
+    return r->reserve(r->context, rows, &outputs[0], &outputs[1]);
 }
 
 v4d_status v4d_overlapping_pairs(const v4d_host *host, const v4d_join_inputs *inputs,
                                  v4d_reserve_pairs *reserve, void *context) {
     v4d_request request;
     start(&request, host, inputs);
-    if (!reserve) {
-        V4D_REFUSE(&request.call, "reserve must be a function, got NULL");
-    }
-    request.new_output = take_reserved;
-    request.context = &(reservation){.reserve = reserve, .context = context};
-    return v4d_run(&request);
+    return v4d_run_reserving(&request, reserve ? reserve_both : NULL,
+                             &(pair_reservation){reserve, context});
 }
 
 v4d_status v4d_check_overlapping_pairs(const v4d_join_inputs *inputs) {

@@ -144,20 +144,6 @@ static void check_pairing(v4d_request *request) {
     }
 }
 
-/// Reduces a view to its first item, and returns the axes that lead to the others.
-static v4d_leading_axes split_off(int count, v4d_view *view) {
-    v4d_leading_axes axes = {{1, 1, 1}, {0}};
-    for (int axis = 0; axis < count && axis < V4D_MAX_LEADING_AXES; axis++) {
-        axes.sizes[axis] = view->shape[axis];
-        axes.strides[axis] = view->strides[axis];
-    }
-    for (int axis = count; axis < V4D_MAX_RANK; axis++) {
-        view->shape[axis - count] = view->shape[axis];
-        view->strides[axis - count] = view->strides[axis];
-    }
-    return axes;
-}
-
 static void run(v4d_request *request) {
     const v4d_view *views = request->views;
     const bool backward = request->values[GRAD_RESULT].tensor != NULL;
@@ -175,10 +161,10 @@ static void run(v4d_request *request) {
     };
     if (request->leading_axes > 0) {
         for (int i = 0; i < 2; i++) {
-            problem.boxes_axes[i] = split_off(request->leading_axes, &problem.boxes[i]);
-            split_off(request->leading_axes, &problem.grad_boxes[i]);
+            problem.boxes_axes[i] = v4d_split_off(request->leading_axes, &problem.boxes[i]);
+            v4d_split_off(request->leading_axes, &problem.grad_boxes[i]);
         }
-        problem.result_axes = split_off(request->leading_axes, &problem.result);
+        problem.result_axes = v4d_split_off(request->leading_axes, &problem.result);
         for (int axis = 0; axis < request->leading_axes; axis++) {
             problem.items *= request->leading_sizes[axis];
         }

@@ -81,7 +81,7 @@ const v4d_family v4d_roi_align_family = {
         {
             [INPUT] = {"input", .shape = {"B, C, H, W", "as (batch, channels, height, width)"}},
             [ROIS] = {"rois", .shape = {"R, 6", "as (image index, cx, cy, w, h, angle)"}},
-            [OUTPUT_SIZE] = {"output_size", V4D_PAIR, .symbols = "PQ"},
+            [OUTPUT_SIZE] = {"output_size", V4D_PAIR, .symbols = "PQ", .least = 1},
             [SCALE] = {"spatial_scale", V4D_FLOAT, .check = check_scale},
             [RATIO] = {"sampling_ratio", V4D_INT, .check = check_ratio},
             [ALIGNED] = {"aligned", V4D_BOOL},

@@ -149,6 +149,55 @@ V4D_INLINE void v_unzip(vreal low, vreal high, vreal *even, vreal *odd) {
 #endif
 }
 
+/// Lane i of the result is lane i ^ `bits` of `x`.
+V4D_INLINE vreal v_swap_lanes(vreal x, int bits) {
+#ifdef __clang__
+    vreal swapped = x;
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+        swapped[lane] = x[lane ^ bits];
+    }
+    return swapped;
+#else
+    vint indices;
+    for (int lane = 0; lane < LANES; lane++) {
+        indices[lane] = lane ^ bits;
+    }
+    return __builtin_shuffle(x, indices);
+#endif
+}
+
+/// The largest lane, in every lane. No lane may be NaN.
+V4D_INLINE vreal v_largest(vreal x) {
+    V4D_UNROLL(4)
+    for (int bits = LANES / 2; bits > 0; bits /= 2) {
+        x = v_max(x, v_swap_lanes(x, bits));
+    }
+    return x;
+}
+
+V4D_INLINE vreal v_smallest(vreal x) {
+    return -v_largest(-x);
+}
+
+/// Bit i of the result is lane i of the mask.
+V4D_INLINE unsigned v_bits(vmask mask) {
+    return sizeof(real) == 4 ? v_lane_bits((vint32)mask) : v_double_bits((vint64)mask);
+}
+
+/// a * b, rounded before it is used. A compiler can't fuse it with an addition.
+V4D_INLINE vreal v_rounded_product(vreal a, vreal b) {
+    vreal product = a * b;
+#ifdef V4D_X86
+    __asm__("" : "+v"(product));
+#elif defined(V4D_NEON)
+    __asm__("" : "+w"(product));
+#else
+    __asm__("" : "+m"(product));
+#endif
+    return product;
+}
+
 /// Stores even[0], odd[0], even[1], odd[1] and so on.
 V4D_INLINE void v_store_zipped(real *to, vreal even, vreal odd) {
     for (int64_t lane = 0; lane < LANES; lane++) {

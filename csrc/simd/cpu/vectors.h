@@ -72,6 +72,40 @@ V4D_INLINE unsigned v_double_bits(vint64 mask) {
 #endif
 }
 
+/// The lanes, as bits, that are from `low` to `high`.
+V4D_INLINE unsigned v_lanes_between(vfloat x, float low, float high) {
+#ifdef V4D_AVX512
+    const __mmask16 above = _mm512_cmp_ps_mask(x, _mm512_set1_ps(low), _CMP_GE_OQ);
+    return _mm512_mask_cmp_ps_mask(above, x, _mm512_set1_ps(high), _CMP_LE_OQ);
+#else
+    return v_lane_bits((x >= low) & (x <= high));
+#endif
+}
+
+/// Stores the lanes whose bits are set, one after another, and returns their number. It may write a
+/// whole vector.
+V4D_INLINE int v_store_selected(int32_t *to, vint32 x, unsigned lanes) {
+#ifdef V4D_AVX512
+    _mm512_storeu_si512(to, _mm512_maskz_compress_epi32((__mmask16)lanes, (__m512i)x));
+    return __builtin_popcount(lanes);
+#elif defined(V4D_AVX2)
+    // For four lanes, the numbers of those that are selected, as the digits of a word.
+    static const uint16_t digits[16] = {0x0, 0x0,  0x1,  0x10,  0x2,  0x20,  0x21,  0x210,
+                                        0x3, 0x30, 0x31, 0x310, 0x32, 0x320, 0x321, 0x3210};
+    const uint32_t high = (digits[lanes >> 4] + 0x4444U) << 4 * __builtin_popcount(lanes & 15);
+    const __m256i order = _mm256_srlv_epi32(_mm256_set1_epi32((int)(digits[lanes & 15] | high)),
+                                            _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+    _mm256_storeu_si256((__m256i *)to, _mm256_permutevar8x32_epi32((__m256i)x, order));
+    return __builtin_popcount(lanes);
+#else
+    int count = 0;
+    for (; lanes; lanes &= lanes - 1) {
+        to[count++] = x[__builtin_ctz(lanes)];
+    }
+    return count;
+#endif
+}
+
 /// Sign-extends the lower (0) or upper (1) half of the lanes to 64 bits.
 V4D_INLINE vint64 v_widen_half(vint32 x, int half) {
 #ifdef V4D_AVX2

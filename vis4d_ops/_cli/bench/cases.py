@@ -157,7 +157,7 @@ def nms_case(calls: list[tuple[Tensor, Tensor, float]], known: Array | None = No
     return Case(list(calls), judge, plain_answer=answer)
 
 
-def _relative_case(
+def relative_case(
     call: tuple[Any, ...], truth: list[Tensor], pixels: Tensor | None, in_float64: float = 1e-10
 ) -> Case:
     """Errors are relative to each result's largest entry. Indices must be exact.
@@ -195,7 +195,7 @@ def _relative_case(
 def listed_case(name: str, dtype: torch.dtype) -> Case:
     """An entry of the tests' list of cases. The plain box operators are accurate to 1e-6."""
     tensors = CASES[name].make(CASES[name].large, dtype)
-    return _relative_case((name, *tensors), CASES[name].expected(tensors), None, in_float64=1e-6)
+    return relative_case((name, *tensors), CASES[name].expected(tensors), None, in_float64=1e-6)
 
 
 def _attention_truth(value: Tensor, shapes: Tensor, *others: Tensor) -> list[Tensor]:
@@ -215,7 +215,7 @@ def attention_case(
     parts = [_attention_truth(image[0], shapes, *image[1:]) for image in images]
     truth = [torch.cat(part) for part in zip(*parts, strict=True)]
     pixels = locations.double() * shapes.flip(1)[:, None] - 0.5
-    return _relative_case((value, shapes, *others), truth, pixels)
+    return relative_case((value, shapes, *others), truth, pixels)
 
 
 def conv_case(
@@ -228,7 +228,7 @@ def conv_case(
         gradients = conv.backward(*inputs, grad_output[0])
         truth += [gradients[name] for name in ("input", "offset", "weight", "bias", "mask")]
     call = (input, offset, weight, bias, mask, *grad_output)
-    return _relative_case(call, truth, offset.double())
+    return relative_case(call, truth, offset.double())
 
 
 def roi_case(input: Tensor, rois: Tensor, *grad_output: Tensor) -> Case:
@@ -236,11 +236,11 @@ def roi_case(input: Tensor, rois: Tensor, *grad_output: Tensor) -> Case:
     inputs = (input.double(), rois, roi_align.Settings(*roi_contenders.SETTINGS, "mmcv"))
     gradients = [roi_align.backward(grad, *inputs) for grad in grad_output]
     truth = [roi_align.forward(*inputs), *gradients]
-    return _relative_case((input, rois, *grad_output), truth, None)
+    return relative_case((input, rois, *grad_output), truth, None)
 
 
 def model_case(model: Any, images: Tensor, remark: str) -> Case:
     """Judged against the unchanged model in the same dtype, as float64 would pick other queries."""
     call = (type(model).__name__, model.config.to_json_string(), model.state_dict(), images)
     truth = [result.double() for result in model_contenders.detect(model.to(images.dtype), images)]
-    return replace(_relative_case(call, truth, None), remark=remark)
+    return replace(relative_case(call, truth, None), remark=remark)

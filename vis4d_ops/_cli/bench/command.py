@@ -24,6 +24,7 @@ from .cases import Workload
 from .destinations import STANDARD_OUTPUT, Destinations
 from .file_pairs import read_hard_case
 from .file_workloads import read_workloads
+from .point_workloads import Scans, point_workloads
 from .run import run
 from .wording import Report
 from .workers import Settings
@@ -83,6 +84,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--fmt", choices=FILE_FORMATS, help="of the --boxes (default: detectron2 or corners)")
     add_files("--image", help="a photo for the whole models, in place of noise; repeatable")
+    for name in ("KITTI", "nuScenes"):
+        help_text = f"a .bin scan of {name}, in place of a simulated one"
+        add(f"--{name.lower()}", type=Path, metavar="FILE", help=help_text)
     add_flag("--pretrained", help="download the whole models' weights")
     add(
         "--json",
@@ -124,18 +128,22 @@ def _is_implied(workload: Workload, options: argparse.Namespace) -> bool:
 
 def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
     detectors = models.model_workloads(options.image, options.pretrained)
-    chosen = _named(options.workloads, WORKLOADS + detectors, "workload")
+    on_scans = {each.name: each for each in point_workloads(Scans(options.kitti, options.nuscenes))}
+    known = [on_scans.get(each.name, each) for each in WORKLOADS] + detectors
+    chosen = _named(options.workloads, known, "workload")
     chosen += [workload for path in options.boxes for workload in read_workloads(path, options.fmt)]
     if not chosen:
-        chosen = [each for each in WORKLOADS + detectors if _is_implied(each, options)]
+        chosen = [each for each in known if _is_implied(each, options)]
     matching = _for_operators(chosen, options)
     if (options.image or options.pretrained) and not set(detectors) & set(matching):
         raise UsageError("--image and --pretrained are for the models: add --operator accelerate")
+    if (options.kitti or options.nuscenes) and not set(on_scans.values()) & set(matching):
+        raise UsageError("--kitti and --nuscenes are for the workloads on points, such as farthest")
     return matching
 
 
 def _choose_families(options: argparse.Namespace) -> list[HardCase]:
-    for option in ("seconds", "limit", "scaling", "image", "pretrained"):
+    for option in ("seconds", "limit", "scaling", "image", "pretrained", "kitti", "nuscenes"):
         if getattr(options, option):
             raise UsageError(f"--{option} is for timing, which --accuracy doesn't do")
     chosen = _named(options.workloads, HARD_CASES, "family")
@@ -162,6 +170,8 @@ def _choose_destinations(options: argparse.Namespace) -> Destinations:
             )
     destinations = Destinations(options.json, options.plot)
     inputs = {"--show": options.show, "--boxes": options.boxes, "--image": options.image}
+    for option in ("kitti", "nuscenes"):
+        inputs[f"--{option}"] = [path] if (path := getattr(options, option)) else []
     inputs["--peer-python"] = [Path(shutil.which(name) or name) for name in options.peer_python]
     destinations.check(inputs)
     return destinations

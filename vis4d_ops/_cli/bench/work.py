@@ -83,6 +83,13 @@ def _roi_align(workload: Workload, call: Sequence[Any]) -> Work:
     )
 
 
+def _bev_pool(workload: Workload, call: Sequence[Any]) -> Work:
+    features, cells, count = call
+    return Work(
+        [features, cells], [count * features[0].nbytes], {working_dtype(features): features.numel()}
+    )
+
+
 def _box_overlap(workload: Workload, call: Sequence[Any]) -> Work:
     aligned, solid = workload.operator.startswith("aligned"), call[0].dim() == 3
     iou = (box_iou_3d if solid else box_iou_rotated)(*call[:2], aligned=aligned)
@@ -107,6 +114,7 @@ def least_work(workload: Workload, case: Case) -> Work | None:
         "ms_deform_attn": _attention,
         "deform_conv2d": _convolution,
         "roi_align_rotated": _roi_align,
+        "bev_pool": _bev_pool,
     }
     count = counts.get(workload.operator)
     return count(workload, case.calls[0]) if count else None

@@ -92,7 +92,7 @@ class Workers:
         if torch.device(self._settings.device).type == "cuda" and not cuda_library.obstacle():
             yield self._find(self._ours, contenders.OURS_IN_A_GRAPH)
         yield from self._peers()
-        for name in (contenders.GRID_SAMPLE, PLAIN):
+        for name in (contenders.GRID_SAMPLE, contenders.INDEX_ADD, PLAIN):
             yield self._find(self._local, name)
         for name in (contenders.GRID_SAMPLE_GRAPH, contenders.UNACCELERATED):
             with suppress(WorkerError):

@@ -22,6 +22,7 @@ from .cases import (
     roi_case,
     to_tensor,
 )
+from .point_workloads import Scans, point_workloads
 from .remote import onnx_contenders
 from .remote.contenders import CONV2D, TEST_CASE, TORCH_MS_DEFORM_ATTN, TORCHVISION
 from .sampled_cases import large_attention_case
@@ -214,6 +215,7 @@ WORKLOADS = [
         "1,000 rotated RoIs, 7x7 bins of 2x2 samples, 256 channels, 128x128",
         _rotated_rois,
     ),
+    *point_workloads(Scans()),
 ]
 WORKLOADS += [
     Workload(

@@ -11,7 +11,7 @@ from types import ModuleType
 from vis4d_ops._runtime.import_watcher import ImportWatcher
 
 from . import answers, checkpoints
-from .patch import Layers, Patch, find_layers, recognises, swap_in_modules
+from .patch import Layers, Patch, find_function, find_layers, recognises, swap_in_modules
 from .targets import TARGETS, Target
 
 
@@ -115,7 +115,7 @@ class Acceleration:
     def _patch(self, module_name: str, module: ModuleType, target: Target, layers: Layers) -> None:
         class_name, _, name = target.name.rpartition(".")
         owner = vars(module).get(class_name) if class_name else module
-        function = getattr(owner, "__dict__", {}).get(name)
+        function = find_function(owner, name)
         if not owner or not function or self._is_wrapper(function):
             return
         if not recognises(target.route, function):

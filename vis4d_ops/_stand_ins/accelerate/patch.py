@@ -35,6 +35,12 @@ def accelerated_export() -> Iterator[None]:
         _translating.reset(token)
 
 
+def find_function(owner: Any, name: str) -> Any:
+    """The function that a module or a class itself defines under this name, or None."""
+    found = getattr(owner, "__dict__", {}).get(name)
+    return found.__func__ if isinstance(found, staticmethod) else found
+
+
 def recognises(route: Route, function: Any) -> bool:
     if not inspect.isfunction(function):
         return False
@@ -70,7 +76,7 @@ def _is_special(argument: Any) -> bool:
 class Patch:
     def __init__(self, owner: ModuleType | type, name: str, route: Route) -> None:
         self._owner, self._name = owner, name
-        self._original: Function = vars(owner)[name]
+        self._original: Function = find_function(owner, name)
         self.routed = self._wrap(self._original, route)
         self._active = True
 
@@ -107,8 +113,9 @@ class Patch:
 
     def _swap(self, old: Function, new: Function, layers: Layers) -> list[str]:
         if isinstance(self._owner, type):
-            if vars(self._owner).get(self._name) is old:
-                setattr(self._owner, self._name, new)
+            if find_function(self._owner, self._name) is old:
+                is_static = isinstance(vars(self._owner)[self._name], staticmethod)
+                setattr(self._owner, self._name, staticmethod(new) if is_static else new)
             return [f"{self._owner.__module__}.{self._owner.__name__}"]
         places = swap_in_modules(self._name, old, new)
         # D-FINE's layers store the function as an attribute when they are created.

@@ -15,7 +15,8 @@ from torch import Tensor
 from vis4d_ops._ops.attention import Shapes, attention_forward, shapes_tensor
 from vis4d_ops._ops.conv import deform_conv2d
 from vis4d_ops._ops.overlap import box_iou_3d, box_iou_rotated
-from vis4d_ops._stand_ins.modules import dcnv3
+from vis4d_ops._ops.points import farthest_points, nearest_neighbors, points_in_boxes
+from vis4d_ops._stand_ins.modules import box_points, dcnv3
 
 from .answers import is_answered
 
@@ -129,6 +130,33 @@ def _mmcv_iou(iou: Callable[..., Tensor], fmt: str) -> Callable[[Tensor, Tensor]
     return run
 
 
+def _sample_farthest(_context: Any, xyz: Tensor, count: int) -> Tensor | None:
+    return farthest_points(xyz, count).clamp_(min=0).int() if _is_on_cpu(xyz) else None
+
+
+def _find_nearest(
+    _context: Any, k: int, xyz: Tensor, centers: Tensor | None, transposed: bool
+) -> Tensor | None:
+    if not _is_on_cpu(xyz):
+        return None
+    clouds = [
+        each.mT if transposed else each for each in (xyz if centers is None else centers, xyz)
+    ]
+    return nearest_neighbors(clouds[0], clouds[1], k)[1].clamp_(min=0).int().mT.contiguous()
+
+
+def _find_first_boxes(points: Tensor, boxes: Tensor) -> Tensor | None:
+    return points_in_boxes(points, boxes, fmt="lidar_floor").int() if _is_on_cpu(points) else None
+
+
+def _find_all_boxes(points: Tensor, boxes: Tensor) -> Tensor | None:
+    if not _is_on_cpu(points):
+        return None
+    mask = points.new_empty(*points.shape[:2], boxes.shape[1], dtype=torch.int32)
+    box_points.mark("points_in_boxes_all", points, boxes, "lidar_floor", mask.mT)
+    return mask
+
+
 def _torchvision_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor | None:
     if fmt not in ("cxcywhr", "xywhr", "xyxyxyxy") or not _is_on_cpu(boxes1):
         return None
@@ -172,6 +200,19 @@ TARGETS = (
     Target("mmcv.ops.multi_scale_deform_attn", "multi_scale_deformable_attn_pytorch", _ATTENTION),
     Target("mmcv.ops.diff_iou_rotated", "diff_iou_rotated_2d", _MMCV_IOU_2D),
     Target("mmcv.ops.diff_iou_rotated", "diff_iou_rotated_3d", _MMCV_IOU_3D),
+    # These four insist on CUDA before they call mmcv's compiled module.
+    Target(
+        "mmcv.ops.furthest_point_sample",
+        "FurthestPointSampling.forward",
+        Route("ctx points_xyz num_points", _sample_farthest),
+    ),
+    Target("mmcv.ops.knn", "KNN.forward", Route("ctx k xyz center_xyz transposed", _find_nearest)),
+    Target(
+        "mmcv.ops.points_in_boxes", "points_in_boxes_part", Route("points boxes", _find_first_boxes)
+    ),
+    Target(
+        "mmcv.ops.points_in_boxes", "points_in_boxes_all", Route("points boxes", _find_all_boxes)
+    ),
     Target("*groundingdino.*.ms_deform_attn", "multi_scale_deformable_attn_pytorch", _ATTENTION),
     Target(_TRANSFORMERS, "MultiScaleDeformableAttention.forward", _ATTENTION_METHOD),
     Target(_TRANSFORMERS, "multi_scale_deformable_attention", _ATTENTION),

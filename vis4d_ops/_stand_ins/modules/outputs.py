@@ -30,3 +30,11 @@ def fill_start(function: str, keep: Tensor, indices: Tensor) -> int:
         )
     keep[: len(indices)].copy_(indices)
     return len(indices)
+
+
+def check_indices(function: str, name: str, indices: Tensor, end: int) -> None:
+    low, high = map(int, indices.aminmax()) if indices.numel() else (0, -1)
+    if low < 0 or high >= end:
+        raise RuntimeError(
+            f"{function}: {name} must be at least 0 and less than {end}, got {low if low < 0 else high}"
+        )

@@ -15,7 +15,14 @@ from unittest.mock import MagicMock
 import torch
 from torch import Tensor
 
-from . import box_contenders, conv_contenders, model_contenders, onnx_contenders, roi_contenders
+from . import (
+    box_contenders,
+    conv_contenders,
+    model_contenders,
+    onnx_contenders,
+    point_contenders,
+    roi_contenders,
+)
 from .entries import Call, Entries, Entry, both_passes, direct, replayed
 
 OURS = "vis4d-ops"
@@ -23,6 +30,7 @@ OURS_ON_CPU = "vis4d-ops on the CPU"
 OURS_IN_A_GRAPH = "vis4d-ops in a CUDA graph"
 PLAIN = "plain PyTorch"
 GRID_SAMPLE = "grid_sample"
+INDEX_ADD = "index_add_"
 GRID_SAMPLE_GRAPH = "GridSample graph"
 UNACCELERATED = "transformers"
 TORCHVISION, MMCV, TORCH_MS_DEFORM_ATTN = "torchvision", "mmcv", "torch-ms-deform-attn"
@@ -109,6 +117,7 @@ def _ours() -> Contender:
         onnx_contenders.ENTRY: partial(onnx_contenders.attention, True),
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
         **roi_contenders.entries(vis4d_ops.roi_align_rotated, fmt="mmcv"),
+        **point_contenders.ours(vis4d_ops),
     }
     for kind in ("rotated", "3d"):
         for fmt in FORMATS[kind]:
@@ -244,6 +253,7 @@ def _mmcv() -> Contender:
         "nms_rotated": nms,
         **conv_contenders.mmcv(ops),
         **roi_contenders.entries(ops.roi_align_rotated, True),  # clockwise
+        **point_contenders.mmcv(ops),
     }
     return Contender(mmcv.__version__, operators)
 
@@ -253,6 +263,22 @@ def _openvino() -> Contender:
     sys.modules.setdefault("openvino.tools.ovc", MagicMock())
     release = import_module("openvino").__version__.split("-")[0]
     return Contender(release, {"deform_conv2d": conv_contenders.openvino})
+
+
+def _spconv() -> Contender:
+    generator = import_module("spconv.pytorch.utils").PointToVoxel
+    return Contender(import_module("spconv").__version__, point_contenders.spconv(generator))
+
+
+def _fpsample() -> Contender:
+    # Of its exact methods, and the heights from 3 to 11, this was the fastest on 16,384 points.
+    return Contender(version("fpsample"), point_contenders.fpsample(import_module("fpsample"), 5))
+
+
+def _scipy() -> Contender:
+    # Importing the tree takes half a second, and most runs never call it.
+    entries = point_contenders.scipy(lambda points: import_module("scipy.spatial").cKDTree(points))
+    return Contender(version("scipy"), entries)
 
 
 def _unaccelerated() -> Contender:
@@ -269,6 +295,9 @@ PEERS = {
     "ONNX Runtime": _needing("onnx onnxruntime", {"deform_conv2d": conv_contenders.onnx_runtime}),
     "OpenVINO": _openvino,
     "shapely": _needing("shapely", {"aligned_iou_3d": box_contenders.shapely_loop}),
+    "spconv": _spconv,
+    "fpsample": _fpsample,
+    "SciPy": _scipy,
     "vis4d_cuda_ops": _upstream,
 }
 LOADERS = {
@@ -280,6 +309,7 @@ LOADERS = {
     GRID_SAMPLE_GRAPH: _needing(
         "onnxruntime", {onnx_contenders.ENTRY: partial(onnx_contenders.attention, False)}
     ),
+    INDEX_ADD: _needing("torch", point_contenders.INDEX_ADD),
     CONV2D: _needing("torch", conv_contenders.ORDINARY),
     UNACCELERATED: _unaccelerated,
     **PEERS,

@@ -17,6 +17,13 @@ Entry = Callable[..., Call]
 Entries = dict[str, Entry]
 
 
+class Untimed:
+    """A result in a contender's own form, which is converted only when it is checked."""
+
+    def __init__(self, convert: Callable[[Any], Any], result: Any) -> None:
+        self.converted = partial(convert, result)
+
+
 def direct(function: Callable[..., Any], **keywords: Any) -> Entry:
     """The entry for a function that takes the arguments as they are."""
     return lambda *arguments: partial(function, *arguments, **keywords)

@@ -15,7 +15,7 @@ import torch
 
 from . import measure
 from .contenders import LOADERS, Contender
-from .entries import Call
+from .entries import Call, Untimed
 
 
 def _as_array(tensor: torch.Tensor) -> Any:
@@ -94,6 +94,7 @@ class Worker:
         if seconds < 1 and not enough:
             # Measure the memory again, without the one-time setup of a first call.
             peak = measured()[1]
+        results = [r.converted() if isinstance(r, Untimed) else r for r in results]
         columns = zip(*(r if isinstance(r, tuple) else (r,) for r in results))
         np.savez(outputs, *(np.concatenate([_as_array(t) for t in column]) for column in columns))
         return {"peak_bytes": peak, "only_call_seconds": seconds if enough else None}
