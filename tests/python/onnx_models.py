@@ -18,7 +18,9 @@ def onnx_names(case):
 CALLS = {name: case for name, case in (PUBLIC | LEGACY).items() if all(onnx_names(case))}
 #: These can also be exported to standard operators, and have a test of their own.
 SAMPLING = ["ms_deform_attn", "deform_conv2d", "ms_deform_attn_forward"]
-CUSTOM_ONLY = [name for name in CALLS if name not in [*SAMPLING, "roi_align_rotated"]]
+#: These have axes that are not dynamic by default, or indices into their other inputs.
+OWN_SIZES = ["roi_align_rotated", "farthest_points_by_distance", "bev_pool_v2"]
+CUSTOM_ONLY = [name for name in CALLS if name not in SAMPLING + OWN_SIZES]
 
 
 def inputs_of(names, size):

@@ -9,6 +9,7 @@ from inputs import attention_inputs
 from onnx_models import (
     CALLS,
     CUSTOM_ONLY,
+    OWN_SIZES,
     SAMPLING,
     Head,
     Several,
@@ -86,16 +87,14 @@ def test_box_operators_at_other_sizes_and_with_no_boxes(export):
     }
 
 
-def test_roi_align_on_other_maps_and_with_no_rois(export):
-    names = ["roi_align_rotated"]
-    model, example = Several(names).eval(), inputs_of(names, 0)
-    shapes = all_sizes(example)
-    del shapes[0][1][1]  # the columns
-    session = export(model, example, dynamic_shapes=[shapes])
-    assert_custom_operators(session, names)
-    maps, rois = inputs_of(names, 9)[0]
-    for inputs in ([[maps, rois]], [[maps, rois[:0]]]):
-        assert_same_bits(session(inputs), model(inputs))
+def test_the_other_custom_operators_with_every_size_dynamic(export):
+    model, example = Several(OWN_SIZES).eval(), inputs_of(OWN_SIZES, 0)
+    session = export(model, example, dynamic_shapes=[all_sizes(example)])
+    assert_custom_operators(session, OWN_SIZES)
+    inputs = inputs_of(OWN_SIZES, 9)
+    assert_same_bits(session(inputs), model(inputs))
+    inputs[0][1] = inputs[0][1][:0]  # no RoIs
+    assert_same_bits(session(inputs), model(inputs))
 
 
 def test_every_other_mode_and_mixture_of_dtypes(export):

@@ -63,9 +63,11 @@ def test_attention_trains_on_a_device_without_kernels(other_device):
 
 
 @pytest.mark.parametrize("name", [n for n in DIFFERENTIABLE if ALL[n].derivatives == 1])
-def test_boxes_train_on_a_device_without_kernels(name, other_device):
+def test_the_others_train_on_a_device_without_kernels(name, other_device):
     case = ALL[name]
-    results = outcome(case.call, [t.to(other_device).requires_grad_() for t in case.make(0)])
+    results = outcome(
+        case.call, [t.to(other_device).requires_grad_(t.is_floating_point()) for t in case.make(0)]
+    )
     assert all(result.device == other_device for result in results)
     torch.testing.assert_close(results, outcome(case.call, case.leaves()), check_device=False)
 

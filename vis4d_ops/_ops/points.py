@@ -47,7 +47,7 @@ def farthest_points(points: Clouds, count: int) -> Clouds:
 
 
 def farthest_points_by_distance(distances: Clouds, count: int) -> Clouds:
-    """As `farthest_points`, from a matrix (..., N, N) whose row i has the distances from point i."""
+    """As `farthest_points`, from a matrix (..., N, N) whose row i is measured from point i."""
     indices: Clouds = _for_each_cloud(
         "farthest_points_by_distance",
         lambda matrix: call(_farthest_by_distance, matrix, count),

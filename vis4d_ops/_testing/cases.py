@@ -18,6 +18,7 @@ from vis4d_ops._ops.conv import backward_into
 from vis4d_ops._ops.overlap import box_iou_rotated_detached, box_volume_iou_3d
 from vis4d_ops._ops.plain import attention, conv, roi_align
 from vis4d_ops._ops.points import boxes_and_their_points
+from vis4d_ops._runtime.descriptions import DESCRIPTIONS
 
 from . import plain_boxes as plain
 from . import plain_formats, plain_points, point_inputs
@@ -260,7 +261,16 @@ def _on_points(
     function: Callable[..., Any], draw: Any, derivatives: int = 0, **settings: Any
 ) -> Case:
     truth = getattr(plain_points, function.__name__)
-    return Case(function, draw, truth, settings, large=120, derivatives=derivatives)
+    takes_batches = DESCRIPTIONS[function.__name__].takes_batches
+    return Case(
+        function,
+        draw,
+        truth,
+        settings,
+        large=120,
+        derivatives=derivatives,
+        broadcasts=takes_batches,
+    )
 
 
 _GRID = {"voxel_size": (0.7, 0.9, 2.1), "point_range": (0.5, 0.25, 0, 4, 4.75, 4.2)}

@@ -58,7 +58,7 @@ def factored_frustum(rng: Generator, size: int) -> Inputs:
 
 
 def simulated_scan(rng: Generator, beams: int, steps: int, field_of_view: float) -> Array:
-    """Rows (x, y, z, intensity) of a spinning LiDAR that sees the ground, and walls here and there."""
+    """Rows (x, y, z, intensity) of a spinning LiDAR that sees the ground and some walls."""
     pitch = np.radians(np.linspace(2, -24, beams))[:, None]
     yaw = np.radians(np.linspace(-field_of_view, field_of_view, steps) / 2)
     walls = np.interp(yaw, np.sort(rng.choice(yaw, 40)), 5 * 14 ** rng.random(40))

@@ -144,7 +144,8 @@ def _copy(tensor: Tensor) -> Tensor:
 
 def _batches_and_box_counts(tensors: list[Tensor]) -> Any:
     # Scores and labels are recognised by having the same first two sizes as a batch of boxes.
-    box_shapes = (5,), (7,), (9,), (10,), (8, 3)  # Nine columns are seven and a velocity.
+    # Points have three to six columns, and boxes of nine have seven and a velocity.
+    box_shapes = (3,), (4,), (5,), (6,), (7,), (9,), (10,), (8, 3)
     of_boxes = {tensor.shape[:2] for tensor in tensors if tensor.shape[2:] in box_shapes}
     sizes = torch.export.ShapesCollection()
     for tensor in tensors:

@@ -97,7 +97,7 @@ def _voxelize(cloud: Callable[[Scans], Array], grid: Any, scans: Scans, dtype: t
 
 
 def _farthest(scans: Scans, dtype: torch.dtype) -> Case:
-    """A peer may start anywhere and break ties as it likes, so each sample is judged by distance."""
+    """A peer may start anywhere and break ties as it likes, so samples are judged by distance."""
     points, count = _sample_of_kitti(scans, dtype), 4096
 
     def judge(results: Sequence[Array]) -> Verdict:
@@ -134,7 +134,7 @@ def _in_boxes(crowded: bool, scans: Scans, dtype: torch.dtype) -> Case:
 
 
 def _bev_pool(dtype: torch.dtype) -> Case:
-    """Six cameras with 118 depths of 32x88 pixels. As in BEVFusion, those off the grid are dropped."""
+    """Six cameras with 118 depths of 32x88 pixels. BEVFusion drops those off the grid."""
     camera, depth, _, column = np.ogrid[:6, 1:60:0.5, :32, :88]
     sideways = depth * (column - 43.5) / 63
     places = np.broadcast_to(

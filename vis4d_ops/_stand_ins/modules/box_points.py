@@ -10,7 +10,7 @@ from .outputs import check_shape
 
 
 def widened(boxes: Tensor, margin: float) -> Tensor:
-    """OpenPCDet moves the sides out. float32 would lose its smaller margin, and MPS has no other."""
+    """OpenPCDet moves the sides out. float32 would lose the smaller margin, but MPS needs it."""
     wide = boxes.detach().to(torch.float32 if boxes.is_mps else torch.float64, copy=True)
     wide[..., 3:5] += 2 * margin
     return wide

@@ -55,8 +55,8 @@ def split(function: str, name: str, stacked: Tensor, sizes: Tensor) -> tuple[Ten
     counts = sizes.tolist()
     if sizes.dim() != 1 or min(counts, default=0) < 0 or sum(counts) != len(stacked):
         raise RuntimeError(
-            f"{function}: the sizes of the clouds must add up to the {len(stacked)} rows of {name}, "
-            f"got {counts}"
+            f"{function}: the sizes of the clouds must add up to the {len(stacked)} rows of "
+            f"{name}, got {counts}"
         )
     return stacked.detach().split(counts) if counts else ()
 
@@ -64,8 +64,7 @@ def split(function: str, name: str, stacked: Tensor, sizes: Tensor) -> tuple[Ten
 def _stacked_rows(
     function: str, rows: Tensor, sizes: Tensor, idx: Tensor, idx_sizes: Tensor
 ) -> Tensor:
-    """Each index's row in the stack. A cloud with no points, whose balls are all empty, gets the row
-    after the last."""
+    """Each index's row in the stack. A cloud with no points gets the row after the last."""
     check_shape(function, "idx_batch_cnt", idx_sizes, len(sizes))
     parts, start = [idx.new_empty((0, idx.shape[1]), dtype=torch.int64)], 0
     clouds = split(function, "features", rows, sizes)

@@ -36,5 +36,6 @@ def check_indices(function: str, name: str, indices: Tensor, end: int) -> None:
     low, high = map(int, indices.aminmax()) if indices.numel() else (0, -1)
     if low < 0 or high >= end:
         raise RuntimeError(
-            f"{function}: {name} must be at least 0 and less than {end}, got {low if low < 0 else high}"
+            f"{function}: {name} must be at least 0 and less than {end}, "
+            f"got {low if low < 0 else high}"
         )

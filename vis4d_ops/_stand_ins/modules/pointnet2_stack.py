@@ -1,4 +1,4 @@
-"""OpenPCDet's `pointnet2_stack_cuda`, for clouds of unequal sizes that are stacked into one tensor."""
+"""OpenPCDet's `pointnet2_stack_cuda`, for clouds of unequal sizes, stacked into one tensor."""
 
 import torch
 from torch import Tensor
@@ -143,7 +143,7 @@ def voxel_query_wrapper(
     point_indices: Tensor,
     idx: Tensor,
 ) -> int:
-    """A ball query among the points of the cells around each centre's, in the order of those cells."""
+    """A ball query among the points of the cells around each centre's, in the cells' order."""
     name = "voxel_query_wrapper"
     check_shape(name, "point_indices", point_indices, "B", depth, height, width)
     check_shape(name, "new_coords", new_coords, len(new_xyz), 4)

@@ -1,4 +1,4 @@
-"""OpenPCDet's `roiaware_pool3d_cuda`. Its two functions for points in boxes have different margins."""
+"""OpenPCDet's `roiaware_pool3d_cuda`. Its two tests of points have different margins."""
 
 from torch import Tensor
 
