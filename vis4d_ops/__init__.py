@@ -20,7 +20,7 @@ except ImportError as _error:
         "not as Git LFS pointers, from the same kind of system with a C library that is no newer"
     ) from None
 
-from . import _pickles, nn
+from . import _pickles, nn, sparse
 from ._ops import flops as _flops
 from ._ops.attention import ms_deform_attn
 from ._ops.bev_pool import bev_pool, bev_pool_v2
@@ -82,6 +82,7 @@ __all__ = [
     "points_in_boxes",
     "roi_align_rotated",
     "scatter_to_voxels",
+    "sparse",
     "voxel_coordinates",
     "voxelize",
 ]

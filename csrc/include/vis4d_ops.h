@@ -455,6 +455,46 @@ V4D_API v4d_status v4d_nearest_neighbors(const v4d_host *host, const DLTensor *q
                                          const DLTensor *points, int64_t k,
                                          DLTensor *squared_distances, DLTensor *indices);
 
+/// The sites of a sparse tensor, and a layer's geometry along z, y and x. Input p feeds output q
+/// through tap k if p = q * stride - padding + k * dilation. The taps are numbered row-major.
+typedef struct v4d_site_inputs {
+    /// int32 or int64 (n, 4), as the batch index, z, y and x. No row may be repeated. z, or z and
+    /// y, may be left out, if their size and kernel are 1 and their padding is 0.
+    const DLTensor *indices;
+    int64_t batch_size;
+    int64_t size[3], kernel[3], stride[3], padding[3], dilation[3];
+} v4d_site_inputs;
+
+/// The output is int32 (rows, columns of `indices`): each site that some input feeds, in ascending
+/// order. A submanifold layer doesn't need this, as its outputs are its inputs.
+V4D_API v4d_status v4d_sparse_output_sites(const v4d_host *host, const v4d_site_inputs *inputs,
+                                           v4d_reserve_rows *reserve, void *context);
+
+/// The outputs are `pairs`, int32 (rows, 2), and `counts`, int64 (taps). A pair has the row of an
+/// input and that of an output which it feeds. The first counts[0] belong to tap 0, and so on.
+V4D_API v4d_status v4d_sparse_pairs(const v4d_host *host, const v4d_site_inputs *inputs,
+                                    const DLTensor *out_indices, v4d_reserve_rows *reserve,
+                                    void *context);
+
+/// With the columns of `pairs` swapped, the convolution is the inverse one.
+typedef struct v4d_sparse_conv_inputs {
+    const DLTensor *features;       ///< float (n, channels)
+    const DLTensor *weight;         ///< float (out channels, taps, channels)
+    const DLTensor *bias;           ///< float (out channels), or NULL
+    const DLTensor *pairs, *counts; ///< int32 or int64, as v4d_sparse_pairs gives them
+    const DLTensor *out_indices;    ///< int32 or int64 (m, any). Only its shape is used.
+} v4d_sparse_conv_inputs;
+
+/// `output` is (m, out channels), with the dtype of `features`.
+V4D_API v4d_status v4d_sparse_conv_forward(const v4d_host *host,
+                                           const v4d_sparse_conv_inputs *inputs, DLTensor *output);
+
+/// Any of the three gradients may be NULL. The others are overwritten.
+V4D_API v4d_status v4d_sparse_conv_backward(const v4d_host *host,
+                                            const v4d_sparse_conv_inputs *inputs,
+                                            const DLTensor *grad_output, DLTensor *grad_features,
+                                            DLTensor *grad_weight, DLTensor *grad_bias);
+
 typedef enum v4d_ceiling {
     V4D_FLOAT32_FMAS = 0, ///< `amount` multiply-adds, in registers
     V4D_FLOAT64_FMAS = 1,

@@ -170,6 +170,9 @@ DLDataType v4d_expected_dtype(const v4d_request *request, int slot) {
     if (arguments[slot].dtypes == V4D_INDICES) {
         return known_dtypes[V4D_INT64];
     }
+    if (arguments[slot].dtypes == V4D_INT32_INDICES) {
+        return known_dtypes[V4D_INT32];
+    }
     if (arguments[slot].dtypes == V4D_SAME_DTYPE) {
         const DLTensor *like = request->values[arguments[slot].like].tensor;
         return like ? like->dtype : known_dtypes[V4D_FLOAT32];

@@ -30,6 +30,7 @@ typedef enum v4d_dtypes {
     V4D_ANY_INTEGER,    ///< of any width, signed or not
     V4D_INT32_OR_INT64, ///< for tensors of sizes or offsets
     V4D_INDICES,        ///< int64
+    V4D_INT32_INDICES,  ///< int32
     V4D_WIDEST_FLOAT,   ///< float64 if any input is, and otherwise float32
     V4D_SAME_DTYPE,     ///< that of the tensor that `like` names
 } v4d_dtypes;

@@ -96,3 +96,9 @@ V4D_PORTABLE int64_t v4d_read_integer(const void *element, v4d_dtype dtype) {
         return *(const int64_t *)element;
     }
 }
+
+/// An element of an int32 or int64 tensor of one or two axes.
+V4D_PORTABLE int64_t v4d_index_at(const v4d_view *view, int64_t row, int64_t column) {
+    const char *element = view->data + row * view->strides[0] + column * view->strides[1];
+    return view->dtype == V4D_INT32 ? *(const int32_t *)element : *(const int64_t *)element;
+}

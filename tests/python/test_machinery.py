@@ -4,7 +4,7 @@ import io
 
 import pytest
 import torch
-from calls import ALL, DIFFERENTIABLE, LEGACY, PUBLIC, assert_same, has_fixed_size
+from calls import ALL, DIFFERENTIABLE, LEGACY, PUBLIC, assert_same, first_result, has_fixed_size
 from conv_cases import legacy, make, new_targets
 from inputs import attention_inputs
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -155,15 +155,17 @@ def test_inference_mode(name):
 def test_activation_checkpointing(name, reentrant):
     case = ALL[name]
     plain, recomputed = case.leaves(), case.leaves()
-    case.call(*plain).square().sum().backward()
-    checkpoint(case.call, *recomputed, use_reentrant=reentrant).square().sum().backward()
+    first_result(case.call(*plain)).square().sum().backward()
+    first_result(
+        checkpoint(case.call, *recomputed, use_reentrant=reentrant)
+    ).square().sum().backward()
     assert_same([leaf.grad for leaf in recomputed], [leaf.grad for leaf in plain])
 
 
 @pytest.mark.parametrize("name", [name for name in ALL if ALL[name].derivatives == 1])
-def test_a_second_derivative_of_boxes_is_refused(name):
+def test_a_second_derivative_is_refused_where_there_is_none(name):
     leaves = ALL[name].leaves()
-    output = ALL[name].call(*leaves)
+    output = first_result(ALL[name].call(*leaves))
     (gradient,) = torch.autograd.grad(output.square().sum(), leaves[0], create_graph=True)
     with pytest.raises(RuntimeError, match="a second derivative is not supported"):
         gradient.sum().backward()

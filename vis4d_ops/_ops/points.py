@@ -24,7 +24,7 @@ _boxes_and_their_points = define("boxes_and_their_points")
 
 def _for_each_cloud(function: str, run: Callable[..., Any], **clouds: Any) -> Any:
     arrays = list(clouds.values())
-    counts = [len(each) if isinstance(each, list | tuple) else None for each in arrays]
+    counts = [len(each) if isinstance(each, (list, tuple)) else None for each in arrays]
     if counts[0] != counts[-1]:
         came = ["no list" if count is None else f"a list of {count}" for count in counts]
         raise RuntimeError(
@@ -86,7 +86,7 @@ def nearest_neighbors(queries: Clouds, points: Clouds, k: int) -> tuple[Clouds, 
         queries=queries,
         points=points,
     )
-    if isinstance(queries, list | tuple):
+    if isinstance(queries, (list, tuple)):
         found = [pair[0] for pair in found], [pair[1] for pair in found]
     return found[0], found[1]
 

@@ -49,7 +49,7 @@ def roi_align_rotated(
     code = find_format(_NAME, "rotated", fmt).code
     size = pair("output_size", output_size, _NAME)
     table: Any = rois
-    if isinstance(rois, list | tuple):
+    if isinstance(rois, (list, tuple)):
         table = call(_with_indices, *rois) if rois else call(lambda x: x.new_empty(0, 6), input)
     output: Array = call(_forward, input, table, size, spatial_scale, sampling_ratio, aligned, code)
     return output

@@ -21,7 +21,7 @@ Numbers = Sequence[float] | SupportsDLPack
 def _numbers(function: str, name: str, given: Any, count: int) -> list[float]:
     listed = (
         given.tolist()
-        if not isinstance(given, list | tuple) and hasattr(given, "tolist")
+        if not isinstance(given, (list, tuple)) and hasattr(given, "tolist")
         else given
     )
     try:

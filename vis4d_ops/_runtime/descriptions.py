@@ -99,8 +99,8 @@ class Description(NamedTuple):
         output, like = self.arguments[slot], values.get(self.arguments[slot].like)
         tensors = self.tensors(values).values()
         dtype = torch.float32
-        if output.dtype == "int64":
-            dtype = torch.int64
+        if output.dtype in ("int32", "int64"):
+            dtype = getattr(torch, output.dtype)
         elif output.dtype == "widest" and any(each.dtype == torch.float64 for each in tensors):
             dtype = torch.float64
         elif output.dtype == "same" and like is not None:

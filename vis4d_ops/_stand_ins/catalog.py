@@ -19,6 +19,9 @@ class StandIn(NamedTuple):
     leaves_alone: tuple[str, ...] = ()
     #: The original is a Python file, so a package without it has not merely failed to build it.
     is_source: bool = False
+    #: The original is a whole package, which is left alone if it is installed. Our module has
+    #: `MODULES` and `ANSWERED` in place of `__all__`.
+    is_package: bool = False
 
     @property
     def has_forks(self) -> bool:
@@ -30,7 +33,7 @@ STAND_INS = (
         "mmcv._ext",
         "mmcv",
         "mmcv-lite, mmdet, mmdet3d",
-        lacks="sparse convolution, RoI-aware pooling, soft NMS, RoIAlign's max mode, and the rest",
+        lacks="sparse layers in 4D, soft NMS, RoIAlign's max mode, and the rest",
         leaves_alone=(
             "nms",
             "roi_align_forward",
@@ -45,9 +48,16 @@ STAND_INS = (
     StandIn("*.pointnet2_batch_cuda", "pointnet2_batch", "OpenPCDet"),
     StandIn("*.pointnet2_stack_cuda", "pointnet2_stack", "OpenPCDet"),
     StandIn("*.roipoint_pool3d_cuda", "roipoint_pool3d", "OpenPCDet"),
-    StandIn("*.roiaware_pool3d_cuda", "roiaware_pool3d", "OpenPCDet", lacks="forward backward"),
+    StandIn("*.roiaware_pool3d_cuda", "roiaware_pool3d", "OpenPCDet"),
     StandIn("*.bev_pool_ext", "bev_pool", "BEVFusion, OpenPCDet"),
     StandIn("*.bev_pool_v2_ext", "bev_pool", "BEVDet"),
+    StandIn(
+        "spconv",
+        "spconv",
+        "OpenPCDet, mmdet3d",
+        lacks="layers in 4D, average and global pooling, tables, quantization, and the rest",
+        is_package=True,
+    ),
     StandIn("*.rotate_iou", "rotate_iou", "KITTI's evaluator", is_source=True),
     StandIn("DCNv3", "dcnv3", "InternImage"),
     StandIn("*.deformable_aggregation_ext", "aggregation", "Sparse4D"),

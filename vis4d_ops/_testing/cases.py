@@ -14,6 +14,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 import vis4d_ops as ops
+from vis4d_ops._ops import sparse
 from vis4d_ops._ops.conv import backward_into
 from vis4d_ops._ops.overlap import box_iou_rotated_detached, box_volume_iou_3d
 from vis4d_ops._ops.plain import attention, conv, roi_align
@@ -21,7 +22,7 @@ from vis4d_ops._ops.points import boxes_and_their_points
 from vis4d_ops._runtime.descriptions import DESCRIPTIONS
 
 from . import plain_boxes as plain
-from . import plain_formats, plain_points, point_inputs
+from . import plain_formats, plain_points, plain_sparse, point_inputs
 from .families import Array, random_cuboids
 
 Inputs = dict[str, Array]
@@ -225,6 +226,19 @@ def _plain_roi_align(input: Tensor, rois: Tensor, **settings: Any) -> Tensor:
     return roi_align.forward(input, rois, roi_align.Settings(**settings))
 
 
+_SPARSE_GRID = (9, 40, 37), sparse.Window((3, 2, 3), (1, 2, 2), (1, 0, 2), (2, 1, 1))
+
+
+def _sparse_conv(features: Tensor, indices: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    sites = sparse.output_sites(indices, 2, *_SPARSE_GRID)
+    pairs = sparse.find_pairs(indices, sites, 2, *_SPARSE_GRID)
+    return sparse.convolve(features, weight, bias, pairs, sites)
+
+
+def _plain_sparse_conv(features: Tensor, indices: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return plain_sparse.convolve(features, indices, weight, bias, *_SPARSE_GRID)[0]
+
+
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 # Each kind of box has its own kernels, which a GPU loads only if they are used.
 _ROTATED, _SOLID = ("box_iou_rotated",), ("box_iou_3d", "box_volume_iou_3d")
@@ -273,7 +287,7 @@ def _on_points(
     )
 
 
-_GRID = {"voxel_size": (0.7, 0.9, 2.1), "point_range": (0.5, 0.25, 0, 4, 4.75, 4.2)}
+_GRID: dict[str, Any] = {"voxel_size": (0.7, 0.9, 2.1), "point_range": (0.5, 0.25, 0, 4, 4.75, 4.2)}
 
 _LIST = [
     _pairwise(ops.box_iou_rotated, partial(_two_sets, _rectangles), guards=_ROTATED),
@@ -365,6 +379,7 @@ _LIST = [
     _on_points(ops.farthest_points_by_distance, point_inputs.distances, count=9),
     _on_points(ops.ball_query, partial(point_inputs.queries, "centers"), radius=1.5, count=4),
     _on_points(ops.nearest_neighbors, partial(point_inputs.queries, "queries"), k=3),
+    _sampling(_sparse_conv, point_inputs.sparse_layer, _plain_sparse_conv, large=80),
     # Only vis4d_cuda_ops and the other stand-ins call these operators.
     _variant(
         boxes_and_their_points,

@@ -15,7 +15,7 @@ def voxel_coordinates(
     size, (low, high) = points.new_tensor(voxel_size), points.new_tensor(point_range).view(2, 3)
     cells = ((points[:, :3] - low) / size).floor()
     inside = ((cells >= 0) & (cells < ((high - low) / size + 0.5).floor())).all(1, keepdim=True)
-    return cells.where(inside, -1).long().flip(1)
+    return torch.where(inside, cells, -1).long().flip(1)
 
 
 def voxelize(

@@ -57,6 +57,18 @@ def factored_frustum(rng: Generator, size: int) -> Inputs:
     }
 
 
+def sparse_layer(rng: Generator, size: int) -> Inputs:
+    """A kernel of 18 taps, and sites in a corner of two grids that grows with the size."""
+    count, corner = _count(size), (2, 9, min(4 + size, 40), min(4 + size, 37))
+    places = rng.choice(np.prod(corner), count, replace=False)
+    return {
+        "features": rng.normal(size=(count, 5)),
+        "indices": np.stack(np.unravel_index(places, corner), 1),
+        "weight": rng.normal(size=(7, 18, 5)),
+        "bias": rng.normal(size=7),
+    }
+
+
 def simulated_scan(rng: Generator, beams: int, steps: int, field_of_view: float) -> Array:
     """Rows (x, y, z, intensity) of a spinning LiDAR that sees the ground and some walls."""
     pitch = np.radians(np.linspace(2, -24, beams))[:, None]

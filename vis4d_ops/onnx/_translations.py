@@ -83,7 +83,7 @@ def _translation(description: Description) -> Callable[..., Any]:
         # In our domain, a float result has the type of the first input.
         if "widest" in dtypes:
             inputs[0] = cast(inputs[0], working_type(*target.tensors(values).values()))
-        elif "same" not in dtypes:
+        elif "same" not in dtypes and inputs[0].dtype.is_floating_point():
             inputs[0] = cast(inputs[0], working_type(inputs[0]))
         stated = [slot for slot in target.onnx_attributes if slot in target.inputs]
         attributes = {arguments[s].onnx_name: _attribute(arguments[s], values[s]) for s in stated}

@@ -8,6 +8,7 @@
 typedef enum onnx_type {
     ONNX_ANY = 0,
     ONNX_FLOAT32 = 1,
+    ONNX_INT32 = 6,
     ONNX_INT64 = 7,
     ONNX_FLOAT16 = 10,
     ONNX_FLOAT64 = 11,

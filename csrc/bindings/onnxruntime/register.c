@@ -50,8 +50,9 @@ static ONNXTensorElementDataType input_type(const OrtCustomOp *op, size_t index)
 
 static ONNXTensorElementDataType output_type(const OrtCustomOp *op, size_t index) {
     const v4d_op *of = kernel_of(op)->op;
-    const bool indices = of->family->arguments[of->outputs[index]].dtypes == V4D_INDICES;
-    return (ONNXTensorElementDataType)(indices ? ONNX_INT64 : kernel_of(op)->type);
+    const v4d_dtypes dtypes = of->family->arguments[of->outputs[index]].dtypes;
+    const onnx_type other = dtypes == V4D_INT32_INDICES ? ONNX_INT32 : kernel_of(op)->type;
+    return (ONNXTensorElementDataType)(dtypes == V4D_INDICES ? ONNX_INT64 : other);
 }
 
 static OrtCustomOpInputOutputCharacteristic input_need(const OrtCustomOp *op, size_t index) {
@@ -124,7 +125,8 @@ static const OrtCustomOp callbacks = {
     .KernelDestroy = free,
 };
 
-static const onnx_type types[] = {ONNX_FLOAT32, ONNX_FLOAT64, ONNX_FLOAT16, ONNX_BFLOAT16};
+static const onnx_type floats[] = {ONNX_FLOAT32, ONNX_FLOAT64, ONNX_FLOAT16, ONNX_BFLOAT16};
+static const onnx_type integers[] = {ONNX_INT32, ONNX_INT64};
 static typed_kernel *kernels;
 static int kernel_count;
 
@@ -143,8 +145,11 @@ __attribute__((constructor)) static void list_kernels(void) {
     }
     kernels = calloc(total, sizeof *kernels);
     for (int index = 0; kernels && v4d_op_at(index); index++) {
-        for (int type = 0; type < count_types(v4d_op_at(index)); type++) {
-            kernels[kernel_count++] = (typed_kernel){callbacks, v4d_op_at(index), types[type]};
+        const v4d_op *op = v4d_op_at(index);
+        const bool takes_floats = op->family->arguments[op->onnx.inputs[0]].dtypes == V4D_ANY_FLOAT;
+        for (int type = 0; type < count_types(op); type++) {
+            kernels[kernel_count++] =
+                (typed_kernel){callbacks, op, takes_floats ? floats[type] : integers[type % 2]};
         }
     }
 }

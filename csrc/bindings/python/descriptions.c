@@ -6,8 +6,10 @@ static const char *const kinds[] = {
     [V4D_FLOAT] = "float",   [V4D_PAIR] = "pair", [V4D_FLAGS] = "flags",
 };
 
-static const char *const output_dtypes[] = {
-    [V4D_INDICES] = "int64", [V4D_WIDEST_FLOAT] = "widest", [V4D_SAME_DTYPE] = "same"};
+static const char *const output_dtypes[] = {[V4D_INDICES] = "int64",
+                                            [V4D_INT32_INDICES] = "int32",
+                                            [V4D_WIDEST_FLOAT] = "widest",
+                                            [V4D_SAME_DTYPE] = "same"};
 
 /// Steals both references. Returns NULL if either is NULL, so one check at the end is enough.
 static PyObject *append(PyObject *list, PyObject *item) {

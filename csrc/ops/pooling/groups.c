@@ -6,16 +6,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-static inline int64_t index_at(const char *element, v4d_dtype dtype) {
-    return dtype == V4D_INT32 ? *(const int32_t *)element : *(const int64_t *)element;
-}
-
 int32_t *v4d_read_indices(v4d_call *call, const char *name, const v4d_view *indices, int64_t least,
                           int64_t end) {
     const v4d_view view = *indices;
     int32_t *copy = v4d_scratch(call, view.shape[0], sizeof(int32_t));
     for (int64_t i = 0; copy && i < view.shape[0]; i++) {
-        const int64_t index = index_at(view.data + i * view.strides[0], view.dtype);
+        const int64_t index = v4d_index_at(&view, i, 0);
         if (index < least || index >= end) {
             V4D_REFUSE(call,
                        "%s must be at least %" PRId64 " and less than %" PRId64 ", got %" PRId64
@@ -52,10 +48,6 @@ v4d_groups v4d_group_by_index(v4d_call *call, const int32_t *group_of, int64_t r
     return groups;
 }
 
-static inline int64_t coordinate(const v4d_view *view, int64_t row, int64_t column) {
-    return index_at(view->data + row * view->strides[0] + column * view->strides[1], view->dtype);
-}
-
 /// Sorts by as many columns before `end` as fit in a key. Returns the first of those columns.
 static int64_t sort_by_columns(const v4d_view *view, int64_t end, v4d_keyed *rows, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
@@ -64,14 +56,14 @@ static int64_t sort_by_columns(const v4d_view *view, int64_t end, v4d_keyed *row
     for (int used = 0; end > 0; end--) {
         uint64_t any = 1;
         for (int64_t i = 0; i < count; i++) {
-            any |= (uint64_t)coordinate(view, rows[i].index, end - 1);
+            any |= (uint64_t)v4d_index_at(view, rows[i].index, end - 1);
         }
         const int bits = 64 - __builtin_clzll(any);
         if (used + bits > 64) {
             break;
         }
         for (int64_t i = 0; i < count; i++) {
-            rows[i].key |= (uint64_t)coordinate(view, rows[i].index, end - 1) << used;
+            rows[i].key |= (uint64_t)v4d_index_at(view, rows[i].index, end - 1) << used;
         }
         used += bits;
     }
@@ -91,7 +83,7 @@ v4d_groups v4d_group_by_coordinates(v4d_call *call, const v4d_view *coordinates)
     for (int64_t row = 0; row < view.shape[0]; row++) {
         bool usable = true;
         for (int64_t column = 0; column < view.shape[1]; column++) {
-            usable &= coordinate(&view, row, column) >= 0;
+            usable &= v4d_index_at(&view, row, column) >= 0;
         }
         rows[count] = (v4d_keyed){0, row};
         count += usable;
@@ -105,8 +97,8 @@ v4d_groups v4d_group_by_coordinates(v4d_call *call, const v4d_view *coordinates)
     for (int32_t i = 0; i < count; i++) {
         bool is_new = i == 0 || rows[i].key != rows[i - 1].key;
         for (int64_t column = unkeyed; !is_new && column < view.shape[1]; column++) {
-            is_new = coordinate(&view, rows[i].index, column) !=
-                     coordinate(&view, rows[i - 1].index, column);
+            is_new = v4d_index_at(&view, rows[i].index, column) !=
+                     v4d_index_at(&view, rows[i - 1].index, column);
         }
         groups.starts[groups.count] = i;
         groups.count += is_new;

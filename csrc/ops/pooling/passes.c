@@ -1,6 +1,6 @@
 #include "ops/pooling/passes.h"
 
-#include "ops/pooling/pooling.h"
+#include "ops/pooling/row_pass.h"
 #include "runtime/scratch.h"
 
 #include <string.h>

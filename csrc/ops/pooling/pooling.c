@@ -1,5 +1,5 @@
 // Scattering to voxels, and BEV pooling: the description, and the functions of the C API.
-#include "ops/pooling/pooling.h"
+#include "ops/pooling/row_pass.h"
 
 #include "ops/list.h"
 #include "ops/pooling/passes.h"

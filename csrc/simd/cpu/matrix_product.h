@@ -1,10 +1,9 @@
 // The matrix product for convolution's output and for the gradients of its samples and weights.
 #pragma once
 
-#include "simd/cpu/real.h"
+#include "simd/cpu/outer_product.h"
 
-// 6 rows of 2 vectors: 12 sums, 2 loads and 1 broadcast fill 15 of AVX2's 16 registers.
-enum { PRODUCT_ROWS = 6, PANEL_VECTORS = 2, PANEL = PANEL_VECTORS * LANES };
+enum { PANEL_VECTORS = 2, PANEL = PANEL_VECTORS * LANES };
 
 /// c = a b, or c += a b. Strides are in elements. `a` and `c` are row-major, and `b` is stored in
 /// panels of PANEL columns. Reads and writes round the number of columns up to whole vectors.
@@ -23,32 +22,21 @@ V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, re
     const int64_t c_stride = p->c_stride;
     const int64_t depth = p->depth;
     const bool add = p->add;
-    vreal sums[PRODUCT_ROWS][PANEL_VECTORS];
+    const real *a_rows[PRODUCT_ROWS];
     V4D_UNROLL(6)
     for (int64_t r = 0; r < rows; r++) {
         __builtin_prefetch(c + r * c_stride);
-        sums[r][0] = sums[r][1] = v_splat(0);
+        a_rows[r] = a + r * a_stride;
     }
+    tile_sums sums;
+    clear_tile(sums, rows, vectors);
     V4D_UNROLL(2)
     for (int64_t k = 0; k < depth; k++) {
-        vreal columns[PANEL_VECTORS];
-        for (int64_t v = 0; v < vectors; v++) {
-            columns[v] = v_load(b + k * b_stride + v * LANES);
-        }
-        V4D_UNROLL(6)
-        for (int64_t r = 0; r < rows; r++) {
-            vreal factor = v_splat(a[r * a_stride + k]);
-            for (int64_t v = 0; v < vectors; v++) {
-                sums[r][v] = v_add_product(sums[r][v], factor, columns[v]);
-            }
-        }
+        add_outer_product(sums, rows, vectors, a_rows, k, b + k * b_stride);
     }
     V4D_UNROLL(6)
     for (int64_t r = 0; r < rows; r++) {
-        for (int64_t v = 0; v < vectors; v++) {
-            real *to = c + r * c_stride + v * LANES;
-            v_store(to, add ? sums[r][v] + v_load(to) : sums[r][v]);
-        }
+        store_tile_row(c + r * c_stride, sums[r], vectors, add);
     }
 }
 

@@ -72,6 +72,15 @@ V4D_INLINE unsigned v_double_bits(vint64 mask) {
 #endif
 }
 
+/// The lanes, as bits, that are negative.
+V4D_INLINE unsigned v_sign_bits(vint64 x) {
+#ifdef V4D_X86
+    return v_double_bits(x); // x86 reads only the sign of each lane of a mask.
+#else
+    return v_double_bits(x < 0);
+#endif
+}
+
 /// The lanes, as bits, that are from `low` to `high`.
 V4D_INLINE unsigned v_lanes_between(vfloat x, float low, float high) {
 #ifdef V4D_AVX512

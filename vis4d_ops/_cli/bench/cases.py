@@ -158,16 +158,22 @@ def nms_case(calls: list[tuple[Tensor, Tensor, float]], known: Array | None = No
 
 
 def relative_case(
-    call: tuple[Any, ...], truth: list[Tensor], pixels: Tensor | None, in_float64: float = 1e-10
+    call: tuple[Any, ...],
+    truth: list[Tensor],
+    pixels: Tensor | None,
+    in_float64: float = 1e-10,
+    roundings: int = 1,
 ) -> Case:
     """Errors are relative to each result's largest entry. Indices must be exact.
 
     A third result holds the gradients of `pixels`, the samples' positions. Those near a grid line
-    don't count, because the gradient jumps there and rounding decides the side.
+    don't count, because the gradient jumps there and rounding decides the side. `roundings` is the
+    number of layers that each round their result to the dtype.
     """
     dtype = next(argument.dtype for argument in call if isinstance(argument, Tensor))
     # Rounding positions to float32 causes errors of 1e-4 on a map of 200 pixels.
-    tolerance = in_float64 if dtype == torch.float64 else max(1e-4, torch.finfo(dtype).eps)
+    rounding = roundings**0.5 * torch.finfo(dtype).eps
+    tolerance = in_float64 if dtype == torch.float64 else max(1e-4, rounding)
     scales = [float(t.abs().max()) if t.is_floating_point() else 0 for t in truth]
     expected = [tensor.numpy().ravel() for tensor in truth]
     counted: list[Array | slice] = [slice(None)] * len(truth)

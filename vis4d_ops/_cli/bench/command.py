@@ -24,8 +24,10 @@ from .cases import Workload
 from .destinations import STANDARD_OUTPUT, Destinations
 from .file_pairs import read_hard_case
 from .file_workloads import read_workloads
-from .point_workloads import Scans, point_workloads
+from .point_workloads import point_workloads
 from .run import run
+from .scans import Scans
+from .sparse_workloads import sparse_workloads
 from .wording import Report
 from .workers import Settings
 from .workloads import WORKLOADS
@@ -128,7 +130,8 @@ def _is_implied(workload: Workload, options: argparse.Namespace) -> bool:
 
 def _choose_workloads(options: argparse.Namespace) -> list[Workload]:
     detectors = models.model_workloads(options.image, options.pretrained)
-    on_scans = {each.name: each for each in point_workloads(Scans(options.kitti, options.nuscenes))}
+    scans = Scans(options.kitti, options.nuscenes)
+    on_scans = {each.name: each for each in point_workloads(scans) + sparse_workloads(scans)}
     known = [on_scans.get(each.name, each) for each in WORKLOADS] + detectors
     chosen = _named(options.workloads, known, "workload")
     chosen += [workload for path in options.boxes for workload in read_workloads(path, options.fmt)]

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,60 +10,16 @@ from torch import Tensor
 
 from vis4d_ops._ops.points import farthest_points
 from vis4d_ops._testing import plain_points
-from vis4d_ops._testing.point_inputs import simulated_scan
 
-from ..errors import UsageError
 from .cases import Array, Case, Verdict, Workload, compare, relative_case
+from .scans import CENTERPOINT_VOXELS, PILLARS, SECOND_VOXELS, Scans
 
 _CHECKED_ROWS = 2000
 
 
-class Scans(NamedTuple):
-    """Files of float32 rows. Without one, a simulated scan of about its size takes its place."""
-
-    kitti: Path | None = None
-    nuscenes: Path | None = None
-
-
-def _read(path: Path, columns: int) -> Array:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"can't read the scan {path}: {error.strerror}") from None
-    expected = f"{path} must be a scan's .bin file, with rows of {columns} float32 numbers"
-    if not content or len(content) % (4 * columns):
-        raise UsageError(f"{expected}, got {len(content):,} bytes")
-    rows = np.frombuffer(content, "<f4").reshape(-1, columns)
-    # KITTI's reflectance is at most 1, and nuScenes' ring is a whole number.
-    last = rows[:, -1]
-    fits = (last >= 0) & (last <= 1 if columns == 4 else last == np.floor(last))
-    if not (fits.all() and (np.abs(rows) < 1e4).all()):
-        raise UsageError(f"{expected}, got numbers that no such scan has")
-    return rows.astype(np.float64)
-
-
-def _kitti(scans: Scans) -> Array:
-    return (
-        _read(scans.kitti, 4)
-        if scans.kitti
-        else simulated_scan(np.random.default_rng(0), 48, 400, 80)
-    )
-
-
-def _ten_sweeps(scans: Scans) -> Array:
-    """One sweep ten times, as if the car moved half a metre between them."""
-    rng = np.random.default_rng(0)
-    sweep = _read(scans.nuscenes, 5) if scans.nuscenes else simulated_scan(rng, 32, 1084, 360)
-    sweeps = np.zeros((10, len(sweep), 5))
-    sweeps[..., :4] = sweep[:, :4]
-    sweeps[..., :3] += rng.normal(0, 0.02, (10, len(sweep), 3))
-    sweeps += np.arange(10)[:, None, None] * [0, 0.5, 0, 0, 0.05]
-    return sweeps.reshape(-1, 5)
-
-
 def _sample_of_kitti(scans: Scans, dtype: torch.dtype) -> Tensor:
     """In random order, as PointRCNN takes it."""
-    scan = _kitti(scans)[:, :3]
+    scan = scans.kitti_scan()[:, :3]
     return torch.tensor(np.random.default_rng(0).choice(scan, 16384, replace=len(scan) < 16384)).to(
         dtype
     )
@@ -123,7 +78,7 @@ def _search(nearest: bool, scans: Scans, dtype: torch.dtype) -> Case:
 
 def _in_boxes(crowded: bool, scans: Scans, dtype: torch.dtype) -> Case:
     """Cars within 50 m. If `crowded`, each is around a point, so they pile up near the sensor."""
-    rng, cloud = np.random.default_rng(0), _ten_sweeps(scans)
+    rng, cloud = np.random.default_rng(0), scans.ten_sweeps()
     floors = rng.choice(cloud[:, :3], 100) - [0, 0, 0.5]
     floors = floors if crowded else rng.uniform([-50, -50, -2], [50, 50, -1.6], (100, 3))
     rest = rng.uniform([3.5, 1.6, 1.4, -np.pi], [5, 2, 2, np.pi], (100, 4))
@@ -152,24 +107,25 @@ def _bev_pool(dtype: torch.dtype) -> Case:
 
 
 def point_workloads(scans: Scans) -> list[Workload]:
-    kitti, sweeps = (path.name if path else "a simulated scan" for path in scans)
-    second = [0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1], 5, 40000
-    pillars = [0.16, 0.16, 4], [0, -39.68, -3, 69.12, 39.68, 1], 32, 40000
-    centerpoint = [0.1, 0.1, 0.2], [-51.2, -51.2, -5, 51.2, 51.2, 3], 10, 120000
-    sweeps = f"ten sweeps of {sweeps}"
+    kitti, sweeps = scans.names()
     rows: list[tuple[str, str, str, Callable[..., Case]]] = [
         (
             "voxelize-kitti",
             "voxelize",
             f"SECOND's voxels, {kitti}",
-            partial(_voxelize, _kitti, second),
+            partial(_voxelize, Scans.kitti_scan, SECOND_VOXELS),
         ),
-        ("voxelize-pillars", "voxelize", f"pillars, {kitti}", partial(_voxelize, _kitti, pillars)),
+        (
+            "voxelize-pillars",
+            "voxelize",
+            f"pillars, {kitti}",
+            partial(_voxelize, Scans.kitti_scan, PILLARS),
+        ),
         (
             "voxelize-nuscenes",
             "voxelize",
             f"CenterPoint's voxels, {sweeps}",
-            partial(_voxelize, _ten_sweeps, centerpoint),
+            partial(_voxelize, Scans.ten_sweeps, CENTERPOINT_VOXELS),
         ),
         ("farthest", "farthest_points", f"4,096 of 16,384 points of {kitti}", _farthest),
         (
@@ -193,6 +149,6 @@ def point_workloads(scans: Scans) -> list[Workload]:
         ),
     ]
     return [
-        *(Workload(*texts, partial(make, scans)) for *texts, make in rows),
+        *(Workload(*row[:3], partial(row[3], scans)) for row in rows),
         Workload("bev-pool", "bev_pool", "BEVFusion's frustums, 80 channels, 360x360", _bev_pool),
     ]

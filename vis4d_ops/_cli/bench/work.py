@@ -12,6 +12,7 @@ from vis4d_ops._ops.plain.precision import working_dtype
 
 from .cases import Case, Workload
 from .remote import roi_contenders
+from .sparse_workloads import count_multiply_adds
 
 # The additions, multiplications and divisions for one overlapping pair: in box_fit.h at any
 # rotation, and in rectangle.h from pose to ratio. No 3D pair takes fewer than the second.
@@ -90,6 +91,14 @@ def _bev_pool(workload: Workload, call: Sequence[Any]) -> Work:
     )
 
 
+def _sparse_backbone(workload: Workload, call: Sequence[Any]) -> Work:
+    features, indices, shape, *weights = call
+    layers = count_multiply_adds(indices, tuple(shape), features.shape[1])
+    # The first layer's input needs no gradient.
+    fmas = 3 * sum(layers) - layers[0] if workload.backward else sum(layers)
+    return Work([features, indices, *weights], [], {working_dtype(features): fmas})
+
+
 def _box_overlap(workload: Workload, call: Sequence[Any]) -> Work:
     aligned, solid = workload.operator.startswith("aligned"), call[0].dim() == 3
     iou = (box_iou_3d if solid else box_iou_rotated)(*call[:2], aligned=aligned)
@@ -115,6 +124,7 @@ def least_work(workload: Workload, case: Case) -> Work | None:
         "deform_conv2d": _convolution,
         "roi_align_rotated": _roi_align,
         "bev_pool": _bev_pool,
+        "sparse_conv": _sparse_backbone,
     }
     count = counts.get(workload.operator)
     return count(workload, case.calls[0]) if count else None

@@ -22,10 +22,12 @@ from .cases import (
     roi_case,
     to_tensor,
 )
-from .point_workloads import Scans, point_workloads
+from .point_workloads import point_workloads
 from .remote import onnx_contenders
 from .remote.contenders import CONV2D, TEST_CASE, TORCH_MS_DEFORM_ATTN, TORCHVISION
 from .sampled_cases import large_attention_case
+from .scans import Scans
+from .sparse_workloads import sparse_workloads
 
 _ENCODER_LEVELS = [(100, 167), (50, 84), (25, 42), (13, 21)]
 _DECODER_LEVELS = [(28, 37)] * 4
@@ -216,6 +218,7 @@ WORKLOADS = [
         _rotated_rois,
     ),
     *point_workloads(Scans()),
+    *sparse_workloads(Scans()),
 ]
 WORKLOADS += [
     Workload(

@@ -89,7 +89,7 @@ class Acceleration:
     def _share(self, module_name: str, module: ModuleType) -> None:
         stand_in = answers.stand_in_for(module_name)
         assert stand_in
-        functions = answers.functions_of(stand_in)
+        functions = {} if stand_in.is_package else answers.functions_of(stand_in)
         with _lock:
             for name, ours in functions.items():
                 original = vars(module).get(name)

@@ -23,6 +23,8 @@ _OURS = "vis4d_ops._stand_ins.modules"
 
 def functions_of(stand_in: catalog.StandIn) -> dict[str, Function]:
     module = import_module(f"{_OURS}.{stand_in.module}")
+    if stand_in.is_package:
+        return dict(module.ANSWERED)
     return {name: getattr(module, name) for name in module.__all__}
 
 
@@ -32,7 +34,7 @@ def stand_in_for(module_name: str) -> catalog.StandIn | None:
 
 def is_answered(module_name: str) -> bool:
     """Whether the module has been imported, and is our stand-in rather than the original."""
-    return isinstance(sys.modules.get(module_name), _StandInModule)
+    return isinstance(sys.modules.get(module_name), _StandInModule | _StandInPackage)
 
 
 class _StandInModule(ModuleType):
@@ -48,6 +50,29 @@ class _StandInModule(ModuleType):
             )
 
         return lacking
+
+
+class _StandInPackage(ModuleType):
+    """It makes up no attributes, because programs try names to tell releases apart."""
+
+
+def _fill_package(package: ModuleType, stand_in: catalog.StandIn) -> None:
+    for name, contents in import_module(f"{_OURS}.{stand_in.module}").MODULES.items():
+        parent, _, last = name.rpartition(".")
+        module = _StandInPackage(name) if parent else package
+        vars(module).update(contents, __path__=[])
+        if parent:
+            module.__spec__ = ModuleSpec(name, None, origin="vis4d-ops", is_package=True)
+            sys.modules[name] = module
+            setattr(sys.modules[parent], last, module)
+
+
+def _would_displace_mmcv() -> bool:
+    """mmdet3d prefers spconv to a compiled mmcv, which must keep its sparse GPU kernels."""
+    if "mmdet3d" not in sys.modules:
+        return False
+    import_module("mmcv._ext")
+    return not is_answered("mmcv._ext")
 
 
 class Finder:
@@ -70,6 +95,11 @@ class Finder:
         if stand_in is None or self not in sys.meta_path:
             return None
         original = find_after(self, name, path, target)
+        if stand_in.is_package:
+            # A folder of that name without an __init__.py, such as a checkout, is not the package.
+            if (original and original.origin) or _would_displace_mmcv():
+                return original
+            original = None
         if original and not _may_be_original(original, stand_in):
             return original
         if not original and stand_in.is_source and path is not None:
@@ -84,7 +114,7 @@ class Finder:
         return original and original.loader.get_code(name)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _StandInModule(spec.name)
+        return (_StandInPackage if spec.loader_state[0].is_package else _StandInModule)(spec.name)
 
     def exec_module(self, module: Any) -> None:
         name, (stand_in, original) = module.__name__, module.__spec__.loader_state
@@ -99,7 +129,10 @@ class Finder:
                 self._loaded(name, sys.modules[name])
                 return
         sys.modules[name] = module
-        vars(module).update(functions_of(stand_in))
+        if stand_in.is_package:
+            _fill_package(module, stand_in)
+        else:
+            vars(module).update(functions_of(stand_in))
         self._answered(name, reason)
 
 
@@ -117,6 +150,8 @@ def withdraw(module_name: str) -> None:
     """Lets later imports fail again. Modules that have imported the stand-in keep it."""
     if is_answered(module_name):
         module = sys.modules.pop(module_name)
+        for child in [name for name in sys.modules if name.startswith(f"{module_name}.")]:
+            del sys.modules[child]
         parent, _, name = module_name.rpartition(".")
         if getattr(sys.modules.get(parent), "__dict__", {}).get(name) is module:
             delattr(sys.modules[parent], name)

@@ -1,7 +1,7 @@
 // The passes over rows. One task owns each row that is written, and takes its members in order.
 #pragma once
 
-#include "ops/pooling/pooling.h"
+#include "ops/pooling/row_pass.h"
 #include "runtime/integers.h"
 #include "runtime/threads.h"
 #include "simd/cpu/convert.h"

@@ -22,6 +22,7 @@ from . import (
     onnx_contenders,
     point_contenders,
     roi_contenders,
+    sparse_contenders,
 )
 from .entries import Call, Entries, Entry, both_passes, direct, replayed
 
@@ -118,6 +119,7 @@ def _ours() -> Contender:
         **conv_contenders.with_torchvision_arguments(vis4d_ops.deform_conv2d),
         **roi_contenders.entries(vis4d_ops.roi_align_rotated, fmt="mmcv"),
         **point_contenders.ours(vis4d_ops),
+        **sparse_contenders.entries(vis4d_ops.sparse, trains=True),
     }
     for kind in ("rotated", "3d"):
         for fmt in FORMATS[kind]:
@@ -267,7 +269,10 @@ def _openvino() -> Contender:
 
 def _spconv() -> Contender:
     generator = import_module("spconv.pytorch.utils").PointToVoxel
-    return Contender(import_module("spconv").__version__, point_contenders.spconv(generator))
+    # Its backward pass fails on a CPU, and on a GPU its sites come in another order than ours.
+    layers = sparse_contenders.entries(import_module("spconv.pytorch"), trains=False)
+    entries = {**point_contenders.spconv(generator), **layers}
+    return Contender(import_module("spconv").__version__, entries)
 
 
 def _fpsample() -> Contender:

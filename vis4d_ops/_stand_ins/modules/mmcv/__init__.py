@@ -41,6 +41,8 @@ from .points import (
     points_in_boxes_all_forward,
     points_in_boxes_cpu_forward,
     points_in_boxes_part_forward,
+    roiaware_pool3d_backward,
+    roiaware_pool3d_forward,
     roipoint_pool3d_forward,
     stack_ball_query_forward,
     stack_group_points_backward,
@@ -56,6 +58,15 @@ from .rois import (
     roi_align_rotated_forward,
     roi_pool_backward,
     roi_pool_forward,
+)
+from .sparse import (
+    fused_indice_conv_forward,
+    get_indice_pairs_forward,
+    get_indice_pairs_with_grid,
+    indice_conv_backward,
+    indice_conv_forward,
+    indice_maxpool_backward,
+    indice_maxpool_forward,
 )
 from .voxels import (
     dynamic_point_to_voxel_backward,
@@ -75,13 +86,22 @@ __all__ = [
     "dynamic_voxelize_forward",
     "furthest_point_sampling_forward",
     "furthest_point_sampling_with_dist_forward",
+    "fused_indice_conv_forward",
     "gather_points_backward",
     "gather_points_forward",
     "get_compiler_version",
     "get_compiling_cuda_version",
+    "get_indice_pairs_2d_backward",
+    "get_indice_pairs_2d_forward",
+    "get_indice_pairs_3d_backward",
+    "get_indice_pairs_3d_forward",
     "group_points_backward",
     "group_points_forward",
     "hard_voxelize_forward",
+    "indice_conv_backward",
+    "indice_conv_forward",
+    "indice_maxpool_backward",
+    "indice_maxpool_forward",
     "iou3d_boxes_overlap_bev_forward",
     "iou3d_nms3d_forward",
     "iou3d_nms3d_normal_forward",
@@ -101,6 +121,8 @@ __all__ = [
     "roi_align_rotated_forward",
     "roi_pool_backward",
     "roi_pool_forward",
+    "roiaware_pool3d_backward",
+    "roiaware_pool3d_forward",
     "roipoint_pool3d_forward",
     "sigmoid_focal_loss_backward",
     "sigmoid_focal_loss_forward",
@@ -115,6 +137,8 @@ __all__ = [
 ]
 
 ms_deform_attn_forward = attention.ms_deform_attn_forward
+get_indice_pairs_2d_forward = get_indice_pairs_3d_forward = get_indice_pairs_forward
+get_indice_pairs_2d_backward = get_indice_pairs_3d_backward = get_indice_pairs_with_grid
 
 
 def ms_deform_attn_backward(

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from vis4d_ops._ops.points import farthest_points_by_distance, points_in_boxes
-from vis4d_ops._stand_ins.modules import box_points, grouping, searches
+from vis4d_ops._stand_ins.modules import box_cells, box_points, grouping, searches
 from vis4d_ops._stand_ins.modules.outputs import fill
 
 
@@ -139,3 +139,23 @@ def stack_group_points_backward(
     grouping.group_stacked_backward(
         "stack_group_points_backward", grad_out, idx, idx_counts, counts, grad
     )
+
+
+def roiaware_pool3d_forward(
+    rois: Tensor,
+    pts: Tensor,
+    pts_feature: Tensor,
+    argmax: Tensor,
+    pts_idx_of_voxels: Tensor,
+    pooled_features: Tensor,
+    pool_method: int,
+) -> None:
+    tensors = rois, pts, pts_feature, argmax, pts_idx_of_voxels, pooled_features
+    box_cells.pool("roiaware_pool3d_forward", "lidar_floor", 0, *tensors, pool_method)
+
+
+def roiaware_pool3d_backward(
+    pts_idx_of_voxels: Tensor, argmax: Tensor, grad_out: Tensor, grad_in: Tensor, pool_method: int
+) -> None:
+    tensors = pts_idx_of_voxels, argmax, grad_out, grad_in
+    box_cells.add_gradient("roiaware_pool3d_backward", *tensors, pool_method)
