@@ -27,7 +27,7 @@ export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 
 .PHONY: demo test libraries test-c test-shipped test-sanitized test-examples test-python test-emulated
 .PHONY: test-gpu test-wheel test-oldest test-neon test-space test-release test-portable
-.PHONY: test-projects test-mmcv
+.PHONY: test-projects test-mmcv test-spconv
 .PHONY: test-races test-stress test-fuzz fuzz
 .PHONY: lint lint-more conda-tools format space space-folder peers bench clean
 
@@ -151,6 +151,11 @@ test-projects: $(VENV)/.projects $(VENV)/.package
 test-mmcv: build/peers/mmcv/bin/python $(VENV)/.package
 	micromamba install --yes --quiet --prefix $(CURDIR)/build/peers/mmcv --channel conda-forge pytest torchvision
 	PYTHONPATH=$(CURDIR) $< -m pytest tests/python/test_mmcv.py
+
+# Compares the sparse layers with spconv's on real scans. Needs micromamba.
+test-spconv: build/peers/points/bin/python $(VENV)/.package
+	$< -m pip install --quiet pytest
+	PYTHONPATH=$(CURDIR) $< -m pytest tests/python/test_spconv.py
 
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
 test-neon: $(BIN)/cmake

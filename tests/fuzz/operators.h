@@ -14,6 +14,8 @@ void fuzz_in_boxes(void);
 void fuzz_voxelize(void);
 void fuzz_scatter(void);
 void fuzz_bev_pool(void);
+void fuzz_sites(void);
+void fuzz_sparse_conv(void);
 void fuzz_ceiling(void);
 
 #endif

@@ -7,9 +7,10 @@
 // NOLINTNEXTLINE(misc-use-internal-linkage): libFuzzer calls it
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     static void (*const operators[])(void) = {
-        fuzz_overlap,  fuzz_overlap,   fuzz_overlap, fuzz_nms,       fuzz_join,      fuzz_corners,
-        fuzz_conv,     fuzz_attention, fuzz_conv,    fuzz_attention, fuzz_roi_align, fuzz_search,
-        fuzz_in_boxes, fuzz_voxelize,  fuzz_scatter, fuzz_bev_pool};
+        fuzz_overlap,   fuzz_overlap, fuzz_overlap,    fuzz_nms,      fuzz_join,
+        fuzz_corners,   fuzz_conv,    fuzz_attention,  fuzz_conv,     fuzz_attention,
+        fuzz_roi_align, fuzz_search,  fuzz_in_boxes,   fuzz_voxelize, fuzz_scatter,
+        fuzz_bev_pool,  fuzz_sites,   fuzz_sparse_conv};
     v4d_info info;
     const v4d_status status = v4d_get_info(&info);
     if (status.code != V4D_OK) {

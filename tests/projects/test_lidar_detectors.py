@@ -10,6 +10,7 @@ from mmengine.structures import InstanceData
 
 PILLARS = "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py"
 SSD = "3dssd/3dssd_4xb4_kitti-3d-car.py"
+SECOND = "second/second_hv_secfpn_8xb6-80e_kitti-3d-3class.py"
 CAR = [12, 2, -1.7, 3.9, 1.6, 1.5, 0]
 
 
@@ -29,6 +30,7 @@ def scan(count=16400):
             "dynamic_voxelization/pointpillars_dv_secfpn_8xb6-160e_kitti-3d-car.py",
             "scatter_to_voxels",
         ),
+        ("parta2/parta2_hv_secfpn_8xb2-cyclic-80e_kitti-3d-3class.py", "sparse_conv"),
         (SSD, "farthest_points_by_distance"),
     ],
 )
@@ -42,7 +44,7 @@ def test_it_predicts(config, operators, name, expected):
     assert torch.isfinite(result.pred_instances_3d.bboxes_3d.tensor).all()
 
 
-@pytest.mark.parametrize("name", [PILLARS, SSD])
+@pytest.mark.parametrize("name", [PILLARS, SECOND, SSD])
 def test_training_lowers_the_loss(config, name):
     model = MODELS.build(config("mmdet3d", name).model)
     sample = Det3DDataSample(metainfo={"box_type_3d": LiDARInstance3DBoxes}, gt_pts_seg=PointData())

@@ -83,3 +83,13 @@ def test_the_example_fits_its_boxes(tmp_path):
     before, after = map(float, re.findall(r"\d\.\d+", run.stdout))
     assert before < 0.1 < 0.95 < after
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.once
+def test_the_example_trains_its_detector(tmp_path):
+    pytest.importorskip("matplotlib")
+    script, picture = CHECKOUT / "examples" / "train_detector.py", tmp_path / "picture.png"
+    run = run_python(script, "--steps", "150", "--picture", picture)
+    before, after = map(float, re.findall(r"\d\.\d+", run.stdout))
+    assert before < 0.05 < 0.2 < after
+    assert picture.read_bytes().startswith(b"\x89PNG")

@@ -49,6 +49,7 @@ STAND_INS = (
     StandIn("*.pointnet2_stack_cuda", "pointnet2_stack", "OpenPCDet"),
     StandIn("*.roipoint_pool3d_cuda", "roipoint_pool3d", "OpenPCDet"),
     StandIn("*.roiaware_pool3d_cuda", "roiaware_pool3d", "OpenPCDet"),
+    StandIn("*.ingroup_inds_cuda", "ingroup_inds", "OpenPCDet"),
     StandIn("*.bev_pool_ext", "bev_pool", "BEVFusion, OpenPCDet"),
     StandIn("*.bev_pool_v2_ext", "bev_pool", "BEVDet"),
     StandIn(

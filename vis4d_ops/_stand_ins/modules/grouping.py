@@ -11,6 +11,8 @@ from vis4d_ops._ops.bev_pool import bev_pool
 
 from .outputs import check_indices, check_shape, fill
 
+_CACHED_NUMBERS = 1 << 18
+
 
 def _by_channel(function: str, features: Tensor, idx: Tensor) -> Tensor:
     check_shape(function, "features", features, len(idx), "C", "N")
@@ -80,12 +82,13 @@ def group_stacked(
 ) -> None:
     rows = _stacked_rows(function, features, sizes, idx, idx_sizes)
     padded = torch.nn.functional.pad(features.detach(), (0, 0, 0, 1))
-    fill(
-        function,
-        "out",
-        out,
-        padded.index_select(0, rows.flatten()).view(*rows.shape, padded.shape[1]).mT,
-    )
+    if out.shape != (len(idx), features.shape[1], idx.shape[1]):
+        fill(function, "out", out, padded[rows].mT)
+        return
+    # The rows must be transposed, which is several times faster for a part that stays in the cache.
+    step = max(1, _CACHED_NUMBERS // max(out.shape[1:].numel(), 1))
+    for part, own in zip(out.detach().split(step), rows.split(step), strict=True):
+        part.copy_(padded.index_select(0, own.flatten()).view(*own.shape, padded.shape[1]).mT)
 
 
 @torch.no_grad()
