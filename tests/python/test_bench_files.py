@@ -13,6 +13,7 @@ import pytest
 from bench_runs import DATA, bench, keep_in_process
 
 from vis4d_ops._cli.bench import accuracy, charts, run
+from vis4d_ops._cli.bench.scans import Scans
 from vis4d_ops._cli.errors import UsageError
 
 pytestmark = pytest.mark.once
@@ -217,3 +218,28 @@ def test_kill_keeps_the_finished_rows(capsys, stop_after):
         bench(capsys, *TIMING, "--json", "a.json")
     assert stored("a.json")["incomplete"]
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_scan_is_read_as_its_data_set_stores_it(tmp_path):
+    rows = np.array([[5, -2, 0.5, 0.25, 7], [9, 1, -1, 200, 0]], "<f4")
+    rows.tofile(tmp_path / "sweep.bin")
+    rows[:1, :4].tofile(tmp_path / "kitti.bin")
+    scans = Scans(tmp_path / "kitti.bin", tmp_path / "sweep.bin")
+    assert scans.kitti_scan().tolist() == [[5, -2, 0.5, 0.25]]
+    np.testing.assert_allclose(scans.ten_sweeps()[:2, :4], rows[:, :4], atol=0.1)
+
+
+@pytest.mark.parametrize("mistake", ["missing", "empty", "text", "cut", "float64", "nuscenes"])
+def test_a_file_that_is_no_kitti_scan_is_refused(tmp_path, mistake):
+    scan = np.random.default_rng(0).uniform([1, -9, -2, 0], [50, 9, 1, 1], (20, 4))
+    contents = {
+        "empty": b"",
+        "text": b"1.0 2.0 3.0 0.5\n" * 4,
+        "cut": scan.astype("<f4").tobytes()[:-4],
+        "float64": scan.tobytes(),
+        "nuscenes": np.column_stack([scan, np.arange(20)]).astype("<f4").tobytes(),
+    }
+    if mistake in contents:
+        (tmp_path / "scan.bin").write_bytes(contents[mistake])
+    with pytest.raises(UsageError, match=r"scan\.bin"):
+        Scans(tmp_path / "scan.bin").kitti_scan()
