@@ -23,6 +23,7 @@ static DLTensor *draw_rois(int64_t count, int64_t images) {
     double rows[MOST_ROIS][6] = {{0}};
     for (int64_t roi = 0; roi < count; roi++) {
         const bool strays = images == 0 || one_in(128);
+        tensors.mistaken |= strays;
         rows[roi][0] = strays ? -1 : any_below((int)images);
         for (int column = 1; column < 6; column++) {
             rows[roi][column] = one_in(16) ? draw_extreme() : uniform(-5, 30);
@@ -30,11 +31,7 @@ static DLTensor *draw_rois(int64_t count, int64_t images) {
     }
     DLTensor *rois =
         input_of(SIZES(count, 6), draw_float_dtype(), rows[0], sizeof rows / sizeof(double));
-    // Where an axis is expanded, other numbers than these take the places of the indices.
-    for (int64_t roi = 0; !tensors.mistaken && roi < count; roi++) {
-        const double image = float_at(rois, 6 * roi);
-        tensors.mistaken = !(image >= 0 && image < (double)images && image == floor(image));
-    }
+    tensors.mistaken |= is_expanded(rois);
     return rois;
 }
 

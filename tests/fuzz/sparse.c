@@ -76,6 +76,7 @@ void fuzz_sites(void) {
     }
     in->indices = draw_sites(&c);
     c.out_indices = c.finds_pairs ? draw_sites(&c) : NULL;
+    tensors.mistaken |= is_expanded(in->indices) || is_expanded(c.out_indices);
     if (passes_trial(find_sites, &c, unchecked) && c.finds_pairs && !tensors.mistaken) {
         for (int64_t i = 0; i < count_of(c.results[0]); i++) {
             const int64_t rows = (i % 2 ? c.out_indices : in->indices)->shape[0];
@@ -116,6 +117,7 @@ static void draw_pairs(v4d_sparse_conv_inputs *in, int64_t taps, int64_t inputs,
     }
     in->pairs = integers_of(SIZES(total, 2), one_in(2) ? int64 : int32, values, VALUES);
     in->counts = integers_of(SIZES(taps), one_in(2) ? int64 : int32, counts, 8);
+    tensors.mistaken |= is_expanded(in->pairs) || is_expanded(in->counts);
     in->out_indices = integers_of(SIZES(outputs, draw(2)), int32, values, 1);
 }
 

@@ -227,6 +227,15 @@ int64_t count_of(const DLTensor *dl) {
     return dl ? ((const tensor *)dl)->stored : 0;
 }
 
+bool is_expanded(const DLTensor *dl) {
+    const tensor *t = (const tensor *)dl;
+    bool expanded = false;
+    for (int axis = 0; t && axis < t->shape.rank; axis++) {
+        expanded |= t->strides[axis] == 0 && t->shape.at[axis] > 1;
+    }
+    return expanded;
+}
+
 static const char *element(const DLTensor *dl, int64_t index) {
     const tensor *t = (const tensor *)dl;
     return t->memory + offset_of(t, index);

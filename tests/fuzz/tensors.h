@@ -67,6 +67,8 @@ bool same_id(const DLTensor *first, int64_t i, const DLTensor *second, int64_t j
 /// The offset in `memory` of a stored element, counted in row-major order.
 int64_t offset_of(const tensor *t, int64_t index);
 int64_t count_of(const DLTensor *dl);
+/// Whether an axis repeats one element, so that the values are not those that were asked for.
+bool is_expanded(const DLTensor *dl);
 double float_at(const DLTensor *dl, int64_t index);
 int64_t integer_at(const DLTensor *dl, int64_t index);
 

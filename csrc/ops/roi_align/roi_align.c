@@ -84,7 +84,7 @@ const v4d_family v4d_roi_align_family = {
             [OUTPUT_SIZE] = {"output_size", V4D_PAIR, .symbols = "PQ", .least = 1},
             [SCALE] = {"spatial_scale", V4D_FLOAT, .check = check_scale},
             [RATIO] = {"sampling_ratio", V4D_INT, .check = check_ratio},
-            [ALIGNED] = {"aligned", V4D_BOOL},
+            [ALIGNED] = {"aligned", .kind = V4D_BOOL},
             [FMT] = {"fmt", V4D_ENUM, .check = check_format, .choices = v4d_box_format_names},
             [OUTPUT] = {"output", .dtypes = V4D_SAME_DTYPE, .shape = {.sizes = "R, C, P, Q"},
                         .like = INPUT, .written = true},

@@ -90,7 +90,7 @@ const v4d_family v4d_search_family = {
             [CENTERS] = {"centers", .shape = {"..., M, G", "with the batch of points"}},
             [QUERIES] = {"queries", .shape = {"..., M, G", "with the batch of points"}},
             [MATRIX] = {"distances", .shape = {.sizes = "..., N, D"}, .check = check_tensors},
-            [RADIUS] = {"radius", V4D_FLOAT},
+            [RADIUS] = {"radius", .kind = V4D_FLOAT},
             [MIN_RADIUS] = {"min_radius", V4D_FLOAT, .check = check_radii},
             [COUNT] = {"count", V4D_INT, .symbols = "S", .most = INT32_MAX},
             [K] = {"k", V4D_INT, .symbols = "K", .most = MOST_NEIGHBORS},

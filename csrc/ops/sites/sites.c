@@ -99,8 +99,8 @@ static void run(v4d_request *request) {
 }
 
 #define ALONG_EACH_AXIS(slot, name)                                                                \
-    [slot] = {name "_z", V4D_INT}, [(slot) + 1] = {name "_y", V4D_INT},                            \
-    [(slot) + 2] = {name "_x", V4D_INT}
+    [slot] = {name "_z", .kind = V4D_INT}, [(slot) + 1] = {name "_y", .kind = V4D_INT},            \
+    [(slot) + 2] = {name "_x", .kind = V4D_INT}
 
 const v4d_family v4d_sites_family = {
     .name = "sites",
@@ -110,7 +110,7 @@ const v4d_family v4d_sites_family = {
                          .shape = {"N, D", "as each site's batch index and coordinates"}},
             [GIVEN_OUTPUTS] = {"out_indices", .dtypes = V4D_INT32_OR_INT64,
                                .shape = {.sizes = "M, D"}},
-            [BATCH_SIZE] = {"batch_size", V4D_INT},
+            [BATCH_SIZE] = {"batch_size", .kind = V4D_INT},
             ALONG_EACH_AXIS(SIZE, "size"),
             [KERNEL] = {"kernel_z", V4D_INT, .symbols = "Z", .least = 1},
             [KERNEL + 1] = {"kernel_y", V4D_INT, .symbols = "Y", .least = 1},

@@ -98,8 +98,9 @@ v4d_links v4d_link_pairs(v4d_call *call, const v4d_sparse_conv_problem *problem,
     const int64_t pairs = problem->pairs.shape[0];
     const int64_t taps = problem->counts.shape[0];
     const int64_t targets = (problem->backward ? problem->features : problem->output).shape[0];
-    link_job job = {.problem = problem,
-                    .result = {taps, v4d_divide_up(targets, INT64_C(1) << tile_bits), tile_bits}};
+    link_job job = {
+        .problem = problem,
+        .result = {taps, v4d_divide_up(targets, INT64_C(1) << tile_bits), .tile_bits = tile_bits}};
     job.result.starts = v4d_scratch(call, taps * job.result.tiles + 1, sizeof(int64_t));
     job.result.links = v4d_scratch(call, pairs, sizeof(v4d_link));
     job.tap_starts = v4d_scratch(call, taps + 1, sizeof(int64_t));

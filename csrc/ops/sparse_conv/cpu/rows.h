@@ -8,10 +8,10 @@
 /// About how many multiply-adds, or numbers copied, make another thread worth waking.
 enum { FMAS_FOR_A_THREAD = 1 << 18, NUMBERS_FOR_A_THREAD = 1 << 14 };
 
-typedef struct rows {
+typedef struct matrix_rows {
     const real *data;
     int64_t stride;
-} rows;
+} matrix_rows;
 
 typedef struct row_copy {
     const v4d_view *from;
@@ -33,11 +33,12 @@ static void copy_rows(const void *argument, int64_t task, int worker) {
 }
 
 /// Copies the matrix only if it must. With `as_vectors`, rows can be read up to a whole vector.
-static rows read_rows(v4d_call *call, const v4d_view *matrix, bool as_vectors) {
+static matrix_rows read_rows(v4d_call *call, const v4d_view *matrix, bool as_vectors) {
     const int64_t channels = matrix->shape[1];
     if (matrix->dtype == REAL_DTYPE && matrix->strides[1] == sizeof(real) && channels > 0 &&
         !(as_vectors && channels % LANES)) {
-        return (rows){(const real *)matrix->data, matrix->strides[0] / (int64_t)sizeof(real)};
+        return (matrix_rows){(const real *)matrix->data,
+                             matrix->strides[0] / (int64_t)sizeof(real)};
     }
     row_copy job = {.from = matrix, .stride = v4d_round_up(channels, LANES)};
     job.to = v4d_scratch(call, matrix->shape[0], job.stride * (int64_t)sizeof(real));
@@ -45,7 +46,7 @@ static rows read_rows(v4d_call *call, const v4d_view *matrix, bool as_vectors) {
         job.tasks = v4d_workers(call, matrix->shape[0] * job.stride / NUMBERS_FOR_A_THREAD);
         v4d_parallel_for(call, (int)job.tasks, job.tasks, copy_rows, &job);
     }
-    return (rows){job.to, job.stride};
+    return (matrix_rows){job.to, job.stride};
 }
 
 /// How many workers to use for tasks that together multiply each pair by a matrix of this size.

@@ -8,7 +8,7 @@
 
 typedef struct tile_job {
     v4d_links links;
-    rows sources;
+    matrix_rows sources;
     /// (columns, taps, depth), where `depth` runs along a source's row.
     v4d_view weight;
     v4d_view targets;

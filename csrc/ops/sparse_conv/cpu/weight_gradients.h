@@ -13,7 +13,7 @@ typedef struct segment {
 
 typedef struct weight_job {
     const v4d_sparse_conv_problem *problem;
-    rows features, gradients;
+    matrix_rows features, gradients;
     int64_t outs, width; ///< `width` is the number of channels, rounded up to whole vectors
     segment *segments;
     /// Each tap has the segments from its entry to the next one, and at least one.
