@@ -156,3 +156,13 @@ CLOUD = torch.zeros(4, 3)
 def test_bad_input(name, arguments, message):
     with pytest.raises(RuntimeError, match=f"{name}: {message}"):
         getattr(vis4d_ops, name)(*arguments)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("radius", "min_radius"), [(0.1, 0), (0.3, 0), (2, 0), (0.7, 0.6), (3, 2)])
+def test_balls_of_any_crowd_in_a_large_cloud(radius, min_radius):
+    points = torch.rand(9000, 3, generator=torch.Generator().manual_seed(0))
+    points[:700:3], points[8000] = torch.nan, points[1]
+    given = points[:200], points, radius, 20
+    expected = brute.ball_query(*given, min_radius=min_radius)
+    assert torch.equal(vis4d_ops.ball_query(*given, min_radius=min_radius), expected)

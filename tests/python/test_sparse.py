@@ -311,3 +311,42 @@ def test_it_runs_on_a_device_without_kernels(other_device):
     y = copy.deepcopy(layer).to(other_device)(sparse.SparseConvTensor(*given, x.spatial_shape, 2))
     assert y.features.device == y.indices.device == other_device
     torch.testing.assert_close(y.features.cpu(), layer(x).features)
+
+
+def test_the_indices_may_change_in_place_before_backward():
+    x = scene()
+    y = sparse.SparseConv3d(3, 4, 3, 2)(x)
+    (expected,) = torch.autograd.grad(y.features.sum(), x.features, retain_graph=True)
+    y.indices[:, 1:] *= 2  # as in VoxelNeXt
+    assert torch.equal(torch.autograd.grad(y.features.sum(), x.features)[0], expected)
+
+
+class Whole(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = network()[:4]
+        self.layers.add(nn.BatchNorm1d(40))
+        self.layers.add(sparse.SubMConv3d(40, 2, 3))
+
+    def forward(self, features, indices):
+        return self.layers(sparse.SparseConvTensor(features, indices, [7, 9, 11], 2)).dense()
+
+
+@pytest.mark.once
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="its sizes can't all depend on the data")
+@pytest.mark.parametrize("tracer", ["export", "compile", "onnx"])
+@torch.no_grad()
+def test_a_whole_model_is_traced(tracer, fresh_compiler, tmp_path):
+    model, (first, second) = Whole().eval(), (scene(seed, dtype=torch.float32) for seed in (0, 1))
+    example = first.features.detach(), first.indices
+    if tracer == "export":
+        sizes = ({0: torch.export.Dim.AUTO},) * 2
+        graph = torch.export.export(model, example, dynamic_shapes=sizes).module()
+    elif tracer == "compile":
+        graph = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    else:
+        onnx = pytest.importorskip("vis4d_ops.onnx", exc_type=ImportError)
+        onnx.export(model, example, tmp_path / "model.onnx")
+        graph = onnx.Session(tmp_path / "model.onnx")
+    given = second.features.detach(), second.indices
+    torch.testing.assert_close(graph(*given), model(*given))

@@ -181,3 +181,21 @@ def test_mmdet3d_keeps_the_sparse_kernels_of_a_compiled_mmcv(spconv, monkeypatch
         monkeypatch.setitem(sys.modules, name, ModuleType(name))
     with pytest.raises(ModuleNotFoundError):
         import_module("spconv")
+
+
+def test_mmcv_uses_the_first_taps_if_a_key_has_fewer(ops):
+    x = scene(dtype=torch.float32)
+    small, large = (ops.SubMConv3d(3, 3, k, indice_key="a", bias=False) for k in ((1, 3, 3), 3))
+    given = for_mmcv(ops, x)
+    small(given)
+    truth = functional.conv3d(spread(x), weight_of(large)[:, :, :1], padding=(0, 1, 1))
+    assert_matches(large(given), truth, [x.features, large.weight], 1e-6)
+
+
+def test_spconv_has_its_small_layers_and_names_what_it_lacks(spconv):
+    x = scene(dtype=torch.float32)
+    y = spconv.SparseSequential(spconv.SparseBatchNorm(3, eps=0.1), spconv.SparseReLU())(x)
+    expected = functional.batch_norm(x.features, None, None, training=True, eps=0.1).relu()
+    torch.testing.assert_close(y.features, expected)
+    with pytest.raises(NotImplementedError, match="no sparse_add"):
+        import_module("spconv.pytorch.functional").sparse_add(x, x)

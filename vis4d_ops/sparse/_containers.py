@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ._tensor import SparseConvTensor
@@ -41,17 +42,30 @@ class SparseSequential(SparseModule):
     def __iter__(self) -> Iterator[Any]:
         return iter(self._modules.values())
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return SparseSequential(OrderedDict(list(self._modules.items())[index]))
         return list(self)[index]
 
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
             assert module is not None
             if isinstance(input, SparseConvTensor) and not isinstance(module, SparseModule):
+                if isinstance(module, nn.BatchNorm1d) and torch.compiler.is_compiling():
+                    _assume_some_rows(input.features)
                 input = input.replace_feature(module(input.features))
             else:
                 input = module(input)
         return input
+
+
+def _assume_some_rows(features: Tensor) -> None:
+    """Batch normalization branches on an empty input, which a graph can't, so the graph checks."""
+    # Imported late, because it takes most of a second.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    if not statically_known_true(features.shape[0] == 0):
+        torch._check(features.shape[0] > 0)
 
 
 class ToDense(SparseModule):

@@ -83,7 +83,9 @@ class SparseConvolution(SparseLayer):
             kind = "submanifold" if self.subm else "transposed" if self.transposed else "strided"
             neighbors = self._neighbors(input, kind)
         weight = self.weight.flatten(1, -2)
-        output = convolve(input.features, weight, self.bias, neighbors.pairs, neighbors.out_indices)
+        # Autograd would keep the indices, which some models go on to change in place.
+        sites = neighbors.out_indices.new_empty((neighbors.out_indices.shape[0], 0))
+        output = convolve(input.features, weight, self.bias, neighbors.pairs, sites)
         return self._output(input, output, neighbors, not (self.inverse or self.conv1x1))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from vis4d_ops._ops.sparse import max_pool
 
 from ._layer import PerAxis, SparseLayer
@@ -28,7 +30,9 @@ class SparseMaxPool(SparseLayer):
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         self._check_input(input)
         neighbors = self._neighbors(input, "strided")
-        return self._output(input, max_pool(input.features, neighbors.pairs), neighbors, True)
+        pooled = max_pool(input.features, neighbors.pairs)
+        torch._check(pooled.shape[0] == neighbors.out_indices.shape[0])  # A tracer can't know it.
+        return self._output(input, pooled, neighbors, True)
 
 
 class SparseMaxPool2d(SparseMaxPool):

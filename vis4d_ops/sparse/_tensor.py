@@ -118,6 +118,8 @@ def check_shapes(caller: str, tensor: SparseConvTensor) -> None:
             f"{caller}: indices must have shape (N, {columns}), for the batch index and each axis "
             f"of spatial_shape {tensor.spatial_shape}, got {tuple(indices.shape)}"
         )
+    if indices.dtype not in (torch.int32, torch.int64):
+        raise RuntimeError(f"{caller}: indices must have dtype int32 or int64, got {indices.dtype}")
     if features.dim() != 2 or features.shape[0] != indices.shape[0]:
         raise RuntimeError(
             f"{caller}: features must have shape ({indices.shape[0]}, C) to match indices, "

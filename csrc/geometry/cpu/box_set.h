@@ -78,6 +78,13 @@ typedef struct gradient_sums {
 typedef void gradient_step(const box_set *first, const box_set *second, const pair_batch *batch,
                            v4d_overlap_mode mode, gradient_sums sums);
 
+/// A parallelepiped that holds a box. `most_volume` is its volume, and `least_volume` is at most
+/// the box's.
+typedef struct box_shape {
+    double centre[MAX_AXES], half_axes[MAX_AXES][MAX_AXES];
+    double least_volume, most_volume;
+} box_shape;
+
 typedef struct box_type {
     int axes;
     int record_doubles;
@@ -87,6 +94,8 @@ typedef struct box_type {
     int64_t task_pairs, task_boxes;
     /// Fills the bounds and records of DOUBLE_LANES boxes at a time, from `begin` up to `end`.
     void (*prepare)(const box_set *set, int64_t begin, int64_t end);
+    /// For a box that is not empty. False if it has no such shape that is better than its bounds.
+    bool (*enclose)(const box_set *set, int64_t box, box_shape *shape);
     /// Fills `value`, `ios`, and for solids `volume`. No pair's results depend on another pair.
     void (*measure)(const box_set *first, const box_set *second, pair_batch *batch);
     /// Writes the same IoUs as `measure`, but loads the run's columns only once. It is NULL if a

@@ -21,7 +21,9 @@ static void enclose_groups(const bounds_list *below, int axes, int64_t groups,
     }
 }
 
-bool V4D_CPU(build_box_tree)(v4d_call *call, const box_set *set, box_tree *tree) {
+bool V4D_CPU(build_box_tree)(v4d_call *call, const box_set *set, const shape_index *shapes,
+                             box_tree *tree) {
+    tree->shapes = shapes;
     const int axes = set->type->axes;
     tree->bounds[0] = set->bounds;
     int64_t entries = set->count;

@@ -2,7 +2,7 @@
 // it has no cell size to get wrong when the boxes' sizes or spacing vary widely.
 #pragma once
 
-#include "geometry/cpu/box_set.h"
+#include "geometry/cpu/shape_index.h"
 #include "runtime/integers.h"
 
 enum { TREE_FANOUT = BOUNDS_GROUP, TREE_LEVEL_BITS = 4, TREE_MAX_LEVELS = 16 };
@@ -14,13 +14,24 @@ typedef struct box_tree {
     bounds_list bounds[TREE_MAX_LEVELS];
     /// For each group, a bit for each entry that still holds a box.
     uint16_t *occupied[TREE_MAX_LEVELS];
+    /// NULL unless the operator has asked for it.
+    const shape_index *shapes;
 } box_tree;
 
 /// The set must not be empty, and its order should keep neighbours close. False without memory.
-bool V4D_CPU(build_box_tree)(v4d_call *call, const box_set *set, box_tree *tree);
+bool V4D_CPU(build_box_tree)(v4d_call *call, const box_set *set, const shape_index *shapes,
+                             box_tree *tree);
 
 V4D_INLINE bool tree_holds(const box_tree *tree, uint64_t box) {
     return tree->occupied[0][box / TREE_FANOUT] >> box % TREE_FANOUT & 1;
+}
+
+V4D_INLINE int64_t tree_count(const box_tree *tree, int64_t boxes) {
+    int64_t count = 0;
+    for (int64_t leaf = 0; leaf < v4d_divide_up(boxes, TREE_FANOUT); leaf++) {
+        count += __builtin_popcount(tree->occupied[0][leaf]);
+    }
+    return count;
 }
 
 V4D_INLINE bool tree_is_empty(const box_tree *tree) {
@@ -55,6 +66,7 @@ V4D_INLINE unsigned tree_scan(const box_tree *tree, int axes, int level, int64_t
 /// set. Boxes may be removed from the tree during the search.
 typedef struct tree_search {
     probe box;
+    shape_probe shape;
     int64_t first, last;
     int depth;
     struct tree_node {
@@ -65,6 +77,7 @@ typedef struct tree_search {
 
 V4D_INLINE void tree_start(tree_search *search, probe box, v4d_range range) {
     search->box = box;
+    search->shape.is_usable = false;
     search->first = range.begin;
     search->last = range.end - 1;
     // The search starts at the lowest group that spans the range.
@@ -73,6 +86,14 @@ V4D_INLINE void tree_start(tree_search *search, probe box, v4d_range range) {
     search->stack[0] =
         (struct tree_node){level, search->first >> level * TREE_LEVEL_BITS >> TREE_LEVEL_BITS};
     search->depth = 1;
+}
+
+/// Lets a search that has just started skip what the tree's shape index rules out, if there is one.
+V4D_INLINE void tree_aim(const box_tree *tree, tree_search *search, const box_set *set,
+                         int64_t box) {
+    if (tree->shapes) {
+        V4D_CPU(aim_at_shape)(tree->shapes, set, box, &search->shape);
+    }
 }
 
 /// Starts a search that will stop at level 1. The tree must have that level.
@@ -99,6 +120,10 @@ V4D_INLINE unsigned tree_next(const box_tree *tree, int axes, tree_search *searc
         const int64_t base = node.group * TREE_FANOUT;
         unsigned entries = tree_scan(tree, axes, node.level, node.group, &search->box) &
                            entries_between(search->first, search->last, node.level, node.group);
+        if (__builtin_expect(search->shape.is_usable, 0) && node.level > 0 && entries) {
+            entries &=
+                V4D_CPU(scan_shapes)(tree->shapes, axes, node.level, node.group, &search->shape);
+        }
         if (node.level == level && entries) {
             *group = node.group;
             return entries;

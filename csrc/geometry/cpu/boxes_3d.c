@@ -1,6 +1,8 @@
 // The box type of solids, which are given by corners or with quaternions. Parallelepipeds are
-// measured in vectors, and other hulls one by one.
+// measured in vectors, as are boxes that rounding has warped, and other hulls one by one.
 #include "geometry/cpu/boxes_3d.h"
+
+#include "geometry/cpu/warped_boxes.h"
 
 /// The corners of a vector of boxes, and for each box the order of corners that the fit will try.
 typedef struct box_lanes {
@@ -68,7 +70,7 @@ V4D_INLINE void store_fits(const box_set *set, int64_t first, const v4d_fitted_b
                             XYZ(shape->axes[1]), XYZ(shape->axes[2]), box->distortion});
 }
 
-/// Stores the records and bounds. Returns the lanes that didn't fit and may need another order.
+/// Stores the records and bounds. Returns the lanes that may need another order.
 static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t first,
                                                  const box_lanes *boxes) {
     const v4d_dtype dtype = set->source->dtype;
@@ -85,7 +87,7 @@ static __attribute__((noinline)) vmask fit_lanes(const box_set *set, int64_t fir
     store_bounds(set, first, 1, bounds.lower.y, bounds.upper.y, valid);
     store_bounds(set, first, 2, bounds.lower.z, bounds.upper.z, valid);
     // This includes boxes that fitted as flat, because a thin box can look flat in a wrong order.
-    return bounds.has_volume & (fit.box.distortion == V4D_NO_FIT);
+    return bounds.has_volume & ~fit.in_order;
 }
 
 static void prepare_quaternions(const box_set *set, int64_t begin, int64_t end) {
@@ -243,10 +245,47 @@ static void find_ios(const box_set *first, const box_set *second, pair_batch *ba
     }
 }
 
+/// The pairs of a batch that have a box without a fit.
+typedef struct warped_queue {
+    int pairs[BATCH_PAIRS];
+    int count;
+} warped_queue;
+
+/// Corners in float64 are seldom warped by rounding, and their results keep more digits.
+V4D_INLINE bool may_be_warped(const box_set *set) {
+    return !v4d_has_quaternion(set->format) && set->source->dtype != V4D_FLOAT64;
+}
+
+V4D_INLINE bool has_no_fit(const box_set *set, int64_t box) {
+    return set->records[(box + 1) * RECORD_DOUBLES - 1] == V4D_NO_FIT;
+}
+
+static void finish_warped(const box_set *first, const box_set *second, pair_batch *batch,
+                          const int *pairs, int count) {
+    int64_t boxes[2][LANES];
+    for (int lane = 0; lane < LANES; lane++) {
+        boxes[0][lane] = batch->first[pairs[lane < count ? lane : 0]];
+        boxes[1][lane] = batch->second[pairs[lane < count ? lane : 0]];
+    }
+    v4d_fitted_overlap overlap;
+    const vmask measured = V4D_CPU(measure_warped)((const box_set *[]){first, second},
+                                                   (const int64_t (*)[LANES])boxes, &overlap);
+    const vreal values[] = {overlap.iou, overlap.iof, overlap.volume};
+    for (int lane = 0; lane < count; lane++) {
+        batch->volume[pairs[lane]] = overlap.volume[lane];
+        batch->value[pairs[lane]] = values[batch->wanted][lane];
+        if (!measured[lane]) {
+            finish_from_corners(first, second, batch, pairs[lane], true);
+        }
+    }
+}
+
 static void measure(const box_set *first, const box_set *second, pair_batch *batch) {
     v4d_fitted_pair classified[BATCH_PAIRS / LANES];
     fill_last_vector(batch);
     find_ios(first, second, batch, classified);
+    warped_queue warped;
+    warped.count = 0;
     for (int pair = 0; pair < batch->count; pair += LANES) {
         const v4d_fitted_overlap overlap =
             v4d_overlap_of_pair(&classified[pair / LANES], v_load(batch->ios + pair));
@@ -263,9 +302,42 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
         const vmask unfinished = overlap.needs_hulls | (overlap.concentric & (value != 1));
         for (unsigned rest = lanes_of(unfinished, batch->count - pair); rest; rest &= rest - 1) {
             const int lane = __builtin_ctz(rest);
-            finish_from_corners(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
+            if (may_be_warped(first) && may_be_warped(second) &&
+                (has_no_fit(first, batch->first[pair + lane]) ||
+                 has_no_fit(second, batch->second[pair + lane]))) {
+                warped.pairs[warped.count++] = pair + lane;
+            } else {
+                finish_from_corners(first, second, batch, pair + lane, overlap.needs_hulls[lane]);
+            }
         }
     }
+    for (int done = 0; done < warped.count; done += LANES) {
+        const int left = warped.count - done;
+        finish_warped(first, second, batch, warped.pairs + done, left < LANES ? left : LANES);
+    }
+}
+
+static bool enclose(const box_set *set, int64_t box, box_shape *shape) {
+    const double *record = set->records + box * RECORD_DOUBLES;
+    // A hull stays within 4 * distortion of its fit.
+    const double growth = 8 * record[RECORD_DOUBLES - 1];
+    v4d_xyz axes[3];
+    memcpy(axes, record + 6, sizeof axes);
+    for (int axis = 0; axis < 3; axis++) {
+        shape->centre[axis] = record[axis] + record[3 + axis];
+        for (int k = 0; k < 3; k++) {
+            shape->half_axes[k][axis] = record[6 + 3 * k + axis] * (1 + growth);
+        }
+    }
+    const double volume = 8 * fabs(v4d_xyz_determinant(axes[0], axes[1], axes[2]));
+    shape->least_volume = volume * (1 - 3 * growth);
+    shape->most_volume = volume * (1 + growth) * (1 + growth) * (1 + growth);
+    // The determinant of a sliver that lies askew has few right digits.
+    double products = 8;
+    for (int k = 0; k < 3; k++) {
+        products *= fabs(axes[k].x) + fabs(axes[k].y) + fabs(axes[k].z);
+    }
+    return !has_no_fit(set, box) && volume > 1e-9 * products;
 }
 
 const box_type V4D_CPU(boxes_3d) = {
@@ -275,6 +347,7 @@ const box_type V4D_CPU(boxes_3d) = {
     .task_pairs = 256,
     .task_boxes = 512,
     .prepare = prepare,
+    .enclose = enclose,
     .measure = measure,
     .differentiate = V4D_CPU(differentiate_3d),
 };

@@ -64,6 +64,24 @@ void V4D_CPU(prepare_rotated)(const box_set *original, int64_t begin, int64_t en
     }
 }
 
+bool V4D_CPU(enclose_rotated)(const box_set *set, int64_t box, box_shape *shape) {
+    const double *record = set->records + box * V4D_RECTANGLE_FIELDS;
+    const double width = 0.5 * record[V4D_WIDTH];
+    const double height = 0.5 * record[V4D_HEIGHT];
+    const bool is_upright = set->format.shape == V4D_UPRIGHT_BOXES;
+    const double z_size = is_upright ? set->upright[UPRIGHT_Z_SIZE][box] : 1;
+    const double z = is_upright ? set->upright[UPRIGHT_Z][box] : 0;
+    *shape = (box_shape){
+        {record[V4D_X], record[V4D_Y], z + (0.5 - v4d_fraction_below(set->format)) * z_size},
+        {{width * record[V4D_COSINE], -width * record[V4D_SINE]},
+         {height * record[V4D_SINE], height * record[V4D_COSINE]},
+         {0, 0, 0.5 * z_size}},
+        record[V4D_AREA] * z_size,
+        record[V4D_AREA] * z_size,
+    };
+    return true;
+}
+
 static __attribute__((noinline)) void measure_poses(vreal poses[][V4D_POSE_FIELDS], int64_t vectors,
                                                     double *iou, double *ios) {
     v4d_span spans[STEP_VECTORS][4];
@@ -228,6 +246,7 @@ const box_type V4D_CPU(rotated_boxes) = {
     .task_pairs = 4096,
     .task_boxes = 1024,
     .prepare = V4D_CPU(prepare_rotated),
+    .enclose = V4D_CPU(enclose_rotated),
     .measure = V4D_CPU(measure_rotated),
     .measure_runs = measure_runs,
     .differentiate = V4D_CPU(differentiate_rotated),

@@ -5,8 +5,9 @@
 #include "geometry/rectangle/footprint.h"
 #include "geometry/rectangle/upright.h"
 
-/// These two serve both types. For upright boxes, `measure_rotated` measures the footprints.
+/// These three serve both types. For upright boxes, `measure_rotated` measures the footprints.
 void V4D_CPU(prepare_rotated)(const box_set *set, int64_t begin, int64_t end);
+bool V4D_CPU(enclose_rotated)(const box_set *set, int64_t box, box_shape *shape);
 void V4D_CPU(measure_rotated)(const box_set *first, const box_set *second, pair_batch *batch);
 
 gradient_step V4D_CPU(differentiate_rotated), V4D_CPU(differentiate_upright);

@@ -47,6 +47,7 @@ const box_type V4D_CPU(upright_boxes) = {
     .task_pairs = 4096,
     .task_boxes = 1024,
     .prepare = V4D_CPU(prepare_rotated),
+    .enclose = V4D_CPU(enclose_rotated),
     .measure = measure,
     .differentiate = V4D_CPU(differentiate_upright),
 };

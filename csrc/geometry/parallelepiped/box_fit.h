@@ -19,6 +19,8 @@ typedef struct v4d_fitted_box {
 
 typedef struct v4d_fit {
     v4d_fitted_box box;
+    /// Whether the corners are near enough to the fit's that no other order of them could be.
+    vmask in_order;
     vmask flat; ///< whether it is a parallelepiped with an edge of length 0
 } v4d_fit;
 
@@ -116,8 +118,8 @@ V4D_INLINE v4d_fit v4d_fit_box(const v4d_point3 corners[8], v4d_point3 ulps) {
     vmask accurate = (distortion < 4e-6) | (rounded & (distortion * v_sqrt(shortest) < 0.9 * ulp));
     // Products of a few lengths must not overflow, and shear must not make the volume mere noise.
     vmask well_scaled = (shortest > 1e-80) & (longest < 1e80) & (longest_row * shortest < 1e12);
-    fit.box.distortion =
-        v_select(accurate & well_scaled & (distortion < 0.1), distortion, v_splat(V4D_NO_FIT));
+    fit.in_order = well_scaled & (distortion < 0.1);
+    fit.box.distortion = v_select(accurate & fit.in_order, distortion, v_splat(V4D_NO_FIT));
     fit.flat =
         rounded & ((v4d_largest_magnitude(axes[0]) == 0) | (v4d_largest_magnitude(axes[1]) == 0) |
                    (v4d_largest_magnitude(axes[2]) == 0));

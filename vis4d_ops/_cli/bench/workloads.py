@@ -22,6 +22,7 @@ from .cases import (
     roi_case,
     to_tensor,
 )
+from .cliff_workloads import CLIFF_WORKLOADS
 from .point_workloads import point_workloads
 from .remote import onnx_contenders
 from .remote.contenders import CONV2D, TEST_CASE, TORCH_MS_DEFORM_ATTN, TORCHVISION
@@ -121,6 +122,7 @@ def _rotated_rois(backward: bool, dtype: torch.dtype) -> Case:
 
 WORKLOADS = [
     *BOX_WORKLOADS,
+    *CLIFF_WORKLOADS,
     *both_ways(
         "attention-encoder",
         "ms_deform_attn",

@@ -59,8 +59,9 @@ class _StandInPackage(ModuleType):
 def _fill_package(package: ModuleType, stand_in: catalog.StandIn) -> None:
     for name, contents in import_module(f"{_OURS}.{stand_in.module}").MODULES.items():
         parent, _, last = name.rpartition(".")
-        module = _StandInPackage(name) if parent else package
-        vars(module).update(contents, __path__=[])
+        kind = _StandInModule if contents is None else _StandInPackage
+        module = kind(name) if parent else package
+        vars(module).update(contents or {}, __path__=[])
         if parent:
             module.__spec__ = ModuleSpec(name, None, origin="vis4d-ops", is_package=True)
             sys.modules[name] = module

@@ -66,13 +66,16 @@ def split(function: str, name: str, stacked: Tensor, sizes: Tensor) -> tuple[Ten
 def _stacked_rows(
     function: str, rows: Tensor, sizes: Tensor, idx: Tensor, idx_sizes: Tensor
 ) -> Tensor:
-    """Each index's row in the stack. A cloud with no points gets the row after the last."""
+    """Each index's row in the stack, or the row after the last for one that is past its cloud.
+
+    mmcv gives zeros for such an index, and an empty cloud has no other.
+    """
     check_shape(function, "idx_batch_cnt", idx_sizes, len(sizes))
     parts, start = [idx.new_empty((0, idx.shape[1]), dtype=torch.int64)], 0
     clouds = split(function, "features", rows, sizes)
     for cloud, own in zip(clouds, split(function, "idx", idx, idx_sizes), strict=True):
-        check_indices(function, "idx", own, max(len(cloud), 1))
-        parts.append(own.long() + (start if len(cloud) else len(rows)))
+        check_indices(function, "idx", own, 2**31)
+        parts.append((own.long() + start).masked_fill_(own >= len(cloud), len(rows)))
         start += len(cloud)
     return torch.cat(parts)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from vis4d_ops import sparse
 from vis4d_ops._ops.voxels import Numbers, voxelize
@@ -41,6 +41,30 @@ class Identity(sparse.SparseModule):
         return input
 
 
+class _OnFeatures(sparse.SparseModule):
+    """Lets the torch layer that a subclass also inherits from take a sparse tensor."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super(sparse.SparseModule, self).__init__(*arguments, **keywords)
+
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, sparse.SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    pass
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    pass
+
+
+def is_spconv_module(module: nn.Module) -> bool:
+    return isinstance(module, sparse.SparseModule)
+
+
 class ConvAlgo(enum.Enum):
     """Models pass one of these to the layers, which ignore it."""
 
@@ -68,6 +92,9 @@ class PointToVoxel:
             raise NotImplementedError("vis4d-ops has no PointToVoxel with empty_mean")
         voxels, coordinates, counts = voxelize(pc, *self._settings)
         return voxels, coordinates.int(), counts.int()
+
+    def generate_voxel_with_id(self, *arguments: Any, **keywords: Any) -> None:
+        raise NotImplementedError("vis4d-ops has no PointToVoxel.generate_voxel_with_id")
 
 
 class VoxelGeneratorV2:
@@ -108,24 +135,31 @@ _LACKING = (
     *("SparseConv4d", "SubMConv4d", "SparseInverseConv4d", "SparseMaxPool4d"),
     *("SparseConvTranspose1d", "SparseConvTranspose4d", "AddTable", "ConcatTable", "JoinTable"),
     *("SparseAvgPool1d", "SparseAvgPool2d", "SparseAvgPool3d"),
-    *("SparseGlobalMaxPool", "SparseGlobalAvgPool"),
+    *("SparseGlobalMaxPool", "SparseGlobalAvgPool", "RemoveGrid"),
 )
 _LAYERS = (
     *(getattr(sparse, name) for name in sparse.__all__),
     *(SparseConv1d, SubMConv1d, SparseInverseConv1d, SparseMaxPool1d),
     *(SparseConvTranspose2d, SparseConvTranspose3d, Identity, ConvAlgo),
+    *(SparseBatchNorm, SparseReLU, is_spconv_module),
 )
 _CLASSES = {each.__name__: each for each in (*_LAYERS, *map(_lacking, _LACKING))}
 
 #: The names that `vis4d-ops info` lists.
 ANSWERED = {each.__name__: each for each in (*_LAYERS, PointToVoxel, VoxelGeneratorV2)}
 
-MODULES: dict[str, dict[str, Any]] = {
+#: None stands for a module that has only functions which we lack.
+MODULES: dict[str, dict[str, Any] | None] = {
     "spconv": {"__version__": "2.3.8", "ConvAlgo": ConvAlgo},
     "spconv.constants": {},
     "spconv.core": {"ConvAlgo": ConvAlgo},
-    "spconv.utils": {"VoxelGeneratorV2": VoxelGeneratorV2},
+    "spconv.utils": {
+        "VoxelGeneratorV2": VoxelGeneratorV2,
+        "Point2VoxelCPU3d": _lacking("Point2VoxelCPU3d"),
+    },
     "spconv.pytorch": _CLASSES,
     **{f"spconv.pytorch.{name}": _CLASSES for name in ("conv", "core", "modules", "pool")},
+    "spconv.pytorch.functional": None,
+    "spconv.pytorch.ops": None,
     "spconv.pytorch.utils": {"PointToVoxel": PointToVoxel},
 }

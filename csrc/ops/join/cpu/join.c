@@ -38,7 +38,7 @@ static bool prepare_sets(v4d_call *call, join_job *job) {
         return false;
     }
     V4D_CPU(prepare_boxes)(call, &job->second);
-    return V4D_CPU(build_box_tree)(call, &job->second, &job->tree);
+    return V4D_CPU(build_box_tree)(call, &job->second, NULL, &job->tree);
 }
 
 /// Searches the chunks that are not yet collected. False if a worker's buffer was too small.
@@ -134,10 +134,26 @@ static bool search_all(v4d_call *call, join_job *job) {
         for (int worker = 0; worker < job->workers; worker++, memory += capacity) {
             job->buffers[worker] = (match_buffer){.next = memory, .end = memory + capacity};
         }
-        if (run_pass(call, job, COLLECT_MATCHES)) {
+        if (run_pass(call, job, COLLECT_MATCHES) || *job->misses_left < 0) {
             return true;
         }
     }
+}
+
+/// Starts again with the shape index, if the bounds turn out to prune too little.
+static bool search(v4d_call *call, join_job *job) {
+    // Only the chunks with many misses count, so a part of the budget for all is evidence enough.
+    *job->misses_left = MISSES_PER_BOX / 4 * (job->first.count + job->second.count);
+    if (!search_all(call, job) || *job->misses_left >= 0) {
+        return !v4d_failed(call);
+    }
+    *job->misses_left = INT64_MAX;
+    job->regions = NULL;
+    const shape_index *shapes =
+        V4D_CPU(index_shapes)(call, &job->second, job->orders[1],
+                              job->problem->frames[0].data != NULL, job->problem->min_iou);
+    return shapes && V4D_CPU(build_box_tree)(call, &job->second, shapes, &job->tree) &&
+           search_all(call, job);
 }
 
 static void write_chunk(const void *argument, int64_t task, int worker) {
@@ -172,7 +188,8 @@ static void write_chunk(const void *argument, int64_t task, int worker) {
 void V4D_CPU(join)(v4d_call *call, const void *argument) {
     const v4d_join_problem *problem = argument;
     _Atomic int64_t counted = 0;
-    join_job job = {.problem = problem, .counted = &counted};
+    _Atomic int64_t misses_left = 0;
+    join_job job = {.problem = problem, .counted = &counted, .misses_left = &misses_left};
     v4d_view outputs[2];
     const int64_t count = problem->boxes[0].shape[0];
     if (count == 0 || problem->boxes[1].shape[0] == 0) {
@@ -181,7 +198,7 @@ void V4D_CPU(join)(v4d_call *call, const void *argument) {
     }
     job.chunks = v4d_divide_up(count, CHUNK_BOXES);
     job.workers = v4d_workers(call, job.chunks / 2);
-    if (!prepare_sets(call, &job) || !search_all(call, &job)) {
+    if (!prepare_sets(call, &job) || !search(call, &job)) {
         return;
     }
     int64_t total = 0;

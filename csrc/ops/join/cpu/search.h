@@ -21,6 +21,9 @@ typedef enum join_pass {
     COUNT_CANDIDATES, ///< counts the pairs whose bounds intersect, which is much faster
 } join_pass;
 
+/// With more pairs than this for each box that are measured in vain, the shape index pays.
+enum { MISSES_PER_BOX = 24 };
+
 typedef struct join_job {
     const v4d_join_problem *problem;
     v4d_keyed *orders[2], *spares[2];
@@ -32,6 +35,8 @@ typedef struct join_job {
     /// The running total of a counting pass, which stops once this exceeds `limit`.
     _Atomic int64_t *counted;
     int64_t limit;
+    /// How many more pairs may be measured and not match, before the search gives up on the bounds.
+    _Atomic int64_t *misses_left;
     match_buffer *buffers;
     /// After an exact count, each chunk writes to its own region instead of a worker's buffer.
     v4d_keyed **regions;
@@ -59,6 +64,7 @@ typedef struct chunk_search {
     pair_batch batch;
     near_leaves near;
     int64_t counts[CHUNK_BOXES];
+    int64_t measured;
 } chunk_search;
 
 static __attribute__((noinline)) void count_batch(const join_job *job, chunk_search *s) {
@@ -82,6 +88,7 @@ static void flush(const join_job *job, chunk_search *s, match_buffer *buffer) {
     pair_batch *batch = &s->batch;
     buffer->full |= buffer->end - buffer->next < batch->count;
     if (!buffer->full) {
+        s->measured += batch->count;
         job->first.type->measure(&s->chunk.set, &job->second, batch);
         for (int pair = 0; pair < batch->count; pair++) {
             const double iou = accepted_iou(job->problem, batch->value[pair]);
@@ -102,11 +109,12 @@ V4D_INLINE void search_neighbours(const join_job *job, int axes, chunk_search *s
                                   v4d_range frame, match_buffer *buffer) {
     const box_set *chunk = &s->chunk.set;
     near_leaves *near = &s->near;
-    const bool listed = frame.end - frame.begin > SHALLOW_BOXES &&
+    const bool listed = frame.end - frame.begin > SHALLOW_BOXES && !job->tree.shapes &&
                         find_leaves(&job->tree, axes, chunk, boxes, frame, near);
     for (int64_t box = boxes.begin; box < boxes.end && !buffer->full; box++) {
         tree_search search;
         tree_start(&search, probe_of(chunk, axes, box), frame);
+        tree_aim(&job->tree, &search, chunk, box);
         if (listed) {
             start_at_leaves(&search, axes, near);
         }
@@ -141,7 +149,8 @@ static void search_chunk(const void *argument, int64_t task, int worker) {
     const join_job *job = argument;
     match_buffer *buffer = &job->buffers[worker];
     const bool counting = job->pass != COLLECT_MATCHES;
-    if (job->matches[task] || buffer->full || (counting && *job->counted > job->limit)) {
+    if (job->matches[task] || buffer->full ||
+        (counting ? *job->counted > job->limit : *job->misses_left < 0)) {
         return;
     }
     if (job->regions) {
@@ -149,7 +158,7 @@ static void search_chunk(const void *argument, int64_t task, int worker) {
     }
     chunk_search s;
     V4D_CPU(prepare_chunk)(&job->first, task * CHUNK_BOXES, job->first.count, &s.chunk);
-    s.batch.count = 0;
+    s.measured = s.batch.count = 0;
     s.batch.wanted = PAIR_IOU;
     memset(s.near.bounds, 0, sizeof s.near.bounds);
     memset(s.counts, 0, sizeof s.counts);
@@ -169,5 +178,9 @@ static void search_chunk(const void *argument, int64_t task, int worker) {
         *job->counted += total;
     } else {
         job->matches[task] = buffer->full ? NULL : matches;
+        // Most chunks have few misses, and need not touch a counter that all threads share.
+        if (!buffer->full && s.measured - total > (int64_t)MISSES_PER_BOX * CHUNK_BOXES) {
+            *job->misses_left -= s.measured - total;
+        }
     }
 }

@@ -85,6 +85,7 @@ V4D_INLINE int list_leaves(const nms_state *nms, int axes, int64_t box, v4d_rang
                            int capacity, int64_t *leaves) {
     tree_search search;
     tree_start_above_leaves(&search, probe_of(&nms->set, axes, box), range);
+    tree_aim(&nms->undecided, &search, &nms->set, box);
     int count = 0;
     int64_t group = 0;
     for (unsigned found; (found = tree_next(&nms->undecided, axes, &search, 1, &group));) {

@@ -43,15 +43,24 @@ static bool find_orders(v4d_call *call, orders *o, int64_t count) {
         return false;
     }
     v4d_parallel_for(call, workers, 2, find_order, o);
-    // The score keys are no longer needed, so each is replaced by the box's position on the curve.
+    return true;
+}
+
+/// Builds the tree and sweeps it. The sorts are finished, so their spare memory gets the kept
+/// indices.
+static int64_t build_and_sweep(v4d_call *call, nms_state *nms, const orders *o,
+                               const shape_index *shapes) {
+    // The score keys are no longer needed, so each is replaced by the box's position in the set.
     uint64_t *position_of = (uint64_t *)o->spares[0];
-    for (int64_t position = 0; position < count; position++) {
+    for (int64_t position = 0; position < nms->set.count; position++) {
         position_of[o->by_position[position].index] = (uint64_t)position;
     }
-    for (int64_t rank = 0; rank < count; rank++) {
+    for (int64_t rank = 0; rank < nms->set.count; rank++) {
         o->by_score[rank].key = position_of[o->by_score[rank].index];
     }
-    return true;
+    return V4D_CPU(build_box_tree)(call, &nms->set, shapes, &nms->undecided)
+               ? sweep(call, nms, o->by_score, (int64_t *)o->spares[0])
+               : 0;
 }
 
 void V4D_CPU(nms)(v4d_call *call, const void *argument) {
@@ -70,17 +79,18 @@ void V4D_CPU(nms)(v4d_call *call, const void *argument) {
     nms.set = box_set_of(problem->format, &problem->boxes, o.by_position);
     nms.threshold = problem->threshold + v4d_rounding_allowance(problem->threshold);
     nms.labelled = problem->labels.data != NULL;
-    // The sorts are finished, so their spare memory can hold the kept indices and the suppressors.
     int64_t *indices = (int64_t *)o.spares[0];
     nms.suppressors = problem->suppressors.data ? indices + count : NULL;
     if (!V4D_CPU(allocate_boxes)(call, &nms.set)) {
         return;
     }
     V4D_CPU(prepare_boxes)(call, &nms.set);
-    if (!V4D_CPU(build_box_tree)(call, &nms.set, &nms.undecided)) {
-        return;
+    int64_t kept = build_and_sweep(call, &nms, &o, NULL);
+    if (kept == NEEDS_SHAPES) {
+        const shape_index *shapes =
+            V4D_CPU(index_shapes)(call, &nms.set, o.by_position, nms.labelled, nms.threshold);
+        kept = shapes ? build_and_sweep(call, &nms, &o, shapes) : 0;
     }
-    const int64_t kept = sweep(call, &nms, o.by_score, indices);
     if (call->reserve(call, kept, outputs)) {
         memcpy(outputs[0].data, indices, (size_t)kept * sizeof(int64_t));
         if (nms.suppressors) {

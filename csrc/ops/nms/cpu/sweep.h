@@ -38,6 +38,7 @@ V4D_INLINE void suppress_around(nms_state *nms, int axes, int64_t kept) {
     batch.count = 0;
     tree_search search;
     tree_start(&search, probe_of(&nms->set, axes, kept), label_range(nms, kept));
+    tree_aim(&nms->undecided, &search, &nms->set, kept);
     int64_t group = 0;
     for (unsigned found; (found = tree_next(&nms->undecided, axes, &search, 0, &group));) {
         if (queue_found(&batch, kept, &nms->set, group, found)) {
@@ -133,7 +134,21 @@ static bool worth_looking_ahead(const nms_state *nms, int64_t candidates, int64_
             4 * candidates * pairs_per_box >= nms->set.type->task_pairs);
 }
 
-/// Returns how many indices it has written to `keep`.
+/// The sweep looks at its progress once it has measured FIRST_LOOK pairs for each box of the set,
+/// and again whenever that doubles. It gives up if each decided box has taken over TOO_MANY_PAIRS.
+enum { FIRST_LOOK = 8, TOO_MANY_PAIRS = 128, NEEDS_SHAPES = -1 };
+
+static bool should_give_up(const nms_state *nms, int64_t pairs, int64_t *next_look) {
+    if (pairs < *next_look || nms->undecided.shapes) {
+        return false;
+    }
+    *next_look = 2 * pairs;
+    const int64_t decided = nms->set.count - tree_count(&nms->undecided, nms->set.count);
+    return pairs > TOO_MANY_PAIRS * decided && 2 * decided < nms->set.count;
+}
+
+/// Returns how many indices it has written to `keep`, or NEEDS_SHAPES if the bounds prune too
+/// little.
 static int64_t sweep(v4d_call *call, nms_state *nms, const v4d_keyed *ranking, int64_t *keep) {
     const int64_t count = nms->set.count;
     window w = {
@@ -153,6 +168,8 @@ static int64_t sweep(v4d_call *call, nms_state *nms, const v4d_keyed *ranking, i
         return 0;
     }
     int64_t *next = keep;
+    int64_t pairs = 0;
+    int64_t next_look = FIRST_LOOK * count;
     for (int64_t pairs_per_box = 0; !tree_is_empty(&nms->undecided);) {
         const int64_t *start = next;
         job.count = fill_window(&w, &nms->undecided);
@@ -168,6 +185,10 @@ static int64_t sweep(v4d_call *call, nms_state *nms, const v4d_keyed *ranking, i
         for (int64_t task = 0; task < tasks; task++) {
             next += decide(nms, w.candidates + task * TASK_BOXES, boxes_of_task(&job, task),
                            look_ahead ? &job.results[task] : NULL, next);
+        }
+        pairs += nms->useful_pairs;
+        if (should_give_up(nms, pairs, &next_look)) {
+            return NEEDS_SHAPES;
         }
         pairs_per_box = nms->useful_pairs / w.width;
         resize_window(&w, job.count - (next - start));

@@ -1,5 +1,5 @@
 // The matrix of all pairs. Each tile is zeroed, and its pairs whose bounds intersect are measured.
-#include "geometry/cpu/box_set.h"
+#include "geometry/cpu/screening.h"
 #include "ops/overlap/cpu/passes.h"
 #include "runtime/integers.h"
 #include "runtime/threads.h"
@@ -9,6 +9,9 @@ enum { TILE_COLUMNS = 1024, TILE_PAIRS = 1 << 15, TILES_PER_THREAD = 8 };
 
 enum { SHORTEST_RUN = 16, STREAMED_BOXES = 8192 };
 
+/// Against at most FEW_BOXES, a streamed set is screened, in blocks of SCREENED_BOXES.
+enum { FEW_BOXES = 8, SCREENED_BOXES = 2048 };
+
 enum { ROWS, COLUMNS, NEITHER };
 
 typedef struct iou_job {
@@ -16,6 +19,8 @@ typedef struct iou_job {
     const box_set *sets;
     /// ROWS or COLUMNS if each box of that set is in only one tile, which prepares it in chunks.
     int streamed;
+    bool screens;
+    region near; ///< if it does, the bounds of the set that is not streamed
     int64_t tile_size[2], tiles_across;
 } iou_job;
 
@@ -63,6 +68,12 @@ static void flush(const v4d_overlap_problem *problem, const tile *t, pair_batch 
         return;
     }
     t->sets[ROWS]->type->measure(t->sets[ROWS], t->sets[COLUMNS], batch);
+    for (int side = ROWS; side <= COLUMNS; side++) {
+        int64_t *boxes = side == ROWS ? batch->first : batch->second;
+        for (int pair = 0; t->sets[side]->order && pair < batch->count; pair++) {
+            boxes[pair] = t->sets[side]->order[boxes[pair]].index;
+        }
+    }
     scatter(&problem->result, t->origin, batch, batch->value);
     if (problem->volume.data) {
         scatter(&problem->volume, t->origin, batch, batch->volume);
@@ -97,7 +108,8 @@ V4D_INLINE void scan_run(const v4d_overlap_problem *problem, const tile *t, int 
     const v4d_view *matrix = &problem->result;
     const box_set rows = *t->sets[ROWS];
     const bounds_list columns = t->sets[COLUMNS]->bounds;
-    const bool has_runs = rows.type->measure_runs && batch->wanted == PAIR_IOU;
+    const bool has_runs =
+        rows.type->measure_runs && batch->wanted == PAIR_IOU && !t->sets[COLUMNS]->order;
     const int64_t min_hits = has_runs ? v4d_max(length * 3 / 4, SHORTEST_RUN) : INT64_MAX;
     run_list runs;
     runs.column = column;
@@ -156,17 +168,37 @@ static void measure_tile(const v4d_overlap_problem *problem, const tile *t) {
     }
 }
 
-static void stream_tile(const iou_job *job, const tile *whole) {
+/// If `set` has an order, that gives the boxes' places in the matrix.
+static void stream_boxes(const iou_job *job, const tile *whole, const box_set *set, int64_t begin,
+                         int64_t end) {
     const int side = job->streamed;
     box_chunk chunk;
     tile part = *whole;
     part.sets[side] = &chunk.set;
     part.begin[side] = 0;
-    for (int64_t box = whole->begin[side]; box < whole->end[side]; box += CHUNK_BOXES) {
-        V4D_CPU(prepare_chunk)(&job->sets[side], box, whole->end[side], &chunk);
+    for (int64_t box = begin; box < end; box += CHUNK_BOXES) {
+        V4D_CPU(prepare_chunk)(set, box, end, &chunk);
         part.end[side] = chunk.set.count;
-        part.origin = side == ROWS ? box * job->sets[COLUMNS].count : box;
+        part.origin = set->order ? 0 : side == ROWS ? box * job->sets[COLUMNS].count : box;
         measure_tile(job->problem, &part);
+    }
+}
+
+static void stream_tile(const iou_job *job, const tile *whole) {
+    const box_set *set = &job->sets[job->streamed];
+    const int64_t last = whole->end[job->streamed];
+    for (int64_t begin = whole->begin[job->streamed]; begin < last; begin += SCREENED_BOXES) {
+        const int64_t end = v4d_min(begin + SCREENED_BOXES, last);
+        v4d_keyed kept[SCREENED_BOXES];
+        // If most of the block's first boxes are near, screening would cost more than it saves.
+        if (job->screens && V4D_CPU(screen_boxes)(set, begin, v4d_min(begin + CHUNK_BOXES, end),
+                                                  &job->near, kept) < CHUNK_BOXES / 2) {
+            const box_set near = box_set_of(set->format, set->source, kept);
+            stream_boxes(job, whole, &near, 0,
+                         V4D_CPU(screen_boxes)(set, begin, end, &job->near, kept));
+        } else {
+            stream_boxes(job, whole, set, begin, end);
+        }
     }
 }
 
@@ -206,7 +238,8 @@ static void plan_tiles(iou_job *job, int threads) {
     if (job->streamed != NEITHER) {
         const int longer = job->streamed;
         job->tile_size[!longer] = counts[!longer];
-        job->tile_size[longer] = v4d_round_up(v4d_divide_up(pairs, counts[!longer]), CHUNK_BOXES);
+        job->tile_size[longer] = v4d_round_up(v4d_divide_up(pairs, counts[!longer]),
+                                              job->screens ? SCREENED_BOXES : CHUNK_BOXES);
     } else {
         // A tile is a whole number of runs wide, so that no scan reaches into the next tile.
         job->tile_size[COLUMNS] = v4d_round_up(v4d_min(pairs, TILE_COLUMNS), RUN_PAIRS);
@@ -228,11 +261,16 @@ static void allocate(v4d_call *call, const v4d_overlap_problem *problem, matrix_
 static void run(const v4d_call *call, const v4d_overlap_problem *item,
                 const matrix_memory *memory) {
     iou_job job = {.problem = item, .sets = memory->sets, .streamed = side_to_stream(memory->sets)};
+    job.screens = job.streamed != NEITHER && job.sets[!job.streamed].count <= FEW_BOXES &&
+                  V4D_CPU(can_screen)(&job.sets[job.streamed]);
     plan_tiles(&job, call->host.threads);
     for (int side = ROWS; side <= COLUMNS; side++) {
         if (side != job.streamed) {
             V4D_CPU(prepare_boxes)(call, &job.sets[side]);
         }
+    }
+    if (job.screens) {
+        job.near = V4D_CPU(region_of_set)(&job.sets[!job.streamed]);
     }
     const int64_t tasks =
         job.tiles_across * v4d_divide_up(job.sets[ROWS].count, job.tile_size[ROWS]);

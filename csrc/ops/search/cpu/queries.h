@@ -13,20 +13,30 @@ typedef struct query_job {
     const v4d_search_problem *problem;
     int64_t first_item, tasks_per_item;
     /// For each item of the round, the tree of its points. For neighbours, that of its queries
-    /// follows, whose leaves are groups of queries that lie close together.
+    /// follows, whose leaves are groups of queries that lie close together. For balls, those of
+    /// its first points follow.
     tree *trees;
     int64_t trees_per_item;
     ball_search *balls; ///< by worker
     nearest_search *lists;
 } query_job;
 
+static int64_t size_of_tree(const query_job *job, int64_t index) {
+    const v4d_search_problem *problem = job->problem;
+    index %= job->trees_per_item;
+    return problem->search == V4D_NEAREST && index
+               ? problem->queries.first.shape[0]
+               : points_in_tree(problem->points.first.shape[0], index);
+}
+
 static void run_indexing_task(const void *argument, int64_t task, int worker) {
     (void)worker;
     const query_job *job = argument;
     const v4d_search_problem *problem = job->problem;
-    const v4d_view cloud =
-        v4d_item(task % job->trees_per_item ? &problem->queries : &problem->points,
-                 job->first_item + task / job->trees_per_item);
+    const bool of_queries = problem->search == V4D_NEAREST && task % 2;
+    v4d_view cloud = v4d_item(of_queries ? &problem->queries : &problem->points,
+                              job->first_item + task / job->trees_per_item);
+    cloud.shape[0] = size_of_tree(job, task);
     tree own = job->trees[task]; // Adjacent trees would share cache lines.
     index_cloud(&own, &cloud);
     job->trees[task] = own;
@@ -42,9 +52,10 @@ static void run_ball_task(const void *argument, int64_t task, int worker) {
     real axes[3][TASK_QUERIES];
     read_points(&centers, first, count, (real *[]){axes[0], axes[1], axes[2]});
     ball_search search = job->balls[worker];
-    search.tree = &job->trees[task / job->tasks_per_item];
+    const tree *trees = &job->trees[task / job->tasks_per_item * job->trees_per_item];
     for (int64_t i = 0; i < count; i++) {
-        query_ball(&search, (real[]){axes[0][i], axes[1][i], axes[2][i]}, problem->count,
+        query_ball(&search, trees, job->trees_per_item,
+                   (real[]){axes[0][i], axes[1][i], axes[2][i]}, problem->count,
                    problem->indices + (item * centers.shape[0] + first + i) * problem->count);
     }
 }
@@ -90,13 +101,13 @@ static void answer_queries(v4d_call *call, const v4d_search_problem *problem) {
     const int64_t sizes[] = {problem->points.first.shape[0], problem->queries.first.shape[0]};
     query_job job = {.problem = problem,
                      .tasks_per_item = v4d_divide_up(sizes[1], TASK_QUERIES),
-                     .trees_per_item = nearest ? 2 : 1};
+                     .trees_per_item = nearest ? 2 : count_ball_trees(sizes[0], problem->count)};
     const int workers = v4d_workers(call, items * sizes[1] / TASK_QUERIES);
     // Small clouds go many to a round, so that the threads don't wait for each other all the time.
     const int64_t round = v4d_min(items, workers * v4d_min(1 + 8192 / (sizes[0] + sizes[1]), 16));
     job.trees = v4d_scratch(call, round * job.trees_per_item, sizeof(tree));
     for (int64_t each = 0; each < round * job.trees_per_item && !v4d_failed(call); each++) {
-        job.trees[each] = allocate_tree(call, sizes[each % job.trees_per_item], true);
+        job.trees[each] = allocate_tree(call, size_of_tree(&job, each), true);
     }
     job.balls = nearest ? NULL : v4d_scratch(call, workers, sizeof(ball_search));
     job.lists = nearest ? v4d_scratch(call, workers, sizeof(nearest_search)) : NULL;

@@ -12,8 +12,9 @@ enum { BLOCK = 512, CURSORS = 3 };
 
 typedef struct search {
     v4d_sorted_sites inputs, outputs;
-    /// A row of taps runs along the last axis. `offsets` has what its first tap adds to a key.
-    int64_t tap_rows, row_taps, dilation, *offsets;
+    /// A row of taps is adjacent along the last axis, so with a dilation each tap is its own row.
+    /// `offsets` has what a row's first tap adds to a key.
+    int64_t tap_rows, row_taps, *offsets;
     /// By block, tap and output: the input's row, or -1.
     int32_t *found;
     /// By block and tap: at first the number of pairs, and then where they go in `pairs`.
@@ -49,7 +50,7 @@ V4D_INLINE int64_t advance(const int64_t *keys, int64_t at, int64_t key) {
 }
 
 V4D_INLINE void search_rows(const search *s, int64_t block, int64_t first_row, int rows,
-                            int64_t row_taps, int64_t dilation) {
+                            int64_t row_taps) {
     const int64_t *keys = s->inputs.keys;
     const int32_t *input_rows = s->inputs.rows;
     const int64_t *wanted = s->outputs.keys + block * BLOCK;
@@ -64,14 +65,13 @@ V4D_INLINE void search_rows(const search *s, int64_t block, int64_t first_row, i
     for (int64_t output = 0; output < count; output++) {
         V4D_UNROLL(3)
         for (int row = 0; row < rows; row++) {
-            int64_t key = wanted[output] + offsets[row];
+            const int64_t key = wanted[output] + offsets[row];
             int64_t at = cursors[row] = advance(keys, cursors[row], key);
             V4D_UNROLL(3)
             for (int64_t tap = 0; tap < row_taps; tap++) {
-                const int32_t is_hit = keys[at] == key;
+                const int32_t is_hit = keys[at] == key + tap;
                 found[(row * row_taps + tap) * BLOCK + output] = input_rows[at] | (is_hit - 1);
-                key += tap + 1 < row_taps ? dilation : 0;
-                at = dilation == 1 ? at + is_hit : advance(keys, at, key);
+                at += is_hit;
             }
         }
     }
@@ -81,11 +81,11 @@ static void search_block(const void *job, int64_t block, int worker) {
     (void)worker;
     const search *s = job;
     int64_t row = 0;
-    for (; s->row_taps == 3 && s->dilation == 1 && row + CURSORS <= s->tap_rows; row += CURSORS) {
-        search_rows(s, block, row, CURSORS, 3, 1);
+    for (; s->row_taps == 3 && row + CURSORS <= s->tap_rows; row += CURSORS) {
+        search_rows(s, block, row, CURSORS, 3);
     }
     for (; row < s->tap_rows; row++) {
-        search_rows(s, block, row, 1, s->row_taps, s->dilation);
+        search_rows(s, block, row, 1, s->row_taps);
     }
     const int64_t taps = s->tap_rows * s->row_taps;
     const int64_t count = v4d_min(s->outputs.count - block * BLOCK, BLOCK);
@@ -149,20 +149,23 @@ static bool prepare(v4d_call *call, const v4d_sites_problem *p, search *s) {
     s->outputs = v4d_sort_sites(call, "out_indices", &p->outputs, strided);
     s->offsets = v4d_scratch(call, s->tap_rows, sizeof(int64_t));
     for (int64_t row = 0; s->offsets && row < s->tap_rows; row++) {
-        s->offsets[row] = row / p->axes[2].kernel * p->axes[1].dilation * padded.steps[1] +
-                          row % p->axes[2].kernel * p->axes[2].dilation * padded.steps[2];
+        s->offsets[row] = 0;
+        for (int64_t axis = V4D_SITE_AXES - 1, tap = row * s->row_taps; axis > 0; axis--) {
+            s->offsets[row] +=
+                tap % p->axes[axis].kernel * p->axes[axis].dilation * padded.steps[axis];
+            tap /= p->axes[axis].kernel;
+        }
     }
     return !v4d_failed(call);
 }
 
 static void find_pairs(v4d_call *call, const v4d_sites_problem *p) {
-    search s = {.tap_rows = p->axes[1].kernel * p->axes[2].kernel,
-                .row_taps = p->axes[3].kernel,
-                .dilation = p->axes[3].dilation};
+    const int64_t taps = p->axes[1].kernel * p->axes[2].kernel * p->axes[3].kernel;
+    const int64_t row_taps = p->axes[3].dilation == 1 ? p->axes[3].kernel : 1;
+    search s = {.tap_rows = taps / row_taps, .row_taps = row_taps};
     if (!prepare(call, p, &s)) {
         return;
     }
-    const int64_t taps = s.tap_rows * s.row_taps;
     const int64_t blocks = v4d_divide_up(s.outputs.count, BLOCK);
     s.found = v4d_scratch(call, blocks * taps, BLOCK * sizeof(int32_t));
     s.places = v4d_scratch(call, blocks * taps, sizeof(int64_t));

@@ -113,6 +113,9 @@ def _ours() -> Contender:
         **both_passes("aligned_iou_rotated", aligned(vis4d_ops.box_iou_rotated), [0, 1]),
         "join_3d": box_contenders.in_one_call(vis4d_ops.overlapping_pairs_3d),
         "join_rotated": box_contenders.in_one_call(vis4d_ops.overlapping_pairs_rotated),
+        "join_above": lambda boxes1, boxes2, least: partial(
+            vis4d_ops.overlapping_pairs_rotated, boxes1, boxes2, min_iou=least
+        ),
         "nms_3d": direct(vis4d_ops.nms_3d),
         **_attention(direct(vis4d_ops.ms_deform_attn)),
         onnx_contenders.ENTRY: partial(onnx_contenders.attention, True),

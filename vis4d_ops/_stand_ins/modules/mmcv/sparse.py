@@ -65,7 +65,8 @@ def get_indice_pairs_with_grid(indices: Tensor, gridOut: Tensor, *rest: Integers
 def _conv_inputs(
     function: str, filters: Tensor, table: Tensor, counts: Tensor, outputs: int, inverse: int
 ) -> tuple[Tensor, Pairs, Tensor]:
-    weight = filters.reshape(-1, *filters.shape[-2:]).permute(2, 0, 1)
+    # If a key's pairs are those of a smaller kernel, as in Cylinder3D, mmcv uses the first taps.
+    weight = filters.reshape(-1, *filters.shape[-2:])[: len(table)].permute(2, 0, 1)
     return weight, _unpadded(function, table, counts, inverse), table.new_empty((outputs, 0))
 
 
@@ -113,7 +114,9 @@ def indice_conv_backward(
     by_features, by_weight, _ = torch.ops.vis4d.sparse_conv_backward(
         outGrad, [True, True, False], features, weight, None, *pairs, sites
     )
-    return [by_features, by_weight.permute(1, 2, 0).reshape(filters.shape).contiguous()]
+    by_filters = filters.new_zeros(filters.shape)
+    by_filters.view(-1, *filters.shape[-2:])[: len(indicePairs)] = by_weight.permute(1, 2, 0)
+    return [by_features, by_filters]
 
 
 def _pool_rows(
