@@ -84,7 +84,7 @@ class MultiScaleDeformableAttention(torch.nn.Module):
             value.unflatten(2, (self.n_heads, -1)),
             shapes,
             input_level_start_index,
-            _locations(reference_points[:, :, None, :, None], offsets, shapes),
+            _locations(reference_points, offsets, shapes),
             weights.unflatten(3, samples[1:]),
         )
         projected: Tensor = self.output_proj(output)
@@ -142,10 +142,20 @@ def _without_padding(value: Tensor, mask: Tensor | None) -> Tensor:
 def _locations(references: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
     # In 16 bits, a location on a wide map would be a pixel off.
     offsets = offsets.to(torch.promote_types(offsets.dtype, torch.float32))
+    # torch's loops are ten times as fast along all of a head's numbers as along one pair of x and y.
+    # So each level's pair is first repeated for its points, and one pass then makes the locations.
+    levels, points = offsets.shape[3:5]
+
+    def by_sample(pairs: Tensor) -> Tensor:
+        by_level = pairs.expand(*pairs.shape[:-2], levels, 2)
+        return torch.cat([by_level] * points, -1).flatten(-2).unsqueeze(-2)
+
+    centers, steps = by_sample(references[..., :2]), offsets.flatten(3)
     if references.shape[-1] == 2:
-        return references + offsets / _moved(shapes, offsets.device).flip(1)[:, None]
-    points = offsets.shape[4]
-    return references[..., :2] + offsets * references[..., 2:] / (2 * points)
+        sizes = by_sample(_moved(shapes, offsets.device).flip(1)).to(offsets.dtype)
+        return torch.addcdiv(centers, steps, sizes).view_as(offsets)
+    sizes = by_sample(references[..., 2:])
+    return torch.addcmul(centers, steps, sizes, value=0.5 / points).view_as(offsets)
 
 
 def _moved(shapes: Tensor, device: torch.device) -> Tensor:

@@ -19,6 +19,7 @@ V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, re
                               int vectors) {
     const int64_t a_stride = p->a_stride;
     const int64_t b_stride = p->b_stride;
+    const int64_t panel_stride = p->b_panel_stride;
     const int64_t c_stride = p->c_stride;
     const int64_t depth = p->depth;
     const bool add = p->add;
@@ -32,7 +33,7 @@ V4D_INLINE void multiply_tile(const product *p, const real *a, const real *b, re
     clear_tile(sums, rows, vectors);
     V4D_UNROLL(2)
     for (int64_t k = 0; k < depth; k++) {
-        add_outer_product(sums, rows, vectors, a_rows, k, b + k * b_stride);
+        add_outer_product(sums, rows, vectors, a_rows, k, b + k * b_stride, panel_stride);
     }
     V4D_UNROLL(6)
     for (int64_t r = 0; r < rows; r++) {
@@ -46,6 +47,11 @@ V4D_INLINE void multiply_rows(const product *p, int64_t row, int rows) {
     const real *b = p->b;
     real *c = p->c + row * p->c_stride;
     int64_t left = p->columns;
+    for (; MOST_VECTORS == 2 * PANEL_VECTORS && left > PANEL + LANES; left -= (int64_t)2 * PANEL) {
+        multiply_tile(p, a, b, c, rows, MOST_VECTORS);
+        b += 2 * p->b_panel_stride;
+        c += (int64_t)2 * PANEL;
+    }
     for (; left > LANES; left -= PANEL, b += p->b_panel_stride, c += PANEL) {
         multiply_tile(p, a, b, c, rows, PANEL_VECTORS);
     }

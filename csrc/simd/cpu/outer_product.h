@@ -11,6 +11,8 @@ enum { PRODUCT_ROWS = 6, MOST_VECTORS = 4 };
 enum { PRODUCT_ROWS = 6, MOST_VECTORS = 2 };
 #endif
 
+enum { ADJACENT_PAIRS = 2 * LANES };
+
 typedef vreal tile_sums[PRODUCT_ROWS][MOST_VECTORS];
 
 V4D_INLINE void clear_tile(tile_sums sums, int rows, int vectors) {
@@ -23,13 +25,14 @@ V4D_INLINE void clear_tile(tile_sums sums, int rows, int vectors) {
     }
 }
 
-/// Adds a[r][at] times the vectors at `b` to each row r. `rows` and `vectors` must be constants.
+/// Adds a[r][at] times the vectors at `b` to each row r. Each pair of those vectors starts
+/// `pair_stride` after the one before. `rows` and `vectors` must be constants.
 V4D_INLINE void add_outer_product(tile_sums sums, int rows, int vectors, const real *const a[],
-                                  int64_t at, const real *b) {
+                                  int64_t at, const real *b, int64_t pair_stride) {
     vreal columns[MOST_VECTORS];
     V4D_UNROLL(4)
     for (int64_t v = 0; v < vectors; v++) {
-        columns[v] = v_load(b + v * LANES);
+        columns[v] = v_load(b + v / 2 * pair_stride + v % 2 * LANES);
     }
     V4D_UNROLL(6)
     for (int64_t r = 0; r < rows; r++) {

@@ -216,11 +216,16 @@ V4D_INLINE vreal v_add_pairs(vreal a, vreal b) {
 
 /// Stores the sum of each vector's lanes.
 V4D_INLINE void v_store_four_sums(real to[4], const vreal x[4]) {
-#if defined(V4D_AVX2) && defined(V4D_SINGLE_PRECISION)
+#if (defined(V4D_AVX2) || defined(V4D_AVX512)) && defined(V4D_SINGLE_PRECISION)
     // These shuffles stay within 128 bits, and cost half as much as a horizontal add.
-    __m256 low = _mm256_unpacklo_ps(x[0], x[1]) + _mm256_unpackhi_ps(x[0], x[1]);
-    __m256 high = _mm256_unpacklo_ps(x[2], x[3]) + _mm256_unpackhi_ps(x[2], x[3]);
-    __m256 sums = _mm256_shuffle_ps(low, high, 0x44) + _mm256_shuffle_ps(low, high, 0xEE);
+    const vreal low = X86_REAL(unpacklo)(x[0], x[1]) + X86_REAL(unpackhi)(x[0], x[1]);
+    const vreal high = X86_REAL(unpacklo)(x[2], x[3]) + X86_REAL(unpackhi)(x[2], x[3]);
+    const vreal quarters = X86_REAL(shuffle)(low, high, 0x44) + X86_REAL(shuffle)(low, high, 0xEE);
+#ifdef V4D_AVX512
+    const __m256 sums = _mm512_castps512_ps256(quarters) + _mm512_extractf32x8_ps(quarters, 1);
+#else
+    const __m256 sums = quarters;
+#endif
     _mm_storeu_ps(to, _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1));
 #else
     vreal low = v_add_pairs(x[0], x[1]);

@@ -51,7 +51,8 @@ V4D_INLINE void multiply_panel(const real *const sources[], const real *panel, i
     clear_tile(sums, count, vectors);
     V4D_UNROLL(2)
     for (int64_t k = 0; k < depth; k++) {
-        add_outer_product(sums, count, vectors, sources, k, panel + k * vectors * LANES);
+        add_outer_product(sums, count, vectors, sources, k, panel + k * vectors * LANES,
+                          ADJACENT_PAIRS);
     }
     V4D_UNROLL(6)
     for (int row = 0; row < count; row++) {

@@ -37,7 +37,8 @@ V4D_INLINE void sum_tile(const chunk *c, int64_t out, int64_t column, real *to, 
         for (int row = 0; row < count; row++) {
             factors[row] = c->gradients[pair] + out + row;
         }
-        add_outer_product(sums, count, vectors, factors, 0, c->features[pair] + column);
+        add_outer_product(sums, count, vectors, factors, 0, c->features[pair] + column,
+                          ADJACENT_PAIRS);
     }
     V4D_UNROLL(6)
     for (int row = 0; row < count; row++) {
