@@ -29,6 +29,7 @@ export TORCH_CUDA_ARCH_LIST := $(TORCH_CUDA_ARCH_LIST)
 .PHONY: test-gpu test-wheel test-oldest test-neon test-space test-release test-portable
 .PHONY: test-projects test-mmcv test-spconv
 .PHONY: test-races test-stress test-fuzz fuzz
+.PHONY: web web-space test-web
 .PHONY: lint lint-more conda-tools format space space-folder peers bench clean
 
 demo: $(VENV)/.package
@@ -165,6 +166,10 @@ test-space: $(VENV)/.tools $(VENV)/.space
 	command -v chromium || $(BIN)/playwright install chromium
 	$(BIN)/pytest tests/space
 
+test-web: $(VENV)/.tools $(VENV)/.package web-space
+	command -v chromium || $(BIN)/playwright install chromium
+	$(BIN)/pytest tests/web
+
 # Needs GCC and Clang, and downloads another torch.
 test-release: $(VENV)/.tools $(VENV)/.package
 	$(PIP_INSTALL) --group release
@@ -178,8 +183,7 @@ ls $(PORTABLE) | xargs -P $(JOBS) -I {} $(BIN)/python -m ziglang cc \
 	-target $(1) -std=c11 -O1 $(WARNINGS) -Werror $(2) -c {} -o build/portable/{}.o
 endef
 
-test-portable: | $(VENV)/.pip
-	$(PIP_INSTALL) 'ziglang==0.17.*'
+test-portable: $(VENV)/.zig
 	mkdir -p $(addprefix build/portable/,$(sort $(dir $(PORTABLE))))
 	$(call cross-compile,aarch64-macos,-DV4D_ISA=neon -DV4D_VECTOR_BYTES=16)
 	$(call cross-compile,x86_64-windows-gnu,-DV4D_ISA=avx2 -DV4D_VECTOR_BYTES=32 -mavx2 -mfma -mf16c)
@@ -209,15 +213,19 @@ lint: $(VENV)/.tools $(VENV)/.space
 		-Wno-pedantic -Wno-missing-field-initializers -Wno-missing-braces -Wno-unused-function \
 		-Wno-bitwise-instead-of-logical
 
-# Not on PyPI: actionlint, and ONNX Runtime's headers, without which `make test` skips some tests.
-conda-tools: build/conda/bin/actionlint
+# Not on PyPI: some linters, and ONNX Runtime's headers, without which `make test` skips some tests.
+conda-tools: build/conda/bin/biome
 
-build/conda/bin/actionlint:
+build/conda/bin/biome:
 	micromamba create --yes --quiet --prefix $(CURDIR)/build/conda --channel conda-forge \
-		actionlint shellcheck onnxruntime-cpp
+		actionlint shellcheck onnxruntime-cpp biome=2.4 typescript=5.9
+
+WITH_CONDA := CONDA_PREFIX=$(CURDIR)/build/conda PATH=$(CURDIR)/build/conda/bin:$$PATH
 
 lint-more: conda-tools $(VENV)/.tools
-	PATH=$(CURDIR)/build/conda/bin:$$PATH actionlint .github/workflows/*.yml
+	$(WITH_CONDA) actionlint .github/workflows/*.yml
+	cd web && $(WITH_CONDA) biome ci --error-on-warnings .
+	$(WITH_CONDA) tsc --noEmit --strict --target esnext --module nodenext tests/web/uses_types.mts
 	ls examples/onnxruntime/*.c | $(TIDY) -std=c11 -isystem build/conda/include/onnxruntime/core/session
 
 format: $(VENV)/.tools
@@ -231,6 +239,16 @@ space-folder: $(VENV)/.package
 	rm -rf build/space
 	$(BIN)/vis4d-ops vendor build/space
 	find space -maxdepth 1 -type f -exec cp {} build/space \;
+
+web: build/web/vis4d_ops.mjs
+
+build/web/vis4d_ops.mjs: web/build.py $(wildcard web/module/*) $(C_FILES) $(VENV)/.zig
+	$(BIN)/python web/build.py build/web
+
+web-space: web
+	rm -rf build/web-space
+	cp -R web/space build/web-space
+	cp build/web/vis4d_ops.mjs build/web/vis4d_ops.wasm build/web-space
 
 # The published figures: every workload, beside peers that micromamba installs.
 PEERS := $(patsubst benchmarks/peers/%.yml,build/peers/%/bin/python,$(wildcard benchmarks/peers/*.yml))
@@ -253,6 +271,10 @@ $(VENV)/.pip: | $(BIN)/python
 
 $(BIN)/cmake: | $(VENV)/.pip
 	$(PIP_INSTALL) --group cmake
+
+$(VENV)/.zig: | $(VENV)/.pip
+	$(PIP_INSTALL) --group zig
+	touch $@
 
 $(VENV)/.build: | $(VENV)/.pip
 	$(PIP_INSTALL) --group build

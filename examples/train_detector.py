@@ -84,7 +84,9 @@ def loss_of(model: Detector, points: Tensor, cars: Tensor) -> Tensor:
     # A cell's score learns the IoU of its box, so that NMS keeps the best one.
     quality = torch.zeros_like(scores)
     quality[owners >= 0] = vis4d_ops.box_iou_3d(found.detach(), targets, aligned=True, fmt="lidar")
-    return 3 * nn.functional.binary_cross_entropy_with_logits(scores, quality) + overlap + turn
+    loss: Tensor = 3 * nn.functional.binary_cross_entropy_with_logits(scores, quality)
+    loss += overlap + turn
+    return loss
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define V4D_VERSION "0.1.0"
+#define V4D_VERSION "0.2.0"
 
 #if defined(__GNUC__) && !defined(_WIN32)
 #define V4D_API __attribute__((visibility("default")))

@@ -92,6 +92,13 @@ int64_t v4d_free_memory(void) {
     return GlobalMemoryStatusEx(&status) ? (int64_t)status.ullAvailPageFile : INT64_MAX;
 }
 
+#elif defined(__wasm__)
+
+/// A module has 32-bit addresses. Much of what it has taken may be free again, so that counts too.
+int64_t v4d_free_memory(void) {
+    return INT64_C(1) << 32;
+}
+
 #else
 #include <unistd.h>
 

@@ -66,7 +66,11 @@ static const instruction_set *widest_runnable(void) {
 }
 
 static const instruction_set *choose(v4d_call *call) {
+#ifdef __wasm__
+    const char *wanted = NULL; // A browser has no environment.
+#else
     const char *wanted = getenv("VIS4D_OPS_ISA");
+#endif
     if (!wanted || !*wanted) {
         return widest_runnable();
     }

@@ -44,7 +44,8 @@
 V4D_PORTABLE double v4d_rounded_product(double a, double b) {
 #ifdef __CUDA_ARCH__
     return __dmul_rn(a, b);
-#elif defined(__x86_64__) && !defined(__FMA__) && !defined(__FMA4__) && !defined(__AVX512F__)
+#elif defined(__wasm__) ||                                                                         \
+    (defined(__x86_64__) && !defined(__FMA__) && !defined(__FMA4__) && !defined(__AVX512F__))
     return a * b;
 #elif defined(__aarch64__)
     double product = a * b;

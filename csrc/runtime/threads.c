@@ -8,7 +8,7 @@
 static _Thread_local bool is_forked;
 static int forks;
 
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__wasm__)
 #include <pthread.h>
 
 static void after_fork(void) {

@@ -17,7 +17,7 @@ LEVEL_TABLES = ("spatial_shapes", "level_start_index")
 
 @pytest.mark.parametrize("case", CHECKED.values(), ids=CHECKED)
 def test_every_tensor_of_every_function(case):
-    tensors, function = case.make(), case.function.__name__
+    tensors, function = case.make(), case.function.__name__.lstrip("_")
     for index, (name, tensor) in enumerate(zip(case.names, tensors, strict=True)):
         takes_bytes = not tensor.is_floating_point() and name not in LEVEL_TABLES
         for wrong, quoted in mistakes(tensor):

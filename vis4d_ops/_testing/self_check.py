@@ -50,7 +50,7 @@ def _allows_tf32() -> bool:
     )
 
 
-def _difference(result: Tensor, expected: Tensor, tf32: bool) -> str | None:
+def difference(result: Tensor, expected: Tensor, tf32: bool = False) -> str | None:
     if result.shape != expected.shape or not expected.is_floating_point():
         return None if torch.equal(result, expected) else "differs from the CPU's"
     tolerance = _TOLERANCES[expected.dtype]
@@ -86,9 +86,9 @@ def _fault(case: Case, size: int, dtype: torch.dtype, device: str) -> str | None
         return f"FAILED: {error}"
     tf32 = case.multiplies and _allows_tf32()
     for number, (result, right) in enumerate(zip(results, expected, strict=True)):
-        if difference := _difference(result, right, tf32):
+        if how := difference(result, right, tf32):
             part = "a gradient" if case.derivatives and number else "the result"
-            return f"WRONG: {part} {difference}"
+            return f"WRONG: {part} {how}"
     return None
 
 

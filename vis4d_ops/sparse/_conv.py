@@ -58,7 +58,8 @@ class SparseConvolution(SparseLayer):
         self.reset_parameters()
         if self.conv1x1:
             # A hook, because mmdet3d replaces `_load_from_state_dict` but still runs the hooks.
-            self._register_load_state_dict_pre_hook(SparseConvolution._read_pointwise, True)
+            register: Any = self._register_load_state_dict_pre_hook
+            register(SparseConvolution._read_pointwise, True)
 
     def reset_parameters(self) -> None:
         """Uniform within 1 / sqrt(fan-in), as for torch's convolutions."""

@@ -1,7 +1,7 @@
 // Boxes whose corners rounding has moved too far for a parallelepiped to stand for them.
 #pragma once
 
-#include "geometry/cpu/boxes_3d.h"
+#include "geometry/cpu/solid_records.h"
 
 /// Measures a vector of pairs of boxes that are given by corners, to about 1e-7. Returns the lanes
 /// in which it has. The others need the general code for hulls.

@@ -15,6 +15,7 @@ typedef int32_t lane_int;
 #define REAL_DTYPE V4D_FLOAT32
 #define X86_REAL(name) V4D_X86(name##_ps)
 #define NEON_REAL(name) name##_f32
+#define WASM_REAL(name) wasm_f32x4_##name
 #else
 typedef double real;
 typedef vdouble vreal;
@@ -23,6 +24,7 @@ typedef int64_t lane_int;
 #define REAL_DTYPE V4D_FLOAT64
 #define X86_REAL(name) V4D_X86(name##_pd)
 #define NEON_REAL(name) name##_f64
+#define WASM_REAL(name) wasm_f64x2_##name
 #endif
 
 /// A vector of integers with as many lanes as a vreal.
@@ -75,6 +77,8 @@ V4D_INLINE vreal v_min(vreal a, vreal b) {
     return X86_REAL(min)(a, b);
 #elif defined(V4D_NEON)
     return NEON_REAL(vminq)(a, b);
+#elif defined(V4D_WASM)
+    return (vreal)WASM_REAL(pmin)((v128_t)b, (v128_t)a);
 #else
     return v_select(a < b, a, b);
 #endif
@@ -85,6 +89,8 @@ V4D_INLINE vreal v_max(vreal a, vreal b) {
     return X86_REAL(max)(a, b);
 #elif defined(V4D_NEON)
     return NEON_REAL(vmaxq)(a, b);
+#elif defined(V4D_WASM)
+    return (vreal)WASM_REAL(pmax)((v128_t)b, (v128_t)a);
 #else
     return v_select(a > b, a, b);
 #endif
@@ -95,6 +101,8 @@ V4D_INLINE vreal v_sqrt(vreal x) {
     return X86_REAL(sqrt)(x);
 #elif defined(V4D_NEON)
     return NEON_REAL(vsqrtq)(x);
+#elif defined(V4D_WASM)
+    return (vreal)WASM_REAL(sqrt)((v128_t)x);
 #else
     for (int lane = 0; lane < LANES; lane++) {
         x[lane] = (real)sqrt(x[lane]);
@@ -192,7 +200,7 @@ V4D_INLINE vreal v_rounded_product(vreal a, vreal b) {
     __asm__("" : "+v"(product));
 #elif defined(V4D_NEON)
     __asm__("" : "+w"(product));
-#else
+#elif !defined(V4D_WASM) // which has no fused multiply-add
     __asm__("" : "+m"(product));
 #endif
     return product;
@@ -216,16 +224,11 @@ V4D_INLINE vreal v_add_pairs(vreal a, vreal b) {
 
 /// Stores the sum of each vector's lanes.
 V4D_INLINE void v_store_four_sums(real to[4], const vreal x[4]) {
-#if (defined(V4D_AVX2) || defined(V4D_AVX512)) && defined(V4D_SINGLE_PRECISION)
+#if defined(V4D_AVX2) && defined(V4D_SINGLE_PRECISION)
     // These shuffles stay within 128 bits, and cost half as much as a horizontal add.
-    const vreal low = X86_REAL(unpacklo)(x[0], x[1]) + X86_REAL(unpackhi)(x[0], x[1]);
-    const vreal high = X86_REAL(unpacklo)(x[2], x[3]) + X86_REAL(unpackhi)(x[2], x[3]);
-    const vreal quarters = X86_REAL(shuffle)(low, high, 0x44) + X86_REAL(shuffle)(low, high, 0xEE);
-#ifdef V4D_AVX512
-    const __m256 sums = _mm512_castps512_ps256(quarters) + _mm512_extractf32x8_ps(quarters, 1);
-#else
-    const __m256 sums = quarters;
-#endif
+    __m256 low = _mm256_unpacklo_ps(x[0], x[1]) + _mm256_unpackhi_ps(x[0], x[1]);
+    __m256 high = _mm256_unpacklo_ps(x[2], x[3]) + _mm256_unpackhi_ps(x[2], x[3]);
+    __m256 sums = _mm256_shuffle_ps(low, high, 0x44) + _mm256_shuffle_ps(low, high, 0xEE);
     _mm_storeu_ps(to, _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1));
 #else
     vreal low = v_add_pairs(x[0], x[1]);

@@ -18,12 +18,16 @@
 #define V4D_X86(name) _mm_##name
 #elif V4D_VECTOR_BYTES == 16 && defined(__aarch64__)
 #define V4D_NEON
+#elif V4D_VECTOR_BYTES == 16 && defined(__wasm_simd128__)
+#define V4D_WASM
 #endif
 
 #ifdef V4D_X86
 #include <immintrin.h>
 #elif defined(V4D_NEON)
 #include <arm_neon.h>
+#elif defined(V4D_WASM)
+#include <wasm_simd128.h>
 #endif
 
 typedef float vfloat __attribute__((vector_size(V4D_VECTOR_BYTES)));
@@ -48,6 +52,8 @@ V4D_INLINE unsigned v_lane_bits(vint32 mask) {
     return (unsigned)V4D_X86(movemask_ps)((vfloat)mask);
 #elif defined(V4D_NEON)
     return (unsigned)vaddvq_s32((int32x4_t)(mask & (vint32){1, 2, 4, 8}));
+#elif defined(V4D_WASM)
+    return wasm_i32x4_bitmask((v128_t)mask);
 #else
     unsigned bits = 0;
     for (int lane = 0; lane < FLOAT_LANES; lane++) {
@@ -63,6 +69,8 @@ V4D_INLINE unsigned v_double_bits(vint64 mask) {
     return _mm512_movepi64_mask((__m512i)mask);
 #elif defined(V4D_X86)
     return (unsigned)V4D_X86(movemask_pd)((vdouble)mask);
+#elif defined(V4D_WASM)
+    return wasm_i64x2_bitmask((v128_t)mask);
 #else
     unsigned bits = 0;
     for (int lane = 0; lane < DOUBLE_LANES; lane++) {
@@ -74,8 +82,8 @@ V4D_INLINE unsigned v_double_bits(vint64 mask) {
 
 /// The lanes, as bits, that are negative.
 V4D_INLINE unsigned v_sign_bits(vint64 x) {
-#ifdef V4D_X86
-    return v_double_bits(x); // x86 reads only the sign of each lane of a mask.
+#if defined(V4D_X86) || defined(V4D_WASM)
+    return v_double_bits(x); // These read only the sign of each lane of a mask.
 #else
     return v_double_bits(x < 0);
 #endif

@@ -28,7 +28,8 @@ def _read(path: Path, columns: int) -> Array:
     # KITTI's reflectance is at most 1, and nuScenes' ring is a whole number.
     last = rows[:, -1]
     fits = (last >= 0) & (last <= 1 if columns == 4 else last == np.floor(last))
-    if not (fits.all() and (np.abs(rows) < 1e4).all()):
+    # The characters of numbers in a text file read as floats below 0.001.
+    if not (fits.all() and 0.001 < np.abs(rows).max() < 1e4):
         raise UsageError(f"{expected}, got numbers that no such scan has")
     return rows.astype(np.float64)
 

@@ -89,7 +89,7 @@ def group_stacked(
         fill(function, "out", out, padded[rows].mT)
         return
     # The rows must be transposed, which is several times faster for a part that stays in the cache.
-    step = max(1, _CACHED_NUMBERS // max(out.shape[1:].numel(), 1))
+    step = max(1, _CACHED_NUMBERS // max(out.shape[1] * out.shape[2], 1))
     for part, own in zip(out.detach().split(step), rows.split(step), strict=True):
         part.copy_(padded.index_select(0, own.flatten()).view(*own.shape, padded.shape[1]).mT)
 
