@@ -129,7 +129,7 @@ void fuzz_sparse_conv(void) {
     const int count = 2 + draw(2);
     conv_call c = {.backward = one_in(2)};
     const DLTensor **floats[] = {&c.inputs.features, &c.inputs.weight, &c.inputs.bias};
-    DLDataType dtypes[3];
+    DLDataType dtypes[3] = {0};
     for (int i = 0; i < count; i++) {
         dtypes[i] = draw_float_dtype();
         *floats[i] = draw_floats(shapes[i], dtypes[i], -1, 1);

@@ -24,6 +24,7 @@ void call_bmm(const char *overload, const Arguments &...arguments) {
     to<Tensor>(stack[0]); // The stack owns the result until it is taken.
 }
 
+// NOLINTNEXTLINE(misc-const-correctness): the signature is that of the host's callback.
 bool multiply(void *context, const DLTensor *a, const DLTensor *b, DLTensor *c, bool add) {
     const Device device = static_cast<Gpu *>(context)->device;
     try {
@@ -71,8 +72,8 @@ void *Gpu::allocate_scratch(void *context, size_t bytes) {
     auto floats = static_cast<int64_t>(bytes / sizeof(float));
     int64_t stride = 1;
     try {
-        const OptionalTensor block =
-            allocate({nullptr, {}, 1, {kDLFloat, 32, 1}, &floats, &stride, 0}, gpu.device);
+        const OptionalTensor block = allocate(
+            {nullptr, {kDLCUDA, 0}, 1, {kDLFloat, 32, 1}, &floats, &stride, 0}, gpu.device);
         return block ? gpu.scratch.emplace_back(*block).mutable_data_ptr() : nullptr;
     } catch (const std::exception &) {
         return nullptr;

@@ -93,7 +93,7 @@ void V4D_CPU(prepare_chunk)(const box_set *whole, int64_t begin, int64_t end, bo
         set->bounds.lower[axis] = chunk->bounds[0][axis];
         set->bounds.upper[axis] = chunk->bounds[1][axis];
     }
-    prefetch_chunk(whole, begin + 2 * CHUNK_BOXES, end);
+    prefetch_chunk(whole, begin + 2 * (int64_t)CHUNK_BOXES, end);
     prepare_part(set, 0, 0);
     clear_padding(&set->bounds, set->type->axes, set->count);
 }

@@ -6,7 +6,7 @@
 #include "geometry/rectangle/upright.h"
 
 /// These three serve both types. For upright boxes, `measure_rotated` measures the footprints.
-void V4D_CPU(prepare_rotated)(const box_set *set, int64_t begin, int64_t end);
+void V4D_CPU(prepare_rotated)(const box_set *original, int64_t begin, int64_t end);
 bool V4D_CPU(enclose_rotated)(const box_set *set, int64_t box, box_shape *shape);
 void V4D_CPU(measure_rotated)(const box_set *first, const box_set *second, pair_batch *batch);
 

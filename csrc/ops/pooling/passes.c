@@ -131,6 +131,7 @@ void v4d_run_bev_pool_backward(v4d_request *request) {
     run_pass(request, pass);
     memset(sums, 0, (size_t)depths * sizeof(double));
     for (int64_t member = 0; member < f.count; member++) {
+        // NOLINTNEXTLINE(*.NullDereference): with a depth, the frustum has its indices.
         sums[f.depths[member]] += pass.products[member];
     }
     const v4d_view *gradient = &views[GRAD_DEPTH];

@@ -5,6 +5,7 @@
 #include "simd/cpu/real.h"
 
 /// Copies x, y and z of `count` rows from row `first` on, each to an array of its own.
+// NOLINTBEGIN(*.NullPointerArithm): only an empty cloud has no data.
 V4D_INLINE void read_points(const v4d_view *cloud, int64_t first, int64_t count,
                             real *const axes[3]) {
     const int64_t stride = cloud->strides[0];
@@ -24,6 +25,7 @@ V4D_INLINE void read_points(const v4d_view *cloud, int64_t first, int64_t count,
         }
     }
 }
+// NOLINTEND(*.NullPointerArithm)
 
 /// (x * x + y * y) + z * z, with every step rounded. It has the same bits on every machine, and
 /// never decreases as a difference grows, so the distance to a box is a true bound for its points.

@@ -95,7 +95,7 @@ struct Attention {
 
 template <v4d_dtype DTYPE>
 __global__ void __launch_bounds__(SAMPLING_THREADS, FORWARD_BLOCKS) attend(Attention job) {
-    constexpr int COUNT = Channels<DTYPE>::COUNT;
+    constexpr lane_int COUNT = Channels<DTYPE>::COUNT;
     const Team team(job.team_size);
     for (const int64_t task : block_tasks(job.tasks())) {
         const Query query = job.query_of(narrow(task), team);
@@ -129,7 +129,7 @@ template <v4d_dtype DTYPE>
 __device__ __forceinline__ void backprop_channels(const Attention &job, const Team &team,
                                                   Query query, lane_int base, const Taps *team_taps,
                                                   int count, real dots[V4D_TAPS]) {
-    constexpr int COUNT = Channels<DTYPE>::COUNT;
+    constexpr lane_int COUNT = Channels<DTYPE>::COUNT;
     const v4d_attention_problem &p = job.p;
     const auto rows = job.rows_of<DTYPE>(query, base + team.lane * COUNT);
     const Scatter<DTYPE> scatter{

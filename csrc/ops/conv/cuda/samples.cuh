@@ -106,7 +106,7 @@ struct Sampling {
 
 template <v4d_dtype DTYPE>
 __global__ void __launch_bounds__(SAMPLING_THREADS, FORWARD_BLOCKS) sample_columns(Sampling job) {
-    constexpr int COUNT = Channels<DTYPE>::COUNT;
+    constexpr lane_int COUNT = Channels<DTYPE>::COUNT;
     const Team team(job.team_size);
     const Buffer columns{job.columns, DTYPE == ANY_ROWS ? job.input.dtype : DTYPE};
     const lane_int step = job.group_channels * columns.item_bytes();
@@ -137,7 +137,7 @@ template <v4d_dtype DTYPE>
 __device__ __forceinline__ void
 backprop_points(const Sampling &job, const Team &team, const OutputPixel &pixel, lane_int base,
                 lane_int first, const Taps *team_taps, real dots[V4D_TAPS]) {
-    constexpr int COUNT = Channels<DTYPE>::COUNT;
+    constexpr lane_int COUNT = Channels<DTYPE>::COUNT;
     const int count = team.round_size(first, job.points);
     const real *row = reinterpret_cast<const real *>(job.columns) + job.row_start(pixel);
     if (job.p.grad_offset.data || job.p.grad_mask.data) {

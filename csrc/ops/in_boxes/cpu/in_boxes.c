@@ -89,6 +89,7 @@ static void walk_node(walk *w, const tree_node *node, const int32_t *given, int6
     int32_t within[PADDED_POINTS];
     const int64_t count = keep_undecided(w, node->lowest[0], given, given_count, points);
     for (int64_t i = 0; i < count; i++) {
+        // NOLINTNEXTLINE(*.ArraySubscript): keep_undecided has written `count` of them.
         axes[0][i] = (float)w->axes[0][points[i]];
         axes[1][i] = (float)w->axes[1][points[i]];
         axes[2][i] = (float)w->axes[2][points[i]];

@@ -64,7 +64,7 @@ __device__ void backprop_pair(const MatrixBackward<BoxType> &job, const Outlines
     if (weight == 0) {
         return;
     }
-    Overlap overlap{};
+    Overlap overlap{}; // NOLINT(misc-const-correctness): it changes for some box types.
     if constexpr (!BoxType::HAS_HULLS) {
         if (v4d_is_giou(outlines.mode) &&
             job.first.bounds[row].intersect(job.second.bounds[other])) {

@@ -185,8 +185,10 @@ static void keep_within(interval wanted, double first, int64_t *begin, int64_t *
 
 /// Returns whether the bin has any samples. However large it is, it takes no more time than the
 /// part of the map that it covers, so a box that has diverged in training doesn't stall the call.
-V4D_INLINE bool queue_bin(sampler *s, const v4d_roi_grid *grid, double first_row,
-                          double first_column, bool is_large, real *bin) {
+V4D_INLINE bool
+queue_bin(sampler *s, const v4d_roi_grid *grid, double first_row,
+          // NOLINTNEXTLINE(readability-non-const-parameter): the segment writes to it.
+          double first_column, bool is_large, real *bin) {
     bool continues = false;
     int64_t queued = s->queued;
     int64_t row = 0;

@@ -79,6 +79,7 @@ static void run_cell_task(const void *argument, int64_t task, int worker) {
 
 V4D_INLINE uint64_t hash(int64_t cell, int bits) {
     const uint64_t mixed = (uint64_t)cell * UINT64_C(0x9E3779B97F4A7C15);
+    // NOLINTNEXTLINE(*.BitwiseShift): a table has at least two entries.
     return (mixed ^ mixed >> 32) * UINT64_C(0x9E3779B97F4A7C15) >> (64 - bits);
 }
 
