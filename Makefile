@@ -175,7 +175,7 @@ test-release: $(VENV)/.tools $(VENV)/.package
 	$(PIP_INSTALL) --group release
 	PATH=$(abspath $(BIN)):$$PATH $(BIN)/pytest tests/release
 
-PORTABLE := $(filter-out csrc/bindings/python/%,$(filter %.c,$(C_FILES)))
+PORTABLE := $(filter-out csrc/bindings/python/% csrc/bindings/wasm/%,$(filter %.c,$(C_FILES)))
 
 # $(call cross-compile,TARGET,FLAGS)
 define cross-compile
@@ -202,8 +202,9 @@ lint: $(VENV)/.tools $(VENV)/.space
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
-	ls $(filter-out examples/onnxruntime/%,$(filter %.c,$(FORMATTED))) | \
+	ls $(filter-out examples/onnxruntime/% %/wasm/heap.c,$(filter %.c,$(FORMATTED))) | \
 		$(TIDY) -std=c11 $(TIDY_ISA) -isystem $(PYTHON_HEADERS)
+	ls csrc/bindings/wasm/heap.c | $(TIDY) -std=c11 --target=wasm32 -ffreestanding
 	ls examples/*/*.cpp $(TORCH_FILES) | $(TIDY) $(SHALLOW) -std=c++20 -isystem $(TORCH)/include
 	$(BIN)/cmake -S . -B build/lint -DVIS4D_OPS_CUDA=0 --log-level=ERROR
 	ls $(C_TESTS) | $(TIDY) $(SHALLOW) -std=c++17 -Itests/c -Itests/cuda/emulation -DV4D_TEST_DATA='""' \

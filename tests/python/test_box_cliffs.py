@@ -59,6 +59,18 @@ def test_warped_corners_give_their_hulls_answer(scene, rounding):
     assert torch.equal(vis4d_ops.box_iou_3d(boxes[0][:90], boxes[1][:90]).diagonal(), iou[:90])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_nms_keeps_a_warped_box_whose_iou_equals_the_threshold(dtype):
+    """Each box is 3 high, and has a copy that is 1 higher."""
+    places = torch.arange(50.0)[:, None] * torch.tensor([10, 0, 0])
+    corners = vis4d_ops.box_corners(places, torch.tensor([4.0, 2, 3]), yaw=places[:, 0], axis="z")
+    pose = torch.tensor([9000.0, 7000, 0])
+    corners = (corners + pose - pose).to(dtype)
+    boxes = torch.cat([corners, corners + torch.tensor([0, 0, 1], dtype=dtype)])
+    assert len(vis4d_ops.nms_3d(boxes, torch.zeros(100), 0.5)) == 100
+    assert len(vis4d_ops.nms_3d(boxes, torch.zeros(100), 0.4999)) == 50
+
+
 def crowd(scene, seed, count=2400):
     """Rows of "lidar" boxes, whose bounds nearly all intersect."""
     random = torch.Generator().manual_seed(seed)
@@ -84,6 +96,7 @@ def in_format(boxes, kind):
         return boxes[:, [5, 4, 3, 0, 2, 1, 6]] * torch.tensor([1, 1, 1, 1, 1, 1, -1]), "kitti"
     corners = vis4d_ops.box_corners(boxes[:, :3], boxes[:, 3:6], yaw=boxes[:, 6], axis="z")
     corners[20::50, 0] += 0.02
+    corners[21::3] = corners[21::3].half().double()
     corners[7] *= 1e-30  # Otherwise its IoUs would round to 0 in float32.
     return corners.float(), "corners"
 

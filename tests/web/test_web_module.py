@@ -113,8 +113,10 @@ def test_the_manuals_examples(in_node):
     page = (CHECKOUT / "docs/web.md").read_text("utf-8")
     code = "\n".join(re.findall(r"```js\n(.*?)```", page, re.DOTALL))
     code = code.replace('import init from "./vis4d_ops.mjs";', "")
-    answer = in_node(f"async (_, __, init) => {{ {code}; return [[...iou], [...keep]]; }}")
-    assert answer == [[0.5], [1]]
+    answer = in_node(
+        f"async (_, __, init) => {{ {code}; return [[...iou], [...keep], [...sums]]; }}"
+    )
+    assert answer == [[0.5], [1], [54, 43]]
 
 
 def test_the_results_have_the_form_of_the_inputs(js):
@@ -199,6 +201,11 @@ def test_calls_leak_nothing_even_when_they_fail(js):
         ("ops.boxIouRotated(a, b, { alined: true })", 'got "alined"'),
         ("ops.boxIouRotated(a, b, 'mmcv')", "options must be an object"),
         ("ops.iouLossRotated({ data: a, dims: [1, 1, 5] }, b)", "no leading dimensions"),
+        (
+            "ops = await init(); const { data } = ops.tensor(a); ops.tensor(new Int8Array(1e6));"
+            "ops.boxIouRotated(data, b)",
+            "boxes1 is a view of memory that has moved",
+        ),
         ("ops.boxIouBev(a, b)", "fmt must be one of lidar"),
         ("ops.nmsRotated(a, b, 0.5)", "^nmsRotated: scores"),
         ("ops.nmsRotated(a, b.slice(4))", "iou_threshold must be a number"),
@@ -217,7 +224,7 @@ def test_bad_input_throws_and_leaves_the_module_usable(js, statement, words):
 
 
 def test_a_full_memory_throws_and_recovers(in_node):
-    messages, iou = run(
+    messages, held_bytes, dims = run(
         in_node,
         """ops = await init();
         const held = [], messages = [], rows = { data: new Float32Array(), dims: [0, 1] };
@@ -227,11 +234,54 @@ def test_a_full_memory_throws_and_recovers(in_node):
         attempt(() => { for (;;) held.push(ops.bevPool(rows, cells, 8e6)); });
         attempt(() => { for (;;) held.push(ops.tensor(boxes)); });
         attempt(() => ops.nmsRotated(resident, scores, 0.5));
-        for (const tensor of held.splice(-9)) tensor.free();
-        return [messages, ops.boxIouRotated(a, b)[0]];""",
+        const heldBytes = held.reduce((sum, tensor) => sum + tensor.data.byteLength, 0);
+        for (const tensor of held) tensor.free();
+        return [messages, heldBytes, ops.bevPool(rows, cells, 3e8).dims];""",
     )
     assert ["out of memory" in message for message in messages] == [True] * 3
-    assert iou == 0.5
+    assert held_bytes > 0.98 * 2**32
+    assert dims == [3e8, 1]
+
+
+def test_tensors_of_any_size_keep_their_numbers_and_give_their_room_back(js):
+    assert run(
+        js,
+        """ops = await init();
+        let state = 1, intact = true;
+        const below = (limit) => (state = (state * 48271) % 2147483647) % limit;
+        const held = Array(300).fill(null);
+        for (let step = 0; step < 20000; step++) {
+          const slot = below(held.length);
+          intact &&= held[slot]?.data.every((value) => value === slot) ?? true;
+          held[slot]?.free();
+          held[slot] = ops.tensor(new Int32Array(below(2 << below(15))).fill(slot));
+        }
+        for (const tensor of held) tensor.free();
+        const before = ops.memoryBytes();
+        ops.tensor(new Uint8Array(before - 1.3 * 2 ** 20));
+        return [intact, before < 2 ** 23, ops.memoryBytes() - before];""",
+    ) == [True, True, 0]
+
+
+def test_further_columns_of_3d_boxes_are_ignored(js):
+    iou, keep, found = run(
+        js,
+        """const data = Float32Array.of(0, 0, 0, 4, 2, 1, 0, 9, 9, 1, 0, 0, 2, 2, 1, 0, 8, 8);
+        const boxes = { data, dims: [2, 9] }, options = { fmt: "lidar" };
+        const points = { data: Float32Array.of(1, 0, 0, 9, 9, 9), dims: [2, 3] };
+        return [
+          ops.boxIou3d({ data, dims: [2, 1, 9] }, boxes, options),
+          ops.nmsBev(boxes, Float32Array.of(1, 2), 0.4, options),
+          ops.pointsInBoxes(points, boxes, options),
+        ].map((result) => [...result.data]);""",
+    )
+    assert (iou, keep, found) == ([1, 0.5, 0.5, 1], [1], [0, -1])
+
+
+def test_node_takes_the_kernels_by_path_or_url(in_node):
+    path = CHECKOUT / "build/web/vis4d_ops.wasm"
+    for source in (str(path), path.as_uri()):
+        assert in_node("async (_, source, init) => (await init(source)).version", source)
 
 
 def test_the_package_is_whole_and_small():

@@ -10,3 +10,6 @@ export const resident: Tensor = ops.boxIouRotated(ops.tensor(boxes), boxes);
 ops.boxIouBev(boxes, boxes);
 // @ts-expect-error A plain array is refused.
 ops.boxIouRotated([3, 1, 4, 2, 25], boxes);
+export const iou: Float32Array = ops.boxIouRotated(boxes, boxes);
+using scoped = ops.tensor(boxes);
+export const first: number = scoped.read().data[0];

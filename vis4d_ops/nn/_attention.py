@@ -142,6 +142,7 @@ def _without_padding(value: Tensor, mask: Tensor | None) -> Tensor:
 def _locations(references: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
     # In 16 bits, a location on a wide map would be a pixel off.
     offsets = offsets.to(torch.promote_types(offsets.dtype, torch.float32))
+    references = references.to(torch.promote_types(references.dtype, torch.float32))
     # torch's loops are ten times as fast along all of a head's numbers as along one (x, y).
     # So each level's pair is repeated for its points, and one pass then makes the locations.
     levels, points = offsets.shape[3:5]

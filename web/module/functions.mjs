@@ -33,24 +33,24 @@ function settings(label, given = {}, defaults) {
   return result;
 }
 
-/** Spreads a list over arguments whose names are `prefix` and a letter of `axes`. */
-function byAxis(label, prefix, axes, list) {
-  if (list?.length !== axes.length) {
-    throw new TypeError(
-      `${label}: ${prefix} must be ${axes.length} numbers, got ${describe(list)}`,
-    );
+function requireLength(label, name, list, length) {
+  if (list?.length !== length) {
+    throw new TypeError(`${label}: ${name} must be ${length} numbers, got ${describe(list)}`);
   }
+}
+
+/** Spreads a list over arguments whose names are `prefix` and a letter of `axes`. */
+function byAxis(prefix, axes, list) {
   return Object.fromEntries([...axes].map((axis, i) => [`${prefix}_${axis}`, list[i]]));
 }
 
 function voxelGrid(label, voxelSize, pointRange) {
-  if (pointRange?.length !== 6) {
-    throw new TypeError(`${label}: pointRange must be 6 numbers, got ${describe(pointRange)}`);
-  }
+  requireLength(label, "voxelSize", voxelSize, 3);
+  requireLength(label, "pointRange", pointRange, 6);
   return {
-    ...byAxis(label, "size", "xyz", voxelSize),
-    ...byAxis(label, "low", "xyz", pointRange.slice(0, 3)),
-    ...byAxis(label, "high", "xyz", pointRange.slice(3)),
+    ...byAxis("size", "xyz", voxelSize),
+    ...byAxis("low", "xyz", pointRange.slice(0, 3)),
+    ...byAxis("high", "xyz", pointRange.slice(3)),
   };
 }
 
@@ -68,10 +68,8 @@ function sparseGeometry(label, options) {
   };
   const spread = Object.entries(lists).map(([prefix, value]) => {
     const own = value?.length === undefined ? Array(axes).fill(value) : value;
-    return byAxis(label, prefix, "zyx", [
-      ...Array(3 - axes).fill(prefix === "padding" ? 0 : 1),
-      ...own,
-    ]);
+    requireLength(label, prefix === "kernel" ? "kernelSize" : prefix, own, axes);
+    return byAxis(prefix, "zyx", [...Array(3 - axes).fill(prefix === "padding" ? 0 : 1), ...own]);
   });
   return Object.assign({ batch_size: o.batchSize }, ...spread);
 }

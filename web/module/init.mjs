@@ -4,10 +4,11 @@ import { Operators } from "./operators.mjs";
 import { readArray, Tensor } from "./tensors.mjs";
 
 async function download(source) {
-  if (source.protocol === "file:" && globalThis.process?.versions?.node) {
+  if (globalThis.process?.versions?.node && !/^(https?|data|blob):/.test(source)) {
     // The name is a variable, so that a bundler for the browser doesn't look for that module.
     const name = "node:fs/promises";
-    return (await import(/* webpackIgnore: true */ /* @vite-ignore */ name)).readFile(source);
+    const { readFile } = await import(/* webpackIgnore: true */ /* @vite-ignore */ name);
+    return readFile(/^file:/.test(source) ? new URL(source) : source);
   }
   const response = await fetch(source);
   if (!response.ok) throw new Error(`vis4d-ops can't load ${source}: HTTP ${response.status}`);

@@ -2,7 +2,7 @@
 import { describe, dlpackType, product, readArray, Tensor, typeFromDlpack } from "./tensors.mjs";
 
 /** The doubles in csrc/bindings/wasm's v4d_wasm_value. */
-const VALUE_LENGTH = 10;
+const VALUE_LENGTH = 11;
 
 function readText(wasm, address) {
   const bytes = new Uint8Array(wasm.memory.buffer, address >>> 0);
@@ -54,6 +54,7 @@ function inferShapes(tensors) {
 function broadcast(tensors) {
   const leading = tensors.map(({ axes, dims }) => dims.slice(0, -axes.length).reverse());
   const length = Math.max(...leading.map((sizes) => sizes.length));
+  if (length > 3) throw new RangeError(`${tensors[0].where}'s batch may have at most 3 dimensions`);
   const common = Array.from(
     { length },
     (_, i) => leading.find((own) => (own[i] ?? 1) !== 1)?.[i] ?? 1,
@@ -64,6 +65,15 @@ function broadcast(tensors) {
     );
     tensor.dims = [...sizes.reverse(), ...tensor.dims.slice(-tensor.axes.length)];
   });
+}
+
+/** A 3D box of 7 or 10 numbers may have further columns, such as a velocity. */
+function skipFurtherColumns(tensor) {
+  const columns = Number(tensor.axes.at(-1));
+  if (columns >= 7 && tensor.dims.at(-1) > columns) {
+    tensor.rowLength = tensor.dims.at(-1);
+    tensor.dims = [...tensor.dims.slice(0, -1), columns];
+  }
 }
 
 export class Operators {
@@ -98,9 +108,10 @@ export class Operators {
       const { type, dims, isFlat } = value;
       return { where, tensor: value, type, dims: isFlat ? undefined : dims, length: product(dims) };
     });
-    inputs.forEach(({ shapes, shapeBy, preset }, position) => {
+    inputs.forEach(({ name, shapes, shapeBy, preset }, position) => {
       const choice =
-        entries[inputs.findIndex(({ name }) => name === shapeBy)]?.numbers[0] ?? preset;
+        entries[inputs.findIndex((other) => other.name === shapeBy)]?.numbers[0] ?? preset;
+      entries[position].isBoxes = name.startsWith("boxes");
       entries[position].isBatched = shapes?.[choice].startsWith("...");
       entries[position].axes = shapes?.[choice].split(", ").filter((axis) => axis !== "...");
     });
@@ -116,11 +127,12 @@ export class Operators {
         this.#values + position * VALUE_LENGTH * 8,
         VALUE_LENGTH,
       );
-    entries.forEach(({ numbers, where, tensor, type, dims }, position) => {
+    entries.forEach(({ numbers, where, tensor, type, dims, rowLength = 0 }, position) => {
       const fields = numbers ?? [
         tensor.addressIn(wasm, where),
         dims.length,
         ...dlpackType(type),
+        rowLength,
         ...dims,
       ];
       valueAt(position).fill(0).set(fields);
@@ -128,7 +140,7 @@ export class Operators {
     const message = wasm.v4d_wasm_run(index, this.#values);
     if (message) throw new Error(readText(wasm, message).replace(name, label));
     return Array.from({ length: outputs }, (_, position) => {
-      const [address, rank, code, bits, ...dims] = valueAt(inputs.length + position);
+      const [address, rank, code, bits, , ...dims] = valueAt(inputs.length + position);
       return new Tensor(wasm, address, typeFromDlpack(code, bits), dims.slice(0, rank));
     });
   }
@@ -142,6 +154,7 @@ export class Operators {
     const stays = tensors.some(({ tensor }) => tensor);
     const isFlat = tensors.every(({ dims }) => !dims);
     inferShapes(tensors);
+    tensors.filter(({ isBoxes }) => isBoxes).forEach(skipFurtherColumns);
     broadcast(tensors.filter(({ isBatched }) => isBatched));
     // Copying one array in may grow the memory, and so detach another that is a view of it.
     for (const entry of tensors.filter(({ data }) => data?.buffer === this.#wasm.memory.buffer)) {

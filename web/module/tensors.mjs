@@ -24,6 +24,7 @@ export const typeFromDlpack = (code, bits) =>
 
 export function describe(value) {
   if (typeof value === "string") return JSON.stringify(value);
+  if (typeof value === "bigint") return `the BigInt ${value}`;
   if (Array.isArray(value)) return value.length > 6 ? "an Array" : `[${value.join(", ")}]`;
   return value instanceof Object ? `a ${value.constructor?.name}` : String(value);
 }
@@ -44,6 +45,11 @@ export function readArray(where, given) {
   if (!type) {
     const came = data ? `${describe(data)}${stated ? ` as ${stated}` : ""}` : describe(given);
     throw new TypeError(`${where} must be a typed array, {data, dims} or a Tensor, got ${came}`);
+  }
+  try {
+    data.subarray();
+  } catch {
+    throw new TypeError(`${where} is a view of memory that has moved. Get a Tensor's data anew`);
   }
   const isSize = (size) => Number.isSafeInteger(size) && size >= 0;
   const fits = Array.isArray(dims) && dims.length <= MAX_RANK && dims.every(isSize);

@@ -1,8 +1,12 @@
+/// <reference lib="esnext.disposable" />
 /** vis4d-ops in WebAssembly. The functions are those of the Python package, in camel case. */
 
+/** Float16Array, where TypeScript's library has it. */
+type Halves = typeof globalThis extends { Float16Array: { prototype: infer T } } ? T : never;
 export type Floats = Float32Array | Float64Array | Uint16Array;
 export type Flat =
   | Floats
+  | Halves
   | Int8Array
   | Int16Array
   | Int32Array
@@ -25,8 +29,9 @@ export interface Tensor {
   /** A view, to read or write. Any call may detach it, so get it anew after each. */
   readonly data: Flat;
   /** A copy, with int64 as int32. */
-  read(): Shaped<Flat>;
+  read(): Shaped<Exclude<Flat, BigInt64Array | BigUint64Array>>;
   free(): void;
+  [Symbol.dispose](): void;
 }
 
 export type Input = Flat | Shaped | Tensor;
@@ -37,7 +42,11 @@ export type Result<Inputs, Data> = [Extract<Inputs, Tensor>] extends [never]
     ? Data
     : Shaped<Data>
   : Tensor;
-type Numbers<Inputs> = Result<Inputs, Floats>;
+/** Float32 inputs give float32. Other types are not followed. */
+type Numbers<Inputs> = Result<
+  Inputs,
+  [Inputs] extends [Float32Array | Shaped<Float32Array>] ? Float32Array : Floats
+>;
 type Indices<Inputs> = Result<Inputs, Int32Array>;
 
 export type RotatedFormat = "detectron2" | "mmcv" | "opencv";
@@ -126,7 +135,7 @@ export interface Ops {
   >(
     centers: A,
     sizes: B,
-    options: { yaw?: C; quaternion?: D; matrix?: E; axis?: "x" | "y" | "z" },
+    options: { yaw: C; axis: "x" | "y" | "z" } | { quaternion: D } | { matrix: E },
   ): Numbers<A | B | C | D | E>;
   msDeformAttn<
     A extends Input,
@@ -167,15 +176,15 @@ export interface Ops {
 
   voxelize<A extends Input>(
     points: A,
-    voxelSize: number[] | Floats,
-    pointRange: number[] | Floats,
+    voxelSize: readonly number[] | Floats,
+    pointRange: readonly number[] | Floats,
     maxPoints: number,
     maxVoxels: number,
   ): { voxels: Numbers<A>; coordinates: Indices<A>; counts: Indices<A> };
   voxelCoordinates<A extends Input>(
     points: A,
-    voxelSize: number[] | Floats,
-    pointRange: number[] | Floats,
+    voxelSize: readonly number[] | Floats,
+    pointRange: readonly number[] | Floats,
   ): Indices<A>;
   scatterToVoxels<A extends Input, B extends Input>(
     features: A,

@@ -8,6 +8,8 @@ typedef struct v4d_wasm_value {
     /// A number, a pair, or a tensor's address and rank. An absent tensor has a rank of -1.
     double first, second;
     double code, bits; ///< of the tensor's DLPack dtype
+    /// If not 0, an input's rows are this far apart, and their further columns are not read.
+    double row_length;
     /// A negative size marks an axis along which an input is broadcast.
     double shape[V4D_MAX_RANK];
 } v4d_wasm_value;

@@ -31,7 +31,8 @@ static void read_input(v4d_request *request, int slot, const v4d_wasm_value *giv
             const int64_t size = (int64_t)given->shape[axis];
             t->shape[axis] = size < 0 ? -size : size;
             t->strides[axis] = size < 0 ? 0 : stride;
-            stride *= size < 0 ? 1 : size;
+            const bool is_cut = axis == t->dl.ndim - 1 && given->row_length > 0;
+            stride *= is_cut ? (int64_t)given->row_length : size < 0 ? 1 : size;
         }
         value->tensor = &t->dl;
     }

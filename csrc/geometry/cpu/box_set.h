@@ -35,6 +35,9 @@ typedef struct box_set {
     /// For upright boxes that are each in one pair, finding the bounds along z costs more than it
     /// saves. With this, they stay unset.
     bool skips_z_bounds;
+    /// If above 0, the IoUs are compared with this, and one that is close to it needs all its
+    /// digits.
+    double threshold;
 } box_set;
 
 enum { BATCH_PAIRS = 256, RUN_PAIRS = 64 };

@@ -274,7 +274,9 @@ static void finish_warped(const box_set *first, const box_set *second, pair_batc
     for (int lane = 0; lane < count; lane++) {
         batch->volume[pairs[lane]] = overlap.volume[lane];
         batch->value[pairs[lane]] = values[batch->wanted][lane];
-        if (!measured[lane]) {
+        const bool is_close_call =
+            first->threshold > 0 && fabs(overlap.iou[lane] - first->threshold) < 1e-6;
+        if (!measured[lane] || is_close_call) {
             finish_from_corners(first, second, batch, pairs[lane], true);
         }
     }
@@ -317,27 +319,62 @@ static void measure(const box_set *first, const box_set *second, pair_batch *bat
     }
 }
 
+/// Finds the factors by which a fit's axes must be scaled to hold the corners, and to stay within
+/// their hull. A box within the hull follows from having a corner in each of the fit's octants.
+static bool bracket_hull(const box_set *set, int64_t box, const v4d_xyz fit[5], double inner[3],
+                         double outer[3]) {
+    const v4d_xyz *axes = fit + 2;
+    const double determinant = v4d_xyz_determinant(axes[0], axes[1], axes[2]);
+    v4d_corners corners;
+    read_corners(set, box, &corners);
+    unsigned octants = 0;
+    for (int corner = 0; corner < V4D_CORNERS; corner++) {
+        const v4d_xyz offset =
+            v4d_xyz_step(v4d_xyz_step(corners.at[corner], -1, fit[0]), -1, fit[1]);
+        unsigned octant = 0;
+        for (int k = 0; k < 3; k++) {
+            const double along =
+                v4d_xyz_determinant(offset, axes[(k + 1) % 3], axes[(k + 2) % 3]) / determinant;
+            octant |= (unsigned)(along > 0) << k;
+            // The margin covers the rounding here, and that of a warped pair's IoU.
+            inner[k] = fmin(inner[k], fmax(fabs(along) - 1e-6, 0));
+            outer[k] = fmax(outer[k], fabs(along) + 1e-6);
+        }
+        octants |= 1U << octant;
+    }
+    return octants == 0xff;
+}
+
 static bool enclose(const box_set *set, int64_t box, box_shape *shape) {
     const double *record = set->records + box * RECORD_DOUBLES;
+    v4d_xyz fit[5]; // the anchor, the centre's offset from it, and the axes
+    memcpy(fit, record, sizeof fit);
+    const double volume = 8 * fabs(v4d_xyz_determinant(fit[2], fit[3], fit[4]));
+    // The determinant of a sliver that lies askew has few right digits.
+    double products = 8;
+    for (int k = 2; k < 5; k++) {
+        products *= fabs(fit[k].x) + fabs(fit[k].y) + fabs(fit[k].z);
+    }
+    if (!(volume > 1e-9 * products)) {
+        return false;
+    }
     // A hull stays within 4 * distortion of its fit.
-    const double growth = 8 * record[RECORD_DOUBLES - 1];
-    v4d_xyz axes[3];
-    memcpy(axes, record + 6, sizeof axes);
+    const double growth = has_no_fit(set, box) ? 0 : 8 * record[RECORD_DOUBLES - 1];
+    double inner[] = {1, 1, 1 - 3 * growth};
+    double outer[] = {1 + growth, 1 + growth, 1 + growth};
+    if (has_no_fit(set, box) &&
+        (v4d_has_quaternion(set->format) || !bracket_hull(set, box, fit, inner, outer))) {
+        return false;
+    }
     for (int axis = 0; axis < 3; axis++) {
         shape->centre[axis] = record[axis] + record[3 + axis];
         for (int k = 0; k < 3; k++) {
-            shape->half_axes[k][axis] = record[6 + 3 * k + axis] * (1 + growth);
+            shape->half_axes[k][axis] = record[6 + 3 * k + axis] * outer[k];
         }
     }
-    const double volume = 8 * fabs(v4d_xyz_determinant(axes[0], axes[1], axes[2]));
-    shape->least_volume = volume * (1 - 3 * growth);
-    shape->most_volume = volume * (1 + growth) * (1 + growth) * (1 + growth);
-    // The determinant of a sliver that lies askew has few right digits.
-    double products = 8;
-    for (int k = 0; k < 3; k++) {
-        products *= fabs(axes[k].x) + fabs(axes[k].y) + fabs(axes[k].z);
-    }
-    return !has_no_fit(set, box) && volume > 1e-9 * products;
+    shape->least_volume = volume * inner[0] * inner[1] * inner[2];
+    shape->most_volume = volume * outer[0] * outer[1] * outer[2];
+    return true;
 }
 
 const box_type V4D_CPU(boxes_3d) = {

@@ -78,6 +78,7 @@ void V4D_CPU(nms)(v4d_call *call, const void *argument) {
     nms_state nms;
     nms.set = box_set_of(problem->format, &problem->boxes, o.by_position);
     nms.threshold = problem->threshold + v4d_rounding_allowance(problem->threshold);
+    nms.set.threshold = nms.threshold;
     nms.labelled = problem->labels.data != NULL;
     int64_t *indices = (int64_t *)o.spares[0];
     nms.suppressors = problem->suppressors.data ? indices + count : NULL;
