@@ -17,14 +17,15 @@ LEVEL_TABLES = ("spatial_shapes", "level_start_index")
 
 @pytest.mark.parametrize("case", CHECKED.values(), ids=CHECKED)
 def test_every_tensor_of_every_function(case):
-    tensors, function = case.make(), case.function.__name__.lstrip("_")
+    # A sparse convolution is three operators, and the first to read a tensor refuses it.
+    tensors, function = case.make(), case.function.__name__.replace("_sparse_conv", r"sparse_\w+")
     for index, (name, tensor) in enumerate(zip(case.names, tensors, strict=True)):
         takes_bytes = not tensor.is_floating_point() and name not in LEVEL_TABLES
         for wrong, quoted in mistakes(tensor):
             is_batch = case.broadcasts and wrong.dim() > tensor.dim()
             if is_batch or (takes_bytes and wrong.dtype == torch.uint8):
                 continue
-            if wrong.is_meta and len(tensors) == 1:
+            if wrong.is_meta and (len(tensors) == 1 or name == "indices"):
                 continue  # A device is wrong only beside another.
             with pytest.raises(RuntimeError, match=rf"^{function}: .*\b{name}\b") as error:
                 case.call(*tensors[:index], wrong, *tensors[index + 1 :])

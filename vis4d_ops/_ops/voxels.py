@@ -1,5 +1,6 @@
 """From points to voxels."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -26,7 +27,8 @@ def _numbers(function: str, name: str, given: Any, count: int) -> list[float]:
     )
     try:
         if len(listed) == count:
-            return [float(number) for number in listed]
+            # torch 2.4 fails to compile a float of a symbolic int, and `index` makes it a constant.
+            return [float(operator.index(n) if isinstance(n, int) else n) for n in listed]
     except (TypeError, ValueError):
         pass
     raise RuntimeError(f"{function}: {name} must be {count} numbers, got {given!r}")
