@@ -87,12 +87,10 @@ fuzz: $(BIN)/cmake
 	$(call run-fuzzer,fuzz,Release,-max_total_time=$(FUZZ_SECONDS) \
 		-entropic_scale_per_exec_time=1 build/corpus)
 
-EMULATE_CUDA = ON
-
 # Builds CMake's libraries and the emulated CUDA kernels. nvcc's warnings and spills are errors.
 libraries: $(VENV)/.build $(BIN)/cmake
 	$(BIN)/cmake -S . -B build/release -DV4D_WARNINGS_AS_ERRORS=ON -DV4D_ONLY_ISA=$(ISA) \
-		-DV4D_BUILD_TESTS=OFF -DV4D_EMULATE_CUDA=$(EMULATE_CUDA) -DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH)
+		-DV4D_BUILD_TESTS=OFF -DV4D_EMULATE_CUDA=ON -DV4D_TORCH=ON -DCMAKE_PREFIX_PATH=$(TORCH)
 	$(BIN)/cmake --build build/release --parallel $(JOBS)
 
 # $(call example,FOLDER)
@@ -102,7 +100,6 @@ $(BIN)/cmake --build build/examples/$(1)
 $(BIN)/ctest --test-dir build/examples/$(1) --output-on-failure
 endef
 
-test-examples: EMULATE_CUDA = OFF
 test-examples: libraries
 	$(BIN)/cmake --install build/release --prefix build/installed
 	$(call example,c)

@@ -144,7 +144,8 @@ def test_a_few_boxes_against_many_give_the_same_as_the_aligned_pairs(kind, few):
     boxes, fmt = in_format(rows, kind)
     boxes = boxes.float()
     iou = vis4d_ops.box_iou_rotated if kind == "rotated" else vis4d_ops.box_iou_3d
-    expected = iou(boxes[few, None], boxes[None], aligned=True, fmt=fmt)
-    for result in iou(boxes[few], boxes, fmt=fmt), iou(boxes, boxes[few], fmt=fmt).T:
+    for first, second in (boxes[few], boxes), (boxes, boxes[few]):
+        result = iou(first, second, fmt=fmt)
+        expected = iou(first[:, None], second[None], aligned=True, fmt=fmt)
         torch.testing.assert_close(result, expected, rtol=0, atol=1e-6)
         assert torch.equal(result > 0, expected > 0)
