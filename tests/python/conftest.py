@@ -143,3 +143,11 @@ def answer(monkeypatch):
 
     with vis4d_ops.accelerate():
         yield load
+
+
+@pytest.fixture
+def ops(mmcv_ops):
+    """mmcv's operators on our stand-ins, with a seeded torch."""
+    torch.manual_seed(0)
+    with vis4d_ops.accelerate():
+        yield mmcv_ops

@@ -3,18 +3,10 @@
 import pytest
 import torch
 
-import vis4d_ops
 from vis4d_ops._testing import plain_points as brute
 from vis4d_ops._testing.cases import outcome
 
 pytestmark = pytest.mark.once
-
-
-@pytest.fixture
-def ops(mmcv_ops):
-    torch.manual_seed(0)
-    with vis4d_ops.accelerate():
-        yield mmcv_ops
 
 
 def assert_indices(results, expected):

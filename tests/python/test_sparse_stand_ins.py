@@ -19,13 +19,6 @@ pytestmark = pytest.mark.once
 
 
 @pytest.fixture
-def ops(mmcv_ops):
-    torch.manual_seed(0)
-    with vis4d_ops.accelerate():
-        yield mmcv_ops
-
-
-@pytest.fixture
 def spconv():
     if importlib.util.find_spec("spconv"):
         pytest.skip("the real spconv is installed")
